@@ -1,0 +1,1 @@
+"""Shape files: YAML to validated records, and matmul shapes from dimensions."""

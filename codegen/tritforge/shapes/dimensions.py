@@ -1,0 +1,57 @@
+"""A model's dimensions, and the matrix products that follow from them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+# Ten times the largest published values, and small enough that no sum or index can overflow.
+LIMITS = {
+    "hidden_size": 1 << 17,
+    "intermediate_size": 1 << 19,
+    "num_hidden_layers": 1 << 11,
+    "num_attention_heads": 1 << 11,
+    "num_key_value_heads": 1 << 11,
+    "head_dim": 1 << 12,
+    "vocab_size": 1 << 22,
+}
+
+
+class Matmul(NamedTuple):
+    """A weight matrix of m output rows and k input columns."""
+
+    m: int
+    k: int
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.k}"
+
+
+@dataclass(frozen=True)
+class Dimensions:
+    """The fields are named as in a Hugging Face config.json."""
+
+    hidden_size: int
+    intermediate_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    num_key_value_heads: int
+    head_dim: int
+    vocab_size: int
+
+    def projections(self) -> dict[str, Matmul]:
+        """One layer's ternary matrices, by their names in a Hugging Face checkpoint."""
+        hidden, inner = self.hidden_size, self.intermediate_size
+        queries = self.num_attention_heads * self.head_dim
+        keys = self.num_key_value_heads * self.head_dim
+        return {
+            "self_attn.q_proj": Matmul(queries, hidden),
+            "self_attn.k_proj": Matmul(keys, hidden),
+            "self_attn.v_proj": Matmul(keys, hidden),
+            "self_attn.o_proj": Matmul(hidden, queries),
+            "mlp.gate_proj": Matmul(inner, hidden),
+            "mlp.up_proj": Matmul(inner, hidden),
+            "mlp.down_proj": Matmul(hidden, inner),
+        }
+
+    def matmuls(self) -> tuple[Matmul, ...]:
+        """The distinct shapes among the projections."""
+        return tuple(dict.fromkeys(self.projections().values()))
