@@ -1,0 +1,166 @@
+"""Reading a Hugging Face folder: config.json and safetensors files with Llama's tensor names."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tritforge.checkpoint import names
+from tritforge.checkpoint.config import Storage, read_config
+from tritforge.checkpoint.records import Checkpoint, Config, Layer
+from tritforge.checkpoint.safetensors import MAX_HEADER_BYTES, read_safetensors
+from tritforge.checkpoint.stored import FLOAT_DTYPES, StoredTensor
+from tritforge.checkpoint.weights import Dialect, Projection, float_dialect
+from tritforge.errors import ModelError
+from tritforge.jsonfile import read_json
+from tritforge.shapes.dimensions import Matmul
+
+_EMBEDDINGS, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
+_FIRST_PROJECTION = "model.layers.0.self_attn.q_proj"
+
+
+class _Tensors:
+    """The stored tensors, each to be taken once. Any left over would be mathematics that we leave out."""
+
+    def __init__(self, config_path: Path, shards: list[Path]) -> None:
+        self.config_path = config_path
+        self.left: dict[str, StoredTensor] = {}
+        for shard in shards:
+            for name, tensor in read_safetensors(shard).items():
+                if name in self.left:
+                    raise ModelError(
+                        f"{tensor} is also in {self.left[name].path.name}. Move one model's files elsewhere."
+                    )
+                if not name.endswith("rotary_emb.inv_freq"):  # a cache, which follows from the config
+                    self.left[name] = tensor
+
+    def peek(self, *spellings: str) -> tuple[str, StoredTensor]:
+        for name in spellings:
+            if name in self.left:
+                return name, self.left[name]
+        raise ModelError(
+            f"{self.config_path} calls for the tensor {spellings[0]}, which no file beside it holds. "
+            "Download the model again."
+        )
+
+    def take(
+        self, *spellings: str, shape: tuple[int, ...], dtypes: tuple[str, ...] = FLOAT_DTYPES
+    ) -> StoredTensor:
+        name, tensor = self.peek(*spellings)
+        if tensor.dtype not in dtypes:
+            raise ModelError(
+                f"{tensor} has the type {tensor.dtype[:20]!r}, not {' or '.join(dtypes)}. "
+                "Use the model's original checkpoint."
+            )
+        if tensor.shape != shape:
+            raise ModelError(
+                f"{tensor} has the shape {list(tensor.shape)}, but {self.config_path.name} calls for "
+                f"{list(shape)}. Restore the config that belongs to these weights."
+            )
+        return self.left.pop(name)
+
+
+def read_huggingface(folder: Path, *, ternarize: bool) -> Checkpoint:
+    files = names.list_files(folder)
+    if names.CONFIG not in files:
+        raise ModelError(f"{folder} has weights but no {names.CONFIG}. Copy the model's own into it.")
+    config, storage = read_config(files[names.CONFIG])
+    shards = _shards(folder, files)
+    tensors = _Tensors(files[names.CONFIG], shards)
+    dialect = _dialect(tensors, config, storage, ternarize)
+    embeddings, head = _embeddings_and_head(tensors, config, storage.tied)
+    layers = tuple(
+        _layer(tensors, f"model.layers.{index}.", config, storage, dialect)
+        for index in range(config.dimensions.num_hidden_layers)
+    )
+    final_norm = tensors.take("model.norm.weight", shape=(config.dimensions.hidden_size,))
+    for extra in tensors.left.values():
+        raise ModelError(
+            f"{extra} has no place in the model that {names.CONFIG} describes, and leaving it out would "
+            "change the results. Restore the config that belongs to these weights, or use a checkpoint "
+            "without it."
+        )
+    small = [files[name] for name in (names.CONFIG, *names.TOKENIZER_FILES) if name in files]
+    for path in small:
+        if not path.is_file():
+            raise ModelError(f"{path} is a broken link. Download the model again.")
+    return Checkpoint(folder, config, dialect, embeddings, layers, final_norm, head, (*shards, *small))
+
+
+def _shards(folder: Path, files: dict[str, Path]) -> list[Path]:
+    if names.WEIGHTS in files or names.INDEX not in files:
+        return [files[name] for name in names.weight_names(files)]
+    index = files[names.INDEX]
+    weight_map = read_json(index, MAX_HEADER_BYTES).get("weight_map")
+    listed = list(weight_map.values()) if isinstance(weight_map, dict) else []
+    if not listed or not all(isinstance(n, str) and n.isprintable() and Path(n).name == n for n in listed):
+        raise ModelError(f"{index} needs a weight_map that names files of its own folder. Download it again.")
+    if missing := [name for name in listed if name.lower() not in files]:
+        raise ModelError(f"{folder / missing[0][:200]} is missing, and {index.name} lists it. Download it.")
+    return sorted({files[name.lower()] for name in listed})
+
+
+def _dialect(tensors: _Tensors, config: Config, storage: Storage, ternarize: bool) -> Dialect:
+    name, first = tensors.peek(f"{_FIRST_PROJECTION}.weight")
+    if first.dtype == "U8":
+        if storage.rounds_online:
+            raise ModelError(
+                f"{tensors.config_path} sets quantization_mode = online, which ignores the scales of these "
+                "packed weights. Set it to offline."
+            )
+        return Dialect.PACKED
+    if f"{_FIRST_PROJECTION}.weight_scale" in tensors.left and not storage.rounds_online:
+        return Dialect.TERNARY_FLOATS  # a packed model that transformers has unpacked and saved
+    tensors.left[name] = tensors.take(name, shape=config.dimensions.projections()["self_attn.q_proj"])
+    return float_dialect(first, latent=storage.trained_ternary or ternarize)
+
+
+def _embeddings_and_head(tensors: _Tensors, config: Config, tied: bool) -> tuple[StoredTensor, StoredTensor]:
+    shape = (config.dimensions.vocab_size, config.dimensions.hidden_size)
+    embeddings = tensors.take(_EMBEDDINGS, *([_HEAD] if tied else []), shape=shape)
+    if tied and _HEAD not in tensors.left:
+        return embeddings, embeddings
+    head = tensors.take(_HEAD, shape=shape)
+    # Some tied models store a second copy. One that differs was trained apart, and transformers keeps it.
+    ends = [(0, 64), (-64, None)]
+    is_copy = tied and all(np.array_equal(head.floats(*rows), embeddings.floats(*rows)) for rows in ends)
+    return embeddings, embeddings if is_copy else head
+
+
+def _layer(tensors: _Tensors, prefix: str, config: Config, storage: Storage, dialect: Dialect) -> Layer:
+    def norm(size: int, *spellings: str) -> StoredTensor:
+        return tensors.take(*(f"{prefix}{name}.weight" for name in spellings), shape=(size,))
+
+    def sub_norm(projection: str, *spellings: str) -> StoredTensor | None:
+        return norm(shapes[projection].k, *spellings) if config.sub_norms else None
+
+    shapes = config.dimensions.projections()
+    return Layer(
+        attention_norm=norm(config.dimensions.hidden_size, "input_layernorm"),
+        ffn_norm=norm(config.dimensions.hidden_size, "post_attention_layernorm"),
+        projections={
+            name: _projection(tensors, prefix + name, shape, storage, dialect)
+            for name, shape in shapes.items()
+        },
+        attention_sub_norm=sub_norm("self_attn.o_proj", "self_attn.attn_sub_norm", "self_attn.inner_attn_ln"),
+        ffn_sub_norm=sub_norm("mlp.down_proj", "mlp.ffn_sub_norm", "mlp.ffn_layernorm"),
+    )
+
+
+def _projection(
+    tensors: _Tensors, name: str, shape: Matmul, storage: Storage, dialect: Dialect
+) -> Projection:
+    weight_name, scale_name = f"{name}.weight", f"{name}.weight_scale"
+    if dialect is Dialect.PACKED:
+        if shape.m % 4:
+            raise ModelError(
+                f"{tensors.config_path} gives {name} {shape.m} rows, but packed rows come in fours. "
+                "Use the model's unpacked checkpoint."
+            )
+        stored = tensors.take(weight_name, shape=(shape.m // 4, shape.k), dtypes=("U8",))
+    else:
+        stored = tensors.take(weight_name, shape=shape)
+    if storage.rounds_online:
+        tensors.left.pop(scale_name, None)  # stale: the scale comes from the weights
+    scaled = dialect is Dialect.PACKED or (dialect is Dialect.TERNARY_FLOATS and scale_name in tensors.left)
+    scale = tensors.take(scale_name, shape=(1,)) if scaled else None
+    return Projection(shape, dialect, stored, scale, storage.scale_divides)

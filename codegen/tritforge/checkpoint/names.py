@@ -1,0 +1,75 @@
+"""The names of a model folder's files, in any letter case."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from tritforge.errors import ModelError
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+SHARD = re.compile(r"model-\d+-of-\d+\.safetensors", re.IGNORECASE)
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "generation_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
+_PICKLE = re.compile(r"pytorch_model.*\.bin|(model|consolidated|ckpt).*\.(pt|pth|ckpt|pkl)", re.IGNORECASE)
+_LATER_GGUF_PART = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$", re.IGNORECASE)
+
+
+def list_files(folder: Path) -> dict[str, Path]:
+    """The folder's visible files by lower-case name. Links are kept as links: a hub cache names only them."""
+    try:
+        paths = sorted(
+            path for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir()
+        )
+    except OSError as error:
+        raise ModelError(f"Cannot read the folder {folder}: {error.strerror}. Check the path.") from error
+    return {path.name.lower(): path for path in paths}
+
+
+def weight_names(names: Iterable[str]) -> list[str]:
+    """The safetensors files that hold the model, leaving out an optimizer's, an adapter's and the like."""
+    candidates = [name for name in names if name.lower().endswith(".safetensors")]
+    return (
+        [name for name in candidates if name.lower() == WEIGHTS]
+        or [name for name in candidates if SHARD.fullmatch(name)]
+        or [name for name in candidates if not name.lower().startswith(("adapter", "optimizer"))]
+    )
+
+
+def gguf_names(names: Iterable[str]) -> list[str]:
+    """The GGUF files that can be started: a split model counts by its first part."""
+    return [
+        name
+        for name in names
+        if name.lower().endswith(".gguf")
+        and "mmproj" not in name.lower()
+        and not _LATER_GGUF_PART.search(name)
+    ]
+
+
+def no_weights(place: str, names: Iterable[str]) -> ModelError:
+    """Explain a folder or repository that has no weights which can be read."""
+    names = list(names)
+    if pickled := [name for name in names if _PICKLE.fullmatch(name)]:
+        return pickled_weights(place, pickled[0])
+    if any(name.lower() == "adapter_config.json" for name in names):
+        return ModelError(f"{place} holds an adapter, not a model. Merge it into its base model first.")
+    return ModelError(
+        f"{place} holds no model: no .safetensors, .gguf or llama2.c .bin file. Give the place that has them."
+    )
+
+
+def pickled_weights(place: str, name: str) -> ModelError:
+    return ModelError(
+        f"{place} has only pickled weights ({name}), which can run code when loaded. If you trust them, "
+        "load the model in transformers and call save_pretrained() to get safetensors."
+    )

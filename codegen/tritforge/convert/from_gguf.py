@@ -1,0 +1,136 @@
+"""Planning a copy of a GGUF file with its ternary tensors in another type."""
+
+import re
+from collections.abc import Iterator
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from tritforge import i2s
+from tritforge.checkpoint import StoredTensor, Ternary
+from tritforge.checkpoint.stored import Floats, slabs
+from tritforge.checkpoint.weights import single_scale
+from tritforge.convert.encode import Encoder
+from tritforge.convert.gguf_file import PlannedFile, PlannedTensor
+from tritforge.convert.model import gguf_dimensions
+from tritforge.convert.options import TYPE_IDS
+from tritforge.convert.stock import check_stock_can_run
+from tritforge.errors import ModelError
+from tritforge.ggml_types import I2_S, I2_S_TAIL, TQ2_0
+from tritforge.gguf_header import ARRAY, Array, Header, TensorInfo
+from tritforge.progress import Reporter
+
+_ARCHITECTURES = ("llama", "bitnet", "bitnet-25", "bitnet-b1.58")
+_PROJECTION = re.compile(r"blk\.\d+\.(attn_(q|k|v|output)|ffn_(gate|up|down))\.weight")
+_TABLES = ("token_embd.weight", "output.weight")
+_DECODABLE = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "TQ1_0", "TQ2_0")
+_REWRITTEN_KEYS = (
+    "general.architecture",
+    "general.file_type",
+    "general.quantization_version",
+    "general.alignment",
+)
+
+
+def plan(source: Header, quant: str, embd_type: str | None, reporter: Reporter) -> PlannedFile:
+    type_id = TYPE_IDS[quant]
+    _check_source(source, type_id)
+    metadata = dict(source.metadata)
+    if type_id == TQ2_0:
+        tied = all(tensor.name != "output.weight" for tensor in source.tensors)
+        check_stock_can_run(source.path, source.architecture, gguf_dimensions(source), tied=tied)
+        # Stock llama.cpp rejects the first name and splits the second as Llama 3. Its `falcon` differs from
+        # these only in keeping up to three digits together, which their vocabularies never merge.
+        if source.has_i2s and metadata.get("tokenizer.ggml.pre") in ("falcon_e", "falcon3"):
+            metadata["tokenizer.ggml.pre"] = "falcon"
+            reporter.note("The pre-tokenizer is written as falcon, the nearest that stock llama.cpp has.")
+    writer = gguf.GGUFWriter(None, source.architecture)
+    for key, value in metadata.items():
+        if key not in _REWRITTEN_KEYS and not key.startswith("tritforge."):
+            _copy_key(writer, source, key, value)
+    encoder = Encoder(source.path, reporter)
+    return PlannedFile(
+        writer, [_tensor(source, info, type_id, embd_type, encoder) for info in source.tensors]
+    )
+
+
+def _check_source(source: Header, type_id: int) -> None:
+    names = [*source.metadata, *(tensor.name for tensor in source.tensors)]
+    if source.architecture not in _ARCHITECTURES:
+        reason = f"it has the architecture {source.architecture[:40]!r}, not Llama or BitNet"
+    elif source.metadata.get("split.count", 1) not in (0, 1):
+        reason = "it is one part of a split model"
+    elif not all(name.isascii() and name.isprintable() for name in names):
+        reason = "a key or a tensor has a damaged name"
+    elif any(0 in tensor.shape for tensor in source.tensors):
+        reason = "it has an empty tensor"
+    elif type_id == I2_S and any(tensor.name.endswith(".scale") for tensor in source.tensors):
+        reason = "it keeps its scales in tensors of their own"
+    else:
+        return
+    raise ModelError(f"{source.path} cannot be converted: {reason}. Convert the model's checkpoint instead.")
+
+
+def _copy_key(writer: gguf.GGUFWriter, source: Header, key: str, value: object) -> None:
+    def raw(item: object) -> object:
+        return item.encode(errors="surrogateescape") if isinstance(item, str) else item
+
+    if not isinstance(value, Array):
+        writer.add_key_value(key, raw(value), gguf.GGUFValueType(source.value_types[key]))
+    elif len(value):  # gguf cannot write an empty one
+        items = [raw(item) for item in value.values()]
+        writer.add_key_value(key, items, gguf.GGUFValueType(ARRAY), gguf.GGUFValueType(value.element_type))
+
+
+def _tensor(
+    source: Header, info: TensorInfo, type_id: int, embd_type: str | None, encoder: Encoder
+) -> PlannedTensor:
+    stored = StoredTensor(source.path, info.name, "U8", (info.nbytes,), info.offset)
+    is_projection = info.type_id == I2_S or _PROJECTION.fullmatch(info.name)
+    is_new_table = embd_type and info.name in _TABLES and info.type_id != TYPE_IDS[embd_type]
+    if len(info.shape) != 2 or not (is_projection or is_new_table):
+        return PlannedTensor(
+            info.name,
+            info.shape,
+            info.type_id,
+            info.nbytes,
+            lambda: (stored.raw(*span) for span in slabs(info.nbytes, 1)),
+        )
+    shape = (info.shape[0], info.shape[1])
+    if info.type_id != I2_S and info.type_name not in _DECODABLE:
+        raise ModelError(
+            f"{stored} is {info.type_name}, which cannot be read. Convert the checkpoint instead."
+        )
+    if embd_type and not is_projection:
+        return encoder.floats(info.name, shape, TYPE_IDS[embd_type], lambda: _float_slabs(stored, info))
+
+    def floats() -> Floats:
+        return np.concatenate(list(_float_slabs(stored, info)))
+
+    def ternary() -> Ternary:
+        return _read_i2s(stored, *shape) if info.type_id == I2_S else single_scale(floats(), str(stored))
+
+    if type_id == I2_S:
+        return encoder.i2s(info.name, shape, ternary)
+    return encoder.ternary(info.name, shape, type_id, ternary if info.type_id == I2_S else floats)
+
+
+def _float_slabs(stored: StoredTensor, info: TensorInfo) -> Iterator[Floats]:
+    row_bytes = info.nbytes // info.shape[0]
+    for start, stop in slabs(*info.shape):
+        raw = stored.raw(start * row_bytes, stop * row_bytes).reshape(stop - start, row_bytes)
+        with np.errstate(invalid="ignore"):
+            rows: Floats = gguf.dequantize(raw, gguf.GGMLQuantizationType(info.type_id))
+        if not np.isfinite(rows).all():
+            raise ModelError(f"{stored} holds NaN or infinity. Download the file again.")
+        yield rows
+
+
+def _read_i2s(stored: StoredTensor, rows: int, columns: int) -> Ternary:
+    raw: NDArray[np.uint8] = stored.raw()
+    values = i2s.unpack(raw[:-I2_S_TAIL], rows, columns)
+    scale = float(raw[-I2_S_TAIL:].view("<f4")[0])
+    if values.max() > 1 or not 0 <= scale < np.inf:
+        raise ModelError(f"{stored} holds the unused code 3 or an impossible scale. Download the file again.")
+    return Ternary(values, scale)

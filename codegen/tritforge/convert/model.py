@@ -1,0 +1,98 @@
+"""A model as the user names it: a checkpoint to convert, or GGUF files that run as they are."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritforge.checkpoint import Checkpoint, names, read_checkpoint
+from tritforge.checkpoint.folder import holds_checkpoint, locate
+from tritforge.convert.options import TYPE_IDS
+from tritforge.convert.runnable import check_runnable
+from tritforge.errors import ModelError
+from tritforge.gguf_header import Array, Header
+from tritforge.shapes.dimensions import LIMITS, Dimensions
+
+
+@dataclass(frozen=True)
+class Model:
+    dimensions: Dimensions
+    checkpoint: Checkpoint | None = None
+    ggufs: tuple[Header, ...] = ()  # where there is no checkpoint
+
+    @property
+    def tokenizer_folder(self) -> Path | None:
+        """Where the Hugging Face tokenizer files are, if the model has any."""
+        if self.checkpoint is None or self.checkpoint.llama2c_tokenizer:
+            return None
+        return self.checkpoint.folder
+
+    def choose_gguf(self, quant: str, preferred: Path | None = None) -> Header:
+        """The only file, or else the one that has the preferred name or holds the type asked for."""
+        named = [header for header in self.ggufs if preferred and header.path.name == preferred.name]
+        typed = [header for header in self.ggufs if projection_type(header) == TYPE_IDS[quant]]
+        for candidates in (self.ggufs, named, typed):
+            if len(candidates) == 1:
+                return candidates[0]
+        listing = ", ".join(header.path.name for header in self.ggufs[:4])
+        raise ModelError(f"{self.ggufs[0].path.parent} holds several models ({listing}). Name one file.")
+
+
+def open_model(path: Path, *, ternarize: bool = False) -> Model:
+    """Recognise a folder or a file, reading little more than its headers."""
+    path = locate(path)
+    if headers := _runnable_ggufs(path):
+        shown = next((header for header in headers if header.has_i2s), headers[0])
+        return Model(gguf_dimensions(shown), ggufs=headers)
+    checkpoint = read_checkpoint(path, ternarize=ternarize)
+    return Model(checkpoint.config.dimensions, checkpoint)
+
+
+def projection_type(header: Header) -> int | None:
+    """The type of most of the layers' matrices. general.file_type means something else in every fork."""
+    types = [t.type_id for t in header.tensors if t.name.startswith("blk.") and len(t.shape) > 1]
+    return max(set(types), key=types.count, default=None)
+
+
+def _runnable_ggufs(path: Path) -> tuple[Header, ...]:
+    if not path.is_dir():
+        return () if path.suffix.lower() == ".bin" else (check_runnable(path),)
+    if holds_checkpoint(path):
+        return ()
+    files = names.list_files(path)
+    headers, faults = [], []
+    for name in names.gguf_names(files):
+        try:
+            headers.append(check_runnable(files[name]))
+        except ModelError as fault:  # a bitnet.cpp folder may hold a TL2 file beside the I2_S one
+            faults.append(fault)
+    if faults and not headers:
+        raise faults[0]
+    return tuple(headers)
+
+
+def gguf_dimensions(header: Header) -> Dimensions:
+    """Other architectures lack some keys or vary them by layer. Dimensions only tune, so near is enough."""
+
+    def size(field: str, key: str, default: int | None = None) -> int:
+        value = header.metadata.get(f"{header.architecture}.{key}")
+        if isinstance(value, Array):
+            value = max(value.values(), default=0) if len(value) <= LIMITS["num_hidden_layers"] else None
+        value = value or default
+        if type(value) is not int or not 1 <= value <= LIMITS[field]:
+            raise ModelError(
+                f"{header.path} needs the key {header.architecture[:40]!r}.{key} to be a number from 1 to "
+                f"{LIMITS[field]}. Download or convert it again."
+            )
+        return value
+
+    hidden = size("hidden_size", "embedding_length")
+    heads = size("num_attention_heads", "attention.head_count", 1)
+    tokens = header.metadata.get("tokenizer.ggml.tokens")
+    return Dimensions(
+        hidden_size=hidden,
+        intermediate_size=size("intermediate_size", "feed_forward_length", hidden),
+        num_hidden_layers=size("num_hidden_layers", "block_count"),
+        num_attention_heads=heads,
+        num_key_value_heads=size("num_key_value_heads", "attention.head_count_kv", heads),
+        head_dim=size("head_dim", "attention.key_length", min(hidden // heads, LIMITS["head_dim"])),
+        vocab_size=size("vocab_size", "vocab_size", len(tokens) if isinstance(tokens, Array) else 1),
+    )

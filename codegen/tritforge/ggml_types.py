@@ -1,0 +1,78 @@
+"""Tensor type ids, their sizes, and what other forks of llama.cpp store under the same ids."""
+
+F32, F16, Q4_0, Q8_0, TQ1_0, TQ2_0, I2_S = 0, 1, 2, 8, 34, 35, 36
+
+I2_S_TAIL = 32
+"""Bytes after an I2_S tensor's codes: a float32 scale, then padding."""
+
+# The pinned llama.cpp's types: name, weights per block, bytes per block.
+STOCK_TYPES = {
+    0: ("F32", 1, 4),
+    1: ("F16", 1, 2),
+    2: ("Q4_0", 32, 18),
+    3: ("Q4_1", 32, 20),
+    6: ("Q5_0", 32, 22),
+    7: ("Q5_1", 32, 24),
+    8: ("Q8_0", 32, 34),
+    9: ("Q8_1", 32, 36),
+    10: ("Q2_K", 256, 84),
+    11: ("Q3_K", 256, 110),
+    12: ("Q4_K", 256, 144),
+    13: ("Q5_K", 256, 176),
+    14: ("Q6_K", 256, 210),
+    15: ("Q8_K", 256, 292),
+    16: ("IQ2_XXS", 256, 66),
+    17: ("IQ2_XS", 256, 74),
+    18: ("IQ3_XXS", 256, 98),
+    19: ("IQ1_S", 256, 50),
+    20: ("IQ4_NL", 32, 18),
+    21: ("IQ3_S", 256, 110),
+    22: ("IQ2_S", 256, 82),
+    23: ("IQ4_XS", 256, 136),
+    24: ("I8", 1, 1),
+    25: ("I16", 1, 2),
+    26: ("I32", 1, 4),
+    27: ("I64", 1, 8),
+    28: ("F64", 1, 8),
+    29: ("IQ1_M", 256, 56),
+    30: ("BF16", 1, 2),
+    34: ("TQ1_0", 256, 54),
+    35: ("TQ2_0", 256, 66),
+    39: ("MXFP4", 32, 17),
+    40: ("NVFP4", 64, 36),
+    41: ("Q1_0", 128, 18),
+    42: ("Q2_0", 64, 18),
+    43: ("F8_E4M3", 1, 1),
+}
+
+RUNNABLE_NAMES = frozenset({"I2_S", *(name for name, _, _ in STOCK_TYPES.values())})
+
+
+def size_of(type_id: int, rows: int, columns: int) -> int:
+    """The bytes of a tensor in I2_S or a stock type."""
+    if type_id == I2_S:
+        return rows * columns // 4 + I2_S_TAIL
+    _, weights, nbytes = STOCK_TYPES[type_id]
+    return rows * columns // weights * nbytes
+
+
+def fits_i2s(rows: int, columns: int) -> bool:
+    return columns % 4 == 0 and rows * columns % 128 == 0
+
+
+def encodings(type_id: int, rows: int, columns: int) -> dict[str, int]:
+    """The size of such a tensor under each known meaning of the id, ours first."""
+    weights = rows * columns
+    tl2 = (columns - 256) * rows // 3 * 5 // 8 + 64 * rows
+    tl2 += -tl2 % 32 + 32
+    foreign = {
+        36: {"IQ4_NL_4_4": weights // 32 * 18},
+        38: {"TL1": weights // 4 + 32, "IQ4_NL_8_8": weights // 32 * 18},
+        39: {"TL2": tl2},
+        42: {"TL2": tl2, "Q2_0 in groups of 128": weights // 128 * 34},
+    }.get(type_id, {})
+    if type_id == I2_S:
+        return {"I2_S": size_of(I2_S, rows, columns)} | foreign
+    if type_id in STOCK_TYPES:
+        return {STOCK_TYPES[type_id][0]: size_of(type_id, rows, columns)} | foreign
+    return foreign
