@@ -1,39 +1,117 @@
-"""The tokenizer of a Hugging Face folder."""
+"""The tokenizer of a Hugging Face folder, with what the files around it say of special tokens and chat."""
 
 from pathlib import Path
+from typing import Literal
 
-from tritforge.convert.vocabulary.records import TokenType, Vocabulary
+from tritforge.checkpoint.names import list_files
+from tritforge.convert.vocabulary.added import AddedToken, add_tokens, read_added_token
+from tritforge.convert.vocabulary.records import Added, Vocabulary, damaged, is_storable
+from tritforge.convert.vocabulary.section import Section
+from tritforge.convert.vocabulary.sentencepiece import read_sentencepiece
+from tritforge.convert.vocabulary.tokenizer_json import read_tokenizer_json
 from tritforge.errors import ModelError
 from tritforge.jsonfile import read_json, read_text
 
+MAX_SETTINGS_BYTES = 16 << 20
+MAX_TEMPLATE_BYTES = 1 << 20
+
+_ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
+
 
 def read_vocabulary(folder: Path, embedding_rows: int) -> Vocabulary:
-    path = folder / "tokenizer.json"
-    source = read_json(path, 1 << 27)
-    config, generation = (
-        read_json(folder / name, 1 << 24) if (folder / name).exists() else {}
-        for name in ("tokenizer_config.json", "generation_config.json")
-    )
-    found = {index: (text, TokenType.NORMAL) for text, index in source["model"]["vocab"].items()}
-    for added in source["added_tokens"]:
-        found[added["id"]] = (
-            added["content"],
-            TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED,
+    files = list_files(folder)
+
+    def settings(name: str) -> Section:
+        path = files.get(name)
+        return Section(path, read_json(path, MAX_SETTINGS_BYTES)) if path else Section(folder / name, {})
+
+    config = settings("tokenizer_config.json")
+    if "tokenizer.json" in files:
+        vocabulary = read_tokenizer_json(files["tokenizer.json"], embedding_rows)
+    elif "tokenizer.model" in files:
+        vocabulary = read_sentencepiece(files["tokenizer.model"], embedding_rows, _prefix_scheme(config))
+    else:
+        raise ModelError(
+            f"{folder} has neither tokenizer.json nor tokenizer.model; copy the model's tokenizer files there"
         )
-    if max(found) >= embedding_rows:
-        raise ModelError(f"{path} has {max(found) + 1} tokens for {embedding_rows} embedding rows")
-    rows = [found.get(index, (f"[PAD{index}]", TokenType.UNUSED)) for index in range(embedding_rows)]
-    ids = {text: index for index, (text, _) in found.items()}
-    stops = generation.get("eos_token_id", [])
-    eos = [ids[config["eos_token"]]] if config.get("eos_token") in ids else []
-    template = folder / "chat_template.jinja"
-    return Vocabulary(
-        tokens=[text for text, _ in rows],
-        types=[kind for _, kind in rows],
-        merges=[pair if isinstance(pair, str) else " ".join(pair) for pair in source["model"]["merges"]],
-        upstream_pre="llama-bpe" if source["model"].get("ignore_merges") else "smollm",
-        bos=ids.get(config.get("bos_token")),
-        add_bos="SpecialToken" in str(source["post_processor"]),
-        stops=list(dict.fromkeys(eos + (stops if isinstance(stops, list) else [stops]))),
-        chat_template=read_text(template, 1 << 20) if template.exists() else config.get("chat_template"),
-    )
+
+    _add_listed_tokens(vocabulary, config, settings("added_tokens.json"))
+    _name_special_tokens(vocabulary, [config, settings("special_tokens_map.json")])
+    _read_stops(vocabulary, settings("generation_config.json"), settings("config.json"))
+    # In a tokenizer.json the post-processor has decided already, and transformers ignores this switch.
+    if "tokenizer.json" not in files:
+        vocabulary.add_bos = vocabulary.bos is not None and config.get("add_bos_token", bool, True)
+    _read_templates(vocabulary, config, files.get("chat_template.jinja"))
+    vocabulary.validate()
+    return vocabulary
+
+
+def _prefix_scheme(config: Section) -> Literal["always", "first", "never"]:
+    if not config.get("add_prefix_space", bool, True):
+        return "never"
+    return "always" if config.get("legacy", bool, True) else "first"
+
+
+def _add_listed_tokens(vocabulary: Vocabulary, config: Section, older_list: Section) -> None:
+    decoder = config.section("added_tokens_decoder")
+    if not all(key.isdecimal() and len(key) < 10 for key in decoder.values):
+        raise config.wrong("added_tokens_decoder", "keyed by token id")
+    listed = [read_added_token(decoder.section(key), int(key)) for key in decoder.values] or [
+        AddedToken(older_list.get(text, int), text, Added.NORMALIZED) for text in older_list.values
+    ]
+    # What tokenizer.json says of a token stands. A tokenizer.model has no switches to keep.
+    described = {vocabulary.tokens[index].text for index in vocabulary.added}
+    from_pieces = "rank_by_score" in vocabulary.options
+    add_tokens(vocabulary, (token for token in listed if from_pieces or token.text not in described))
+
+
+def _name_special_tokens(vocabulary: Vocabulary, sources: list[Section]) -> None:
+    """The first source that fills a role wins. Any token that they name is special."""
+    ids = vocabulary.ids()
+    roles: dict[str, int] = {}
+    special: list[int] = []
+    for source in sources:
+        entries = [(role, source.values.get(role)) for role in _ROLES]
+        entries += [("", entry) for entry in source.get("additional_special_tokens", list, [])]
+        for role, entry in entries:
+            text = entry.get("content") if isinstance(entry, dict) else entry
+            if isinstance(text, str) and text in ids and role not in roles:
+                special.append(ids[text])
+                roles |= {role: ids[text]} if role else {}
+    flags = {index: vocabulary.added.get(index, Added(0)) | Added.SPECIAL for index in special}
+    add_tokens(vocabulary, [AddedToken(at, vocabulary.tokens[at].text, flags[at]) for at in flags])
+
+    if not vocabulary.add_bos:
+        vocabulary.bos = roles.get("bos_token", vocabulary.bos)
+    vocabulary.eos = roles.get("eos_token", vocabulary.eos)
+    vocabulary.pad = roles.get("pad_token")
+
+
+def _read_stops(vocabulary: Vocabulary, generation: Section, model: Section) -> None:
+    stops = [] if vocabulary.eos is None else [vocabulary.eos]
+    source = generation if generation.has("eos_token_id") else model
+    if source.has("eos_token_id"):
+        listed = source.values["eos_token_id"]
+        listed = listed if isinstance(listed, list) else [listed]
+        if not all(type(index) is int for index in listed):
+            raise source.wrong("eos_token_id", "a token id or a list of them")
+        # An id that the model has no row for is never generated, by transformers either.
+        stops += [index for index in listed if 0 <= index < vocabulary.rows]
+    vocabulary.stops = list(dict.fromkeys(stops))
+    if vocabulary.eos is None and stops:
+        vocabulary.eos = stops[0]
+
+
+def _read_templates(vocabulary: Vocabulary, config: Section, jinja_file: Path | None) -> None:
+    if isinstance(config.values.get("chat_template"), list):
+        named = {
+            entry.get("name", str): entry.get("template", str) for entry in config.sections("chat_template")
+        }
+    else:
+        named = {"default": config.get("chat_template", str, "")}
+    if jinja_file:
+        named = {"default": read_text(jinja_file, MAX_TEMPLATE_BYTES)}
+        if not is_storable(named["default"]):
+            raise damaged(jinja_file, "it holds a NUL character")
+    vocabulary.chat_template = named.get("default") or None
+    vocabulary.tool_template = named.get("tool_use") or None
