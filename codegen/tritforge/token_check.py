@@ -82,9 +82,10 @@ def load_reference(path: Path) -> tuple[Callable[[str], list[int]], list[str]]:
     from tritforge.jsonfile import read_json
 
     source = read_json(path, MAX_TOKENIZER_BYTES) | {"truncation": None, "padding": None}
-    tokenizer: Any = Tokenizer.from_str(json.dumps(source))
-    if hasattr(tokenizer, "compile"):  # since version 1.0
-        tokenizer = tokenizer.compile()
+    if hasattr(Tokenizer, "compile"):  # since version 1.0
+        tokenizer: Any = Tokenizer.from_str(json.dumps(_without_late_digits(source))).compile()
+    else:
+        tokenizer = Tokenizer.from_str(json.dumps(source))
 
     def bare(text: str) -> list[int]:
         return list(tokenizer.encode(text, add_special_tokens=False).ids)
@@ -160,6 +161,24 @@ class EngineVocabulary:
 
 def _tokenizer_json(folder: Path) -> Path | None:
     return next((path for path in sorted(folder.glob("*")) if path.name.lower() == "tokenizer.json"), None)
+
+
+def _without_late_digits(source: dict[str, Any]) -> dict[str, Any]:
+    """An equivalent of Falcon3's pipeline, whose Digits after ByteLevel tokenizers 1.0 refuses to load.
+
+    Isolating every digit as the last step is the same as having no merge that holds one.
+    """
+    match source:
+        case {
+            "pre_tokenizer": {
+                "pretokenizers": [*early, {"type": "Digits", "individual_digits": True}],
+            },
+            "model": model,
+        } if any(step["type"] == "ByteLevel" for step in early) and not model.get("ignore_merges"):
+            merges = [merge for merge in model["merges"] if not any(map(str.isnumeric, "".join(merge)))]
+            steps = {"type": "Sequence", "pretokenizers": early}
+            return source | {"pre_tokenizer": steps, "model": model | {"merges": merges}}
+    return source
 
 
 def _probes(added: list[str]) -> list[str]:

@@ -42,14 +42,17 @@ _IN_BRACKETS = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 
+# What \w means to Rust's regex crates: the two joiners count.
+RUST_WORD = r"[\w\u200c\u200d]"
+
 # tokenizers 1.0 also writes the dialect of the Rust crate fancy-regex, in which these mean something else.
 _FROM_FANCY_REGEX = {
     "^": r"\A",
     "$": r"\z",
-    r"\w": r"[\w]",
-    r"\W": r"[\W]",
-    r"\b": r"(?:(?<=[\w])(?![\w])|(?<![\w])(?=[\w]))",
-    r"\B": r"(?:(?<=[\w])(?=[\w])|(?<![\w])(?![\w]))",
+    r"\w": RUST_WORD,
+    r"\W": f"[^{RUST_WORD}]",
+    r"\b": f"(?:(?<={RUST_WORD})(?!{RUST_WORD})|(?<!{RUST_WORD})(?={RUST_WORD}))",
+    r"\B": f"(?:(?<={RUST_WORD})(?={RUST_WORD})|(?<!{RUST_WORD})(?!{RUST_WORD}))",
 }
 _AMBIGUOUS_IN_FANCY_REGEX = re.compile(r"\{.*\}\+|\{\d+\}\?|\\[Z<>]")
 
@@ -70,7 +73,7 @@ def checked_pattern(pattern: str, path: Path, *, fancy_regex: bool = False) -> s
         if _AMBIGUOUS_IN_FANCY_REGEX.fullmatch(item[0]):
             raise unsupported(path, f"{item[0]!r} in a fancy_regex pattern")
     return "".join(
-        _FROM_FANCY_REGEX.get(item[0], item[0]) if item.re is _OUTSIDE else item[0] for item in items
+        _FROM_FANCY_REGEX.get(item[0], item[0]) if item.lastgroup != "literal" else item[0] for item in items
     )
 
 

@@ -1,6 +1,6 @@
 """The normalizers and pre-tokenizers of tokenizer.json, reduced to the engine's few operations."""
 
-from tritforge.convert.vocabulary.patterns import checked_pattern, literal_pattern
+from tritforge.convert.vocabulary.patterns import RUST_WORD, checked_pattern, literal_pattern
 from tritforge.convert.vocabulary.records import BYTE_LEVEL, SPACE_MARK, Stage, unsupported
 from tritforge.convert.vocabulary.section import Section
 
@@ -72,7 +72,7 @@ def _pre_tokenizer(step: Section) -> list[Stage]:
             stages = _metaspace(step, step.get("prepend_scheme", str, older_scheme))
             return stages + [Stage("split", SPACE_MARK, "MergedWithNext")] * step.get("split", bool, True)
         case "Whitespace":
-            return [Stage("split_inverted", r"[\w]+|[^\w\s]+", "Removed")]
+            return [Stage("split_inverted", rf"{RUST_WORD}+|[^{RUST_WORD}\s]+", "Removed")]
         case "WhitespaceSplit":
             return [Stage("split", r"\s", "Removed")]
         case "CharDelimiterSplit":
