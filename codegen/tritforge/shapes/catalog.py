@@ -1,0 +1,85 @@
+"""All the shape files together: finding a model by name, and recognising a checkpoint."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from tritforge.errors import ShapeError
+from tritforge.paths import SHAPES
+from tritforge.progress import Reporter
+from tritforge.shapes.dimensions import Dimensions
+from tritforge.shapes.shape_file import ListedModel, read_shape_file
+
+
+def load_catalog(more_folders: Sequence[Path] = ()) -> list[ListedModel]:
+    """The models of model_shapes/ and of these folders. A later folder replaces an earlier one's names."""
+    catalog: dict[str, ListedModel] = {}
+    for folder in (SHAPES, *more_folders):
+        catalog |= _read_folder(folder)
+    return list(catalog.values())
+
+
+def _read_folder(folder: Path) -> dict[str, ListedModel]:
+    if not folder.is_dir():
+        raise ShapeError(f"{folder} is not a folder; give one that holds shape files")
+    models: dict[str, ListedModel] = {}
+    for path in sorted(folder.iterdir()):
+        if path.suffix.lower() in (".yaml", ".yml") and not path.name.startswith(".") and path.is_file():
+            for model in read_shape_file(path):
+                first = models.setdefault(model.name.lower(), model)
+                if first is not model:
+                    raise ShapeError(
+                        f"{model.place}: name: expected a new name; {model.name} is at {first.place}"
+                    )
+    return models
+
+
+def _names(model: ListedModel) -> set[str]:
+    return {
+        name.lower() for name in (model.name, *model.repos, *(repo.partition("/")[2] for repo in model.repos))
+    }
+
+
+def find_listed(catalog: Sequence[ListedModel], name: str) -> ListedModel:
+    """The model with this name or hub id, in any letter case."""
+    for model in sorted(catalog, key=lambda model: model.name.lower() != name.lower()):
+        if name.lower() in _names(model):
+            return model
+    near = difflib.get_close_matches(name, [model.name for model in catalog], 1)
+    hint = f"did you mean {near[0]}? " if near else ""
+    raise ShapeError(f"no shape file lists {name}; {hint}`tritforge models` shows the names")
+
+
+def recognise(
+    catalog: Sequence[ListedModel], dimensions: Dimensions, label: str, reporter: Reporter
+) -> ListedModel | None:
+    """The listed model with these dimensions, or all but one of them, warning of any disagreement.
+
+    `label`, a hub id or folder name, can earn a warning and break a tie. It never overrules the dimensions.
+    """
+    ranked = sorted(
+        catalog, key=lambda model: (len(_differences(model, dimensions)), label.lower() not in _names(model))
+    )
+    best = ranked[0] if ranked and len(_differences(ranked[0], dimensions)) <= 1 else None
+    for model in ranked:
+        differences = _differences(model, dimensions)
+        if differences and (model is best or label.lower() in _names(model)):
+            reporter.warn(
+                f"{model.place} ({model.name}) disagrees with the checkpoint, which wins: "
+                + "; ".join(differences)
+            )
+    return best
+
+
+def _differences(model: ListedModel, dimensions: Dimensions) -> list[str]:
+    listed, actual = asdict(model.dimensions), asdict(dimensions)
+    if all(
+        sizes["head_dim"] * sizes["num_attention_heads"] == sizes["hidden_size"] for sizes in (listed, actual)
+    ):
+        del listed["head_dim"]  # follows from the others
+    return [
+        f"{key} is {listed[key]} in the file and {actual[key]} in the checkpoint"
+        for key in listed
+        if listed[key] != actual[key]
+    ]

@@ -1,0 +1,113 @@
+"""One shape file, as validated records. docs/adding-a-model.md describes the format."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tritforge.shapes.dimensions import LIMITS, Dimensions, Matmul
+from tritforge.shapes.tiles import ISAS, LAYOUTS, MOST_JOB_ROWS, MOST_TILE_TOKENS, ROW_STEP, TILE_ROWS, Tile
+from tritforge.shapes.yaml_fields import Field, read_document
+
+Architecture = Literal["llama", "bitnet", "bitnet-b1.58"]
+
+# A config.json's class, and the GGUF architecture that runs it.
+ARCHITECTURES: dict[str, Architecture] = {
+    "LlamaForCausalLM": "llama",
+    "BitnetForCausalLM": "bitnet",
+    "BitNetForCausalLM": "bitnet-b1.58",
+}
+
+_NAME = r"[A-Za-z0-9][A-Za-z0-9._+-]{0,95}"
+_DERIVABLE = ("num_key_value_heads", "head_dim")
+
+
+@dataclass(frozen=True)
+class ListedModel:
+    name: str
+    family: str
+    place: str  # file and line
+    repos: tuple[str, ...]
+    dimensions: Dimensions
+    architecture: Architecture
+    tied: bool
+    tiles: tuple[Tile, ...]
+
+
+def read_shape_file(path: Path) -> list[ListedModel]:
+    fields = read_document(path).mapping(["family", "models"])
+    family = _name(fields["family"])
+    models = [_model(entry, family) for entry in fields["models"].items("a list of models")]
+    if not models:
+        fields["models"].expected("at least one model")
+    return models
+
+
+def _name(field: Field) -> str:
+    return field.text(_NAME, "a name of letters, digits and . _ + -")
+
+
+def _model(entry: Field, family: str) -> ListedModel:
+    fields = entry.mapping(
+        ["name", *(key for key in LIMITS if key not in _DERIVABLE)],
+        [*_DERIVABLE, "repos", "architectures", "tie_word_embeddings", "tiles"],
+    )
+    dimensions = _dimensions(fields)
+    repos = fields["repos"].items("a list of hub ids") if "repos" in fields else []
+    architecture: Architecture = "llama"
+    if "architectures" in fields:
+        architecture = ARCHITECTURES[
+            fields["architectures"].items("a list of one class", 1)[0].one_of(ARCHITECTURES)
+        ]
+    return ListedModel(
+        name=_name(fields["name"]),
+        family=family,
+        place=entry.place,
+        repos=tuple(repo.text(f"{_NAME}/{_NAME}", "a hub id, ORG/NAME") for repo in repos),
+        dimensions=dimensions,
+        architecture=architecture,
+        tied="tie_word_embeddings" in fields and fields["tie_word_embeddings"].flag(),
+        tiles=_tiles(fields["tiles"], dimensions) if "tiles" in fields else (),
+    )
+
+
+def _dimensions(fields: dict[str, Field]) -> Dimensions:
+    sizes = {key: fields[key].number(most) for key, most in LIMITS.items() if key in fields}
+    heads = sizes["num_attention_heads"]
+    if heads % sizes.setdefault("num_key_value_heads", heads):
+        fields["num_key_value_heads"].expected(f"a divisor of num_attention_heads ({heads})")
+    if "head_dim" not in sizes and sizes["hidden_size"] % heads:
+        fields["hidden_size"].expected(
+            f"a multiple of num_attention_heads ({heads}), or a head_dim beside it"
+        )
+    sizes.setdefault("head_dim", sizes["hidden_size"] // heads)
+    return Dimensions(**sizes)
+
+
+def _tiles(field: Field, dimensions: Dimensions) -> tuple[Tile, ...]:
+    tiles: dict[object, Tile] = {}
+    for entry in field.items("a list of tiles"):
+        tile = _tile(entry, dimensions)
+        if tiles.setdefault((tile.kernel, tile.isa, tile.shape, tile.from_tokens), tile) is not tile:
+            entry.fail(
+                "expected one tile for each kernel, isa, shape and from_tokens; this repeats one above"
+            )
+    return tuple(tiles.values())
+
+
+def _tile(entry: Field, dimensions: Dimensions) -> Tile:
+    fields = entry.mapping(["kernel", "isa", "shape", "rows", "tokens"], ["from_tokens", "job_rows"])
+    kernel = fields["kernel"].one_of(LAYOUTS)
+    tokens = fields["tokens"].number(MOST_TILE_TOKENS)
+    shape = Matmul(*(size.number(1 << 23) for size in fields["shape"].items("[rows, columns]", 2)))
+    if shape not in dimensions.matmuls():
+        own = ", ".join(str(list(matmul)) for matmul in dimensions.matmuls())
+        fields["shape"].fail(f"expected one of this model's own matrices, {own}; found {list(shape)}")
+    return Tile(
+        kernel=kernel,
+        isa=fields["isa"].one_of(ISAS),
+        shape=shape,
+        rows=int(fields["rows"].one_of(TILE_ROWS[kernel])),
+        tokens=tokens,
+        from_tokens=fields["from_tokens"].number(1 << 16) if "from_tokens" in fields else min(tokens, 2),
+        job_rows=fields["job_rows"].number(MOST_JOB_ROWS, ROW_STEP) if "job_rows" in fields else None,
+    )

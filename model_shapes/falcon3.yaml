@@ -1,0 +1,50 @@
+# TII's Falcon3 models, fine-tuned to 1.58 bits.
+family: falcon3
+models:
+  - name: Falcon3-1B
+    repos:
+      - tiiuae/Falcon3-1B-Instruct-1.58bit
+      - tiiuae/Falcon3-1B-Instruct-1.58bit-GGUF
+    hidden_size: 2048
+    intermediate_size: 8192
+    num_hidden_layers: 18
+    num_attention_heads: 8
+    num_key_value_heads: 4
+    head_dim: 256
+    vocab_size: 131072
+
+  - name: Falcon3-3B
+    repos:
+      - tiiuae/Falcon3-3B-Instruct-1.58bit
+      - tiiuae/Falcon3-3B-Instruct-1.58bit-GGUF
+    hidden_size: 3072
+    intermediate_size: 9216
+    num_hidden_layers: 22
+    num_attention_heads: 12
+    num_key_value_heads: 4
+    head_dim: 256
+    vocab_size: 131072
+
+  - name: Falcon3-7B
+    repos:
+      - tiiuae/Falcon3-7B-Instruct-1.58bit
+      - tiiuae/Falcon3-7B-Instruct-1.58bit-GGUF
+    hidden_size: 3072
+    intermediate_size: 23040
+    num_hidden_layers: 28
+    num_attention_heads: 12
+    num_key_value_heads: 4
+    head_dim: 256
+    vocab_size: 131080
+
+  - name: Falcon3-10B
+    repos:
+      - tiiuae/Falcon3-10B-Instruct-1.58bit
+      - tiiuae/Falcon3-10B-Instruct-1.58bit-GGUF
+    hidden_size: 3072
+    intermediate_size: 23040
+    num_hidden_layers: 40
+    num_attention_heads: 12
+    num_key_value_heads: 4
+    head_dim: 256
+    vocab_size: 131072

@@ -1,0 +1,13 @@
+# Llama 3 8B, fine-tuned to 1.58 bits.
+family: llama-8b
+models:
+  - name: Llama3-8B-1.58
+    repos:
+      - HF1BitLLM/Llama3-8B-1.58-100B-tokens
+    hidden_size: 4096
+    intermediate_size: 14336
+    num_hidden_layers: 32
+    num_attention_heads: 32
+    num_key_value_heads: 8
+    head_dim: 128
+    vocab_size: 128256
