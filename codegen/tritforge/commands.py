@@ -64,7 +64,9 @@ def run_logged(
     if process.returncode:
         cause = next((cause for sign, cause in _KNOWN_CAUSES.items() if sign in output), None)
         message = f"{failure}: {cause}" if cause else failure
-        raise error(f"{message} (log: {log})", "" if cause else first_error(output) or ending(process.returncode))
+        raise error(
+            f"{message} (log: {log})", "" if cause else first_error(output) or ending(process.returncode)
+        )
     return output
 
 

@@ -5,7 +5,10 @@ import platform
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -71,12 +74,23 @@ def _first_found(*programs: str) -> tuple[str, ...]:
     return next(((str(Path(found).absolute()),) for name in programs if (found := shutil.which(name))), ())
 
 
+@cache
+def cpu_features() -> frozenset[str]:
+    """This CPU's vector extensions, as Linux spells them."""
+    if sys.platform == "darwin" and platform.machine() == "arm64":
+        listed = "asimd asimddp"  # every Apple processor
+    elif sys.platform == "darwin":
+        listed = subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.leaf7_features").lower()
+    else:
+        info = Path("/proc/cpuinfo")
+        line = re.search(r"^(?:flags|Features)\s*:(.*)$", info.read_text() if info.exists() else "", re.M)
+        listed = line[1] if line else ""
+    return frozenset(re.findall(r"\b(?:avx|amx|sse|fma|f16c|bmi|asimd|sve|sme|i8mm|bf16)\w*", listed))
+
+
 def cpu_signature() -> str:
     """Changes when a native build might no longer run: a folder shared between machines, a moved disk."""
-    info = Path("/proc/cpuinfo")
-    features = re.search(r"^(flags|Features)\s*:(.*)$", info.read_text(), re.M) if info.exists() else None
-    vector = re.findall(r"\b(?:avx|amx|sse|fma|f16c|bmi|asimd|sve|sme|i8mm|bf16)\w*", features[2] if features else "")
-    return digest(platform.system(), platform.machine(), sorted(vector))
+    return digest(platform.system(), platform.machine(), sorted(cpu_features()))
 
 
 def usable_cores(system: Path = Path("/sys")) -> int:

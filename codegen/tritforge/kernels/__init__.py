@@ -1,0 +1,1 @@
+"""The kernel library: planned from shapes, rendered from templates, compiled, and checked against NumPy."""

@@ -1,0 +1,99 @@
+"""Compiling a plan into the kernel library, which is published only once it has passed its self-check."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tritforge.commands import run_logged
+from tritforge.files import digest, file_sha256, replacing, write_if_changed
+from tritforge.kernels.plan import Plan
+from tritforge.kernels.render import render, write_sources
+from tritforge.kernels.self_check import check_library
+from tritforge.machine import Compilers, build_jobs, cpu_signature
+from tritforge.paths import KERNEL_LIBRARY, TEMPLATES, Home
+from tritforge.progress import Advance, Reporter
+
+# A fused multiply-add would round activations differently from training.
+FLAGS = ("-std=c11", "-O3", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-Wall", "-Wextra")
+
+_STAMP = "kernels.json"
+
+
+def installed_isa(home: Home) -> str | None:
+    """None unless build/bin has a checked library from today's templates for this CPU, with any tiles."""
+    return _valid_stamp(home).get("isa")
+
+
+def ensure_kernels(home: Home, plan: Plan, compilers: Compilers, reporter: Reporter) -> bool:
+    """Make build/bin hold this plan's library. Return whether it had to be built."""
+    sources = render(plan)
+    recipe = digest(sources, compilers.identity(), FLAGS, plan.isa.flags)
+    if _valid_stamp(home).get("recipe") == recipe:
+        return False
+
+    folder, log = home.build / "kernels", home.logs / "kernels.log"
+    log.unlink(missing_ok=True)
+    with reporter.step(f"Compiling {plan.isa.name} kernels") as advance:
+        library = compile_library(
+            sources, [*compilers.c, *FLAGS, *plan.isa.flags], compilers, folder, log, advance
+        )
+    with reporter.step("Checking the kernels against the reference"):
+        check_library(library, plan, log)
+    with replacing(home.bin / KERNEL_LIBRARY) as partial:
+        shutil.copy(library, partial)
+    stamp = {"basis": _basis(home), "recipe": recipe, "isa": plan.isa.name}
+    write_if_changed(home.bin / _STAMP, json.dumps(stamp))
+    return True
+
+
+def compile_library(
+    sources: dict[str, str],
+    command: list[str],
+    compilers: Compilers,
+    folder: Path,
+    log: Path,
+    advance: Advance,
+) -> Path:
+    """Objects are named for all that went into them, so a new tile compiles one file and the table."""
+    write_sources(sources, folder / "src")
+    headers = [text for name, text in sources.items() if name.endswith(".h")]
+    objects = {
+        name: folder / "objects" / f"{digest(text, headers, command, compilers.identity())}.o"
+        for name, text in sources.items()
+        if name.endswith(".c")
+    }
+
+    def compile_one(name: str) -> None:
+        with replacing(objects[name]) as partial:
+            run_logged(
+                [*command, "-c", folder / "src" / name, "-o", partial],
+                log,
+                f"the kernel {name} did not compile",
+            )
+
+    missing = [name for name in objects if not objects[name].is_file()]
+    pool = ThreadPoolExecutor(build_jobs())
+    try:
+        for done, _ in enumerate(pool.map(compile_one, missing), 1):
+            advance(done, len(missing))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+    library = folder / KERNEL_LIBRARY
+    run_logged([*command, "-shared", *objects.values(), "-o", library], log, "the kernels did not link")
+    return library
+
+
+def _basis(home: Home) -> str:
+    """Covers the library's own bytes, so a stamp never vouches for a file that it was not written for."""
+    files = [*sorted(TEMPLATES.rglob("*")), home.bin / KERNEL_LIBRARY]
+    return digest(cpu_signature(), [file_sha256(file) for file in files if file.is_file()])
+
+
+def _valid_stamp(home: Home) -> dict[str, str]:
+    try:
+        stamp = dict(json.loads((home.bin / _STAMP).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}
+    return stamp if stamp.get("basis") == _basis(home) else {}

@@ -1,0 +1,61 @@
+"""From a plan to C sources. Only checked numbers and our own names reach a template."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import jinja2
+
+from tritforge.errors import BuildError
+from tritforge.files import write_if_changed
+from tritforge.kernels.plan import Kernel, Plan
+from tritforge.paths import TEMPLATES
+from tritforge.shapes.tiles import LAYOUTS
+
+_MARK = "// Generated from templates/"
+
+
+def render(plan: Plan) -> dict[str, str]:
+    """Every source of the library, by its relative path."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+
+    def expand(template: str, **values: object) -> str:
+        text = environment.get_template(template).render(values).lstrip()
+        return f"{_MARK}{template}; edit that.\n{text}"
+
+    sources = {name: expand(name) for name in environment.list_templates(["c", "h"])}
+    sources["library.c"] = expand("library.c.j2", plan=plan, layouts=LAYOUTS)
+    for kernel in plan.kernels:
+        sources[f"{kernel.name}.c"] = expand(_template(kernel), name=kernel.name, **asdict(kernel))
+    return sources
+
+
+def write_sources(sources: dict[str, str], folder: Path) -> None:
+    for name, text in sources.items():
+        write_if_changed(folder / name, text)
+
+
+def export_sources(sources: dict[str, str], folder: Path) -> None:
+    """Write into a user's folder: replace an earlier export's kernels, and nothing else."""
+    for name in sources:
+        if (folder / name).exists() and not _is_generated(folder / name):
+            raise BuildError(
+                f"{folder / name} was not generated, and would be overwritten; give another folder"
+            )
+    for earlier in folder.glob("*__*.c"):
+        if earlier.name not in sources and _is_generated(earlier):
+            earlier.unlink()
+    write_sources(sources, folder)
+
+
+def _is_generated(path: Path) -> bool:
+    return path.read_bytes().startswith(_MARK.encode())
+
+
+def _template(kernel: Kernel) -> str:
+    return f"{'i2_s' if kernel.layout == 'i2_s' else 'tl'}/{kernel.isa}.c.j2"

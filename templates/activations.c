@@ -1,0 +1,33 @@
+// Into and out of integers, as in training. Written so that compilers vectorise it exactly, for any CPU.
+
+#include "common.h"
+
+float tf_quantize(int k, const float * x, int8_t * q) {
+    // Without their signs, floats are ordered as their bits are.
+    int32_t largest = 0;
+    for (int i = 0; i < k; i++) {
+        int32_t bits;
+        memcpy(&bits, x + i, sizeof(bits));
+        bits &= INT32_MAX;
+        largest = bits > largest ? bits : largest;
+    }
+    float absmax;
+    memcpy(&absmax, &largest, sizeof(absmax));
+    const float scale = 127.0f / (absmax < 1e-5f ? 1e-5f : absmax);
+
+    // Adding 1.5 * 2^23 rounds to the nearest integer, ties to even, and leaves it in the low bits.
+    // The product must be rounded first: compile with -ffp-contract=off.
+    for (int i = 0; i < k; i++) {
+        const float shifted = x[i] * scale + 12582912.0f;
+        uint32_t bits;
+        memcpy(&bits, &shifted, sizeof(bits));
+        q[i] = (int8_t) bits;
+    }
+    return scale;
+}
+
+void tf_rescale(int rows, const int32_t * sums, float factor, float * y) {
+    for (int row = 0; row < rows; row++) {
+        y[row] = (float) sums[row] * factor;
+    }
+}

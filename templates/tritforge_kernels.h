@@ -1,0 +1,67 @@
+// The C ABI of the kernel library. It allocates nothing, starts no threads and keeps no state.
+//
+// A product of ternary weights [m][k] with n tokens takes five calls:
+//
+//   pack      once, at load    I2_S bytes        -> a layout
+//   quantize  once a token     floats            -> int8 and a scale
+//   prepare   once a token     int8              -> what the kernel reads
+//   run       once a job       a range of rows   -> exact int32 sums
+//   rescale   a job and token  sums              -> floats
+//
+// Calls for different tokens, or different rows, may run on different threads.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TF_ABI_VERSION 1
+#define TF_ROW_STEP    64  // every `first_row` and `rows` is a multiple of this
+#define TF_ALIGNMENT   64  // of `packed`, `prepared`, `scratch` and `sums`
+
+// How weights lie in memory. Rows from r on start at byte r * row_size(k).
+typedef struct tf_layout {
+    const char * name;  // "i2_s", "tl1" or "tl2"
+    size_t (*row_size)(int k);
+    // Packs some rows of the whole tensor `i2s` to the start of `packed`. Rows past m become zeros.
+    void (*pack)(int m, int k, const uint8_t * i2s, int first_row, int rows, void * packed);
+} tf_layout;
+
+// One way to multiply by a layout. All give the same sums for any k and n.
+typedef struct tf_kernel {
+    const char * name;
+    size_t (*prepared_size)(int k, int n);
+    void (*prepare)(int k, int n, int token, const int8_t * q, void * prepared);
+    size_t (*scratch_size)(int k, int n, int rows);
+    // Writes sums[token * rows + row] for the rows that start at `packed`.
+    void (*run)(int k, int n, int rows, const void * packed, const void * prepared, void * scratch, int32_t * sums);
+} tf_kernel;
+
+// A row of the dispatch table.
+typedef struct tf_choice {
+    const tf_layout * layout;
+    int m, k;         // 0 matches any
+    int from_tokens;  // matches when n is at least this
+    const tf_kernel * kernel;
+    int job_rows;     // how many rows a thread should take at a time
+} tf_choice;
+
+typedef struct tf_library {
+    int abi_version;
+    const char * isa;
+    // Null only for an unknown layout.
+    const tf_choice * (*choose)(const char * layout, int m, int k, int n);
+    // Returns s, where q = round(x * s).
+    float (*quantize)(int k, const float * x, int8_t * q);
+    void (*rescale)(int rows, const int32_t * sums, float factor, float * y);
+} tf_library;
+
+// The library's only symbol.
+__attribute__((visibility("default"))) const tf_library * tritforge_kernels(void);
+
+#ifdef __cplusplus
+}
+#endif
