@@ -1,0 +1,150 @@
+"""Building llama.cpp's tools into build/bin."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import cmake
+import ninja
+
+from tritforge.commands import run_logged
+from tritforge.engine.source import PIN, ensure_source
+from tritforge.files import digest, file_sha256, replacing, write_if_changed
+from tritforge.machine import Compilers, build_jobs, cpu_signature
+from tritforge.paths import KERNEL_ABI, KERNEL_LIBRARY, THIRDPARTY, Home
+from tritforge.progress import Advance, Reporter
+
+FIRST_TOOLS = ("llama-completion",)
+ALL_TOOLS = (
+    *FIRST_TOOLS,
+    "llama-bench",
+    "llama-perplexity",
+    "llama-tokenize",
+    "llama-quantize",
+    "tritforge-logits",
+)
+
+_STAMP = "engine.json"
+_FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "LDFLAGS")
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    cmake_args: tuple[str, ...] = ()
+    archive: Path | None = None
+
+
+@dataclass(frozen=True)
+class _Built:
+    """What build/bin holds. It is written last, so it is absent while the folder is incomplete."""
+
+    sources: str
+    cpu: str
+    settings: str
+    cmake_args: list[str]
+    tools: list[str]
+
+
+def is_usable(home: Home, tools: Iterable[str]) -> bool:
+    """Whether these tools are built from today's sources for this CPU, with whatever options."""
+    built = _read_stamp(home)
+    return (
+        built is not None
+        and (built.sources, built.cpu) == (sources_digest(), cpu_signature())
+        and all(tool in built.tools and (home.bin / tool).is_file() for tool in tools)
+    )
+
+
+def last_options(home: Home) -> EngineOptions:
+    """The options of the present build, for commands that rebuild it without being asked to change it."""
+    built = _read_stamp(home)
+    return EngineOptions(tuple(built.cmake_args) if built else ())
+
+
+def ensure_engine(
+    home: Home, tools: Iterable[str], compilers: Compilers, options: EngineOptions, reporter: Reporter
+) -> bool:
+    """Make build/bin hold these tools, and those it held before. Return whether anything was built."""
+    built = _read_stamp(home)
+    tools = sorted({*tools, *(tool for tool in (built.tools if built else ()) if tool in ALL_TOOLS)})
+    flags = [os.environ.get(variable, "") for variable in _FLAG_VARIABLES]
+    settings = digest(compilers.identity(), options.cmake_args, flags)
+    if built and built.settings == settings and is_usable(home, tools):
+        return False
+
+    wanted = _Built(sources_digest(), cpu_signature(), settings, list(options.cmake_args), tools)
+    source = ensure_source(home, options.archive, reporter)
+    # CMake remembers paths and old options, so each set of them has its own folder.
+    folder = home.build / "engine" / digest(source, THIRDPARTY, cmake.CMAKE_BIN_DIR, wanted.cpu, settings)
+    log = home.logs / "engine.log"
+    log.unlink(missing_ok=True)
+    with reporter.step("Configuring llama.cpp"):
+        _configure(source, folder, compilers, options, log)
+    with reporter.step("Building llama.cpp") as advance:
+        _compile(folder, tools, log, advance)
+    _publish(folder / "bin", home, wanted)
+    return True
+
+
+def _read_stamp(home: Home) -> _Built | None:
+    try:
+        return _Built(**json.loads((home.bin / _STAMP).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return None
+
+
+def sources_digest() -> str:
+    files = [THIRDPARTY / "CMakeLists.txt", KERNEL_ABI]
+    for folder in ("patches", "ggml", "llama", "tools"):
+        files += sorted(file for file in (THIRDPARTY / folder).rglob("*") if file.is_file())
+    return digest(PIN.sha256, [(file.name, file_sha256(file)) for file in files])
+
+
+def _configure(source: Path, folder: Path, compilers: Compilers, options: EngineOptions, log: Path) -> None:
+    configured = folder / ".configured"
+    if configured.exists():
+        return  # ninja reruns CMake when its inputs change
+    shutil.rmtree(folder, ignore_errors=True)  # an interrupted run caches failed checks as results
+    run_logged(
+        [
+            Path(cmake.CMAKE_BIN_DIR, "cmake"),
+            *("-S", THIRDPARTY, "-B", folder, "-G", "Ninja"),
+            f"-DCMAKE_MAKE_PROGRAM={Path(ninja.BIN_DIR, 'ninja')}",
+            "-DCMAKE_BUILD_TYPE=Release",
+            f"-DLLAMA_SOURCE={source}",
+            f"-DTRITFORGE_KERNEL_LIBRARY={KERNEL_LIBRARY}",
+            *options.cmake_args,
+        ],
+        log,
+        "CMake could not configure llama.cpp",
+        env={"CC": shlex.join(compilers.c), "CXX": shlex.join(compilers.cxx)},
+    )
+    configured.touch()
+
+
+def _compile(folder: Path, tools: list[str], log: Path, advance: Advance) -> None:
+    def follow(line: str) -> None:
+        if counts := re.match(r"\[(\d+)/(\d+)\]", line):
+            advance(int(counts[1]), int(counts[2]))
+
+    run_logged(
+        [Path(ninja.BIN_DIR, "ninja"), "-C", folder, f"-j{build_jobs()}", *tools],
+        log,
+        "llama.cpp did not compile",
+        env={"NINJA_STATUS": "[%f/%t] "},
+        on_line=follow,
+    )
+
+
+def _publish(outputs: Path, home: Home, built: _Built) -> None:
+    """Copy by renaming, which programs that are running survive. A failed build never gets this far."""
+    (home.bin / _STAMP).unlink(missing_ok=True)
+    for file in sorted(outputs.iterdir(), key=lambda file: -len(file.name)):  # libx.so.1 before its links
+        with replacing(home.bin / file.name) as partial:
+            shutil.copy2(file, partial, follow_symlinks=False)
+    write_if_changed(home.bin / _STAMP, json.dumps(asdict(built), indent=2))

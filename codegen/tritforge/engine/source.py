@@ -1,0 +1,140 @@
+"""The pinned llama.cpp: fetched, verified, unpacked and patched."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritforge.commands import run_logged
+from tritforge.errors import BuildError, DownloadError
+from tritforge.files import digest, file_sha256, replacing, write_if_changed
+from tritforge.paths import THIRDPARTY, Home
+from tritforge.progress import Reporter
+
+ARCHIVE_VARIABLE = "TRITFORGE_LLAMA_ARCHIVE"
+
+# .git points outside the archive and sends ninja into a loop; the rest is large and never built.
+_LEFT_OUT = {".git", "benches", "docs", "media", "models"}
+
+
+@dataclass(frozen=True)
+class Pin:
+    llama_cpp_commit: str
+    requirement: str
+    archive: str
+    sha256: str
+    tree: str
+
+
+PIN = Pin(**json.loads((THIRDPARTY / "pin.json").read_bytes()))
+
+
+def ensure_source(home: Home, local_archive: Path | None, reporter: Reporter) -> Path:
+    """Return the patched tree, making or updating it if need be."""
+    # Archived files all have one date, so ninja could not tell two pins apart: each gets its own tree.
+    tree = home.root / "thirdparty" / f"llama.cpp-{PIN.sha256[:12]}"
+    patches = sorted((THIRDPARTY / "patches").glob("*.patch"))
+    stamp, wanted = tree / ".patched", digest([file_sha256(patch) for patch in patches])
+    if stamp.is_file() and stamp.read_text() == wanted:
+        return tree
+
+    archive = _find_archive(home, local_archive, reporter)
+    with reporter.step("Unpacking and patching llama.cpp"):
+        fresh = tree.with_name(tree.name + ".partial")
+        shutil.rmtree(fresh, ignore_errors=True)
+        try:
+            _unpack(archive, fresh)
+            for patch in patches:
+                _apply(patch, fresh, home.logs / "patch.log")
+            stamp.unlink(missing_ok=True)
+            _move_changes(fresh, tree)
+        finally:
+            shutil.rmtree(fresh, ignore_errors=True)
+        write_if_changed(stamp, wanted)
+    return tree
+
+
+def _find_archive(home: Home, local: Path | None, reporter: Reporter) -> Path:
+    if local is None and os.environ.get(ARCHIVE_VARIABLE):
+        local = Path(os.environ[ARCHIVE_VARIABLE]).expanduser()
+    if local is not None:
+        if not local.is_file():
+            raise DownloadError(
+                f"the llama.cpp archive {local} does not exist; give the path of {PIN.archive}"
+            )
+        return _verified(local)
+
+    cached = home.build / "downloads" / PIN.archive
+    if not cached.is_file() or file_sha256(cached) != PIN.sha256:
+        with reporter.step("Downloading llama.cpp"):
+            _download(cached, home.logs / "download.log")
+    return cached
+
+
+def _verified(archive: Path) -> Path:
+    found = file_sha256(archive)
+    if found != PIN.sha256:
+        raise DownloadError(f"{archive} has SHA-256 {found}, not {PIN.sha256}; fetch {PIN.archive} again")
+    return archive
+
+
+def _download(target: Path, log: Path) -> None:
+    """Fetch through pip, which knows the user's mirrors, proxies and certificates."""
+    folder = target.parent / "pip"
+    shutil.rmtree(folder, ignore_errors=True)
+    # pip runs an archive's build backend to read its metadata, so it must check the hash first.
+    write_if_changed(folder / "pin.txt", f"{PIN.requirement} --hash=sha256:{PIN.sha256}\n")
+    project = PIN.requirement.partition("==")[0]
+    pip = [sys.executable, "-m", "pip", "download", "--no-input", "--no-deps", "--no-binary", project]
+    try:
+        run_logged(
+            [*pip, "--require-hashes", "-r", folder / "pin.txt", "-d", folder],
+            log,
+            f"pip could not download {PIN.archive}; check the network, or pass a copy with --llama-archive",
+            error=DownloadError,
+        )
+        with replacing(target) as partial:
+            _verified(folder / PIN.archive).replace(partial)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            name = member.name.removeprefix(PIN.tree)
+            if member.isfile() and name != member.name and name.partition("/")[0] not in _LEFT_OUT:
+                content = tar.extractfile(member)
+                assert content is not None
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content.read())
+
+
+def _apply(patch: Path, tree: Path, log: Path) -> None:
+    if not shutil.which("git"):
+        raise BuildError("git is needed to patch llama.cpp and was not found; install it")
+    touched = [tree / name for name in re.findall(r"^\+\+\+ b/(\S+)", patch.read_text("utf-8"), re.M)]
+    before = [file_sha256(file) for file in touched]
+    # Inside a checkout, git would skip the patch and report success; so hide the checkout, then look.
+    run_logged(
+        ["git", "-c", "core.autocrlf=false", "apply", "--whitespace=nowarn", patch],
+        log,
+        f"{patch.name} does not apply to llama.cpp",
+        cwd=tree,
+        env={"GIT_DIR": str(tree / "no-repository")},
+    )
+    if any(file_sha256(file) == old for file, old in zip(touched, before, strict=True)):
+        raise BuildError(f"git skipped part of {patch.name}; check your git configuration (log: {log})")
+
+
+def _move_changes(fresh: Path, tree: Path) -> None:
+    """Leave equal files untouched, so that a changed patch recompiles only what it changes."""
+    for file in [file for file in fresh.rglob("*") if file.is_file()]:
+        target = tree / file.relative_to(fresh)
+        if not target.is_file() or target.read_bytes() != file.read_bytes():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            file.replace(target)
