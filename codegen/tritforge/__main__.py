@@ -1,0 +1,5 @@
+import sys
+
+from tritforge.cli.main import main
+
+sys.exit(main())

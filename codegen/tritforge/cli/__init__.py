@@ -1,0 +1,1 @@
+"""Arguments, rich output and exit codes: the only layer that prints or exits."""

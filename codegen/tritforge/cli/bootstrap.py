@@ -1,0 +1,105 @@
+"""What the launchers do first: find the requirements, or install them into .venv and go on there.
+
+This runs on a bare Python, so it and all that it imports use only the standard library.
+"""
+
+import sys
+
+if sys.version_info < (3, 10):  # noqa: UP036
+    sys.exit(f"error: tritforge needs Python 3.10 or newer, and this is {sys.version.split()[0]}")
+
+import os
+import re
+import shutil
+from importlib import metadata
+from pathlib import Path
+
+from tritforge.cli.faults import reporting_faults
+from tritforge.commands import run_logged
+from tritforge.files import digest, file_sha256, write_if_changed
+from tritforge.locking import locked
+from tritforge.paths import ROOT, Home
+
+VENV = ROOT / ".venv"
+_PYTHON = VENV / "bin" / "python"
+_STAMP = VENV / ".tritforge"
+_BEGUN = "begun"
+
+
+def launch(command: str) -> int:
+    """Run a subcommand with the launcher's arguments, and return the exit status."""
+    in_our_venv = Path(sys.prefix).resolve() == VENV.resolve() and _stamp() is not None
+    if _is_installed() if in_our_venv else has_requirements():
+        from tritforge.cli.main import main
+
+        return main(sys.argv[1:], launcher=command)
+
+    def go_on_in_venv() -> None:
+        ensure_venv()
+        os.execv(_PYTHON, [str(_PYTHON), *sys.argv])
+
+    return reporting_faults(go_on_in_venv)
+
+
+def has_requirements(listing: Path = ROOT / "requirements.txt") -> bool:
+    for line in listing.read_text("utf-8").splitlines():
+        if name := re.match(r"[\w.-]+", line):
+            try:
+                version = _numbers(metadata.version(name[0]))
+            except metadata.PackageNotFoundError:
+                return False
+            for operator, bound in re.findall(r"(>=|<)([\d.]+)", line):
+                if (version >= _numbers(bound)) != (operator == ">="):
+                    return False
+    return True
+
+
+def _numbers(version: str) -> list[int]:
+    return [*map(int, re.findall(r"\d+", version)), 0, 0, 0][:3]
+
+
+def _wanted() -> str:
+    return digest(ROOT, file_sha256(ROOT / "requirements.txt"), file_sha256(ROOT / "pyproject.toml"))
+
+
+def _stamp() -> str | None:
+    return _STAMP.read_text() if _STAMP.is_file() else None
+
+
+def _is_installed() -> bool:
+    return _stamp() == _wanted() and _PYTHON.exists()
+
+
+def ensure_venv() -> None:
+    if _is_installed():
+        return
+    with locked(
+        ROOT / ".venv.lock", lambda: print("Waiting for another install to finish...", file=sys.stderr)
+    ):
+        if _is_installed():
+            return
+        print(f"Installing tritforge's requirements into {VENV} ...", file=sys.stderr)
+        log = Home.find().logs / "install.log"
+        # pip cannot mend a first install that was killed. A .venv that was there before is never removed.
+        if _stamp() == _BEGUN:
+            shutil.rmtree(VENV)
+        if not VENV.exists():
+            write_if_changed(_STAMP, _BEGUN)
+        if not (_PYTHON.exists() and (VENV / "bin" / "pip").exists()):
+            for link in (VENV / "bin").glob("python*"):
+                link.unlink()  # to a Python that has been removed
+            run_logged(
+                [sys.executable, "-m", "venv", VENV],
+                log,
+                f"Python could not create {VENV}; on Debian and Ubuntu, install python3-venv",
+            )
+        run_logged(
+            [_PYTHON, "-I", "-m", "pip", "install", "--no-input", "--no-user", "-e", ROOT],
+            log,
+            "pip could not install the requirements; check the network and run again",
+        )
+        write_if_changed(_STAMP, _wanted())
+
+
+if __name__ == "__main__":
+    sys.exit(reporting_faults(ensure_venv))

@@ -1,0 +1,41 @@
+"""Write the C sources of a model's kernels, without building them."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tritforge.cli import options
+from tritforge.cli.console import RichReporter
+from tritforge.convert import open_model
+from tritforge.kernels.build import FLAGS
+from tritforge.kernels.isa import ISAS, runnable_isa
+from tritforge.kernels.plan import make_plan
+from tritforge.kernels.render import export_sources, render
+from tritforge.paths import Home
+from tritforge.shapes.catalog import find_listed, load_catalog, recognise
+
+EXAMPLE = "Falcon-E-1B --isa neon_dot -o kernels"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a listed name or hub id, a model's folder, or a GGUF file"
+    )
+    parser.add_argument("--isa", choices=ISAS, help="any instruction set; default: the best for this CPU")
+    parser.add_argument("-o", "--output", type=options.path, metavar="DIR", help="default: build/codegen/ISA")
+    options.add_shapes(parser)
+
+
+def main(args: Namespace, reporter: RichReporter) -> None:
+    catalog, source = load_catalog(args.shapes), Path(args.model)
+    if source.exists():
+        dimensions = open_model(source).dimensions
+        listed = recognise(catalog, dimensions, source.resolve().name, reporter)
+    else:
+        listed = find_listed(catalog, args.model)
+        dimensions = listed.dimensions
+    isa = ISAS[args.isa] if args.isa else runnable_isa()
+    folder = args.output or Home.find().build / "codegen" / isa.name
+
+    sources = render(make_plan(isa, [(dimensions, listed.tiles if listed else ())]))
+    export_sources(sources, folder)
+    reporter.done(f"{len(sources)} files in {folder}, to be compiled with {' '.join(FLAGS + isa.flags)}")

@@ -1,0 +1,66 @@
+"""Progress and messages, on standard error."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.console import Console
+from rich.text import Text
+
+from tritforge.cli.faults import printable
+from tritforge.progress import Advance, Reporter
+
+_PLAIN_UPDATE_SECONDS = 20
+
+
+class RichReporter(Reporter):
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, soft_wrap=True, highlight=False)
+
+    def _say(self, message: str, label: str = "", style: str = "") -> None:
+        self._console.print(Text.assemble((label, style), printable(message)))
+
+    def note(self, message: str) -> None:
+        self._say(message)
+
+    def warn(self, message: str) -> None:
+        self._say(message, "warning: ", "yellow")
+
+    def done(self, message: str) -> None:
+        self._say(message, "Ready: ", "bold green")
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[Advance]:
+        started = time.monotonic()
+        with self._bar(title) if self._console.is_interactive else self._lines(title) as advance:
+            yield advance
+        if self._console.is_interactive:
+            self._say(f"{title} ({time.monotonic() - started:.0f} s)", "ok ", "green")
+
+    @contextmanager
+    def _bar(self, title: str) -> Iterator[Advance]:
+        columns = (
+            progress.SpinnerColumn("line"),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+        )
+        with progress.Progress(*columns, console=self._console, transient=True, refresh_per_second=4) as bar:
+            task = bar.add_task(printable(title), total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+
+    @contextmanager
+    def _lines(self, title: str) -> Iterator[Advance]:
+        """For a pipe or a CI log: a line now and then."""
+        self._say(f"{title}...")
+        last = time.monotonic()
+
+        def advance(done: float, total: float) -> None:
+            nonlocal last
+            if total and time.monotonic() - last >= _PLAIN_UPDATE_SECONDS:
+                last = time.monotonic()
+                self._say(f"{title}... {done / total:.0%}")
+
+        yield advance

@@ -1,0 +1,63 @@
+"""The `tritforge` command. Each launcher is one of its subcommands."""
+
+import sys
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from typing import NoReturn
+
+from tritforge import __version__
+from tritforge.cli import build, codegen, convert, models, run, setup, synth, verify
+from tritforge.cli.console import RichReporter
+from tritforge.cli.faults import printable, reporting_faults
+
+# Each module has a docstring, EXAMPLE, add_arguments(parser) and main(args, reporter).
+COMMANDS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (setup, run, build, models, convert, verify, codegen, synth)
+}
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {printable(message)}; see `{self.prog} --help`\n")
+
+
+def main(arguments: Sequence[str] | None = None, launcher: str | None = None) -> int:
+    """`launcher` is the subcommand that a script such as setup_env.py stands for."""
+    args = _parse(list(sys.argv[1:] if arguments is None else arguments), launcher)
+    return reporting_faults(lambda: COMMANDS[args.command].main(args, RichReporter()))
+
+
+def _parse(words: list[str], launcher: str | None) -> Namespace:
+    split = words.index("--") if "--" in words else len(words)
+    own, passed_on = words[:split], words[split + 1 :]
+    # argparse would take the -DX=1 of `--cmake-arg -DX=1` for an option.
+    while "--cmake-arg" in own[:-1]:
+        at = own.index("--cmake-arg")
+        own[at : at + 2] = [f"--cmake-arg={own[at + 1]}"]
+
+    parser = _Parser(allow_abbrev=False) if launcher else _Parser("tritforge", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"tritforge {__version__}")
+    if launcher:
+        _describe(parser, launcher, f"python {parser.prog}")
+    else:
+        parser.description = "Run ternary (1.58-bit) language models on the CPU."
+        commands = parser.add_subparsers(metavar="COMMAND", required=True)
+        for name, module in COMMANDS.items():
+            _describe(
+                commands.add_parser(name, help=module.__doc__, allow_abbrev=False), name, f"tritforge {name}"
+            )
+
+    args = parser.parse_args(own, Namespace(launcher=launcher, passed_on=passed_on))
+    if passed_on and args.command != "run":
+        args.parser.error("only a run takes arguments after --; pass CMake's with --cmake-arg")
+    return args
+
+
+def _describe(parser: ArgumentParser, command: str, called: str) -> None:
+    module = COMMANDS[command]
+    parser.description = module.__doc__
+    parser.epilog = f"example:\n  {called} {module.EXAMPLE}"
+    parser.formatter_class = RawDescriptionHelpFormatter
+    parser.set_defaults(command=command, parser=parser)
+    module.add_arguments(parser)

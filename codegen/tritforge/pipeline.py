@@ -1,0 +1,163 @@
+"""The steps of a set-up, in order. Each does nothing when its result is already current."""
+
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tritforge import token_check
+from tritforge.checkpoint import download
+from tritforge.convert import Model, ensure_gguf, open_model
+from tritforge.convert.options import KERNEL_KEY
+from tritforge.engine import build as engine
+from tritforge.engine.build import EngineOptions
+from tritforge.files import digest, replacing, write_if_changed
+from tritforge.gguf_header import Header, read_header
+from tritforge.kernels import build as kernels
+from tritforge.kernels.isa import runnable_isa
+from tritforge.kernels.plan import Plan, make_plan
+from tritforge.last_model import Selection, remember
+from tritforge.locking import locked
+from tritforge.machine import find_compilers
+from tritforge.paths import BUNDLED_MODEL, Home
+from tritforge.progress import Reporter
+from tritforge.shapes.catalog import load_catalog, recognise
+from tritforge.shapes.dimensions import Dimensions
+from tritforge.shapes.shape_file import ListedModel
+from tritforge.shapes.tiles import LAYOUTS, Tile
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    engine: EngineOptions = field(default_factory=EngineOptions)
+    isa: str | None = None
+    shape_folders: Sequence[Path] = ()
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """With neither a folder nor a hub id, the bundled model. With both, downloads go below the folder."""
+
+    folder: Path | None = None
+    repo: str | None = None
+    revision: str | None = None
+    quant: str = "i2_s"
+    embd_type: str | None = None
+    ternarize: bool = False
+
+
+@dataclass(frozen=True)
+class SetUp:
+    selection: Selection
+    dimensions: Dimensions
+    listed: ListedModel | None
+    plan: Plan
+    layout: str | None  # None where llama.cpp's own kernels run the file
+    did_work: bool
+
+
+def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: Reporter) -> SetUp:
+    # Whatever can be refused quickly is refused before the minutes of the engine's build.
+    compilers = find_compilers()
+    isa = runnable_isa(options.isa)
+    catalog = load_catalog(options.shape_folders)
+
+    with exclusive(home, reporter):
+        source = _obtain(home, request, reporter)
+        model = open_model(source, ternarize=request.ternarize)
+        listed = recognise(catalog, model.dimensions, request.repo or source.resolve().name, reporter)
+        output = converted_path(source, request.quant)
+        gguf = ensure_gguf(model, output, quant=request.quant, embd_type=request.embd_type, reporter=reporter)
+
+        plan = make_plan(isa, [(model.dimensions, listed.tiles if listed else ()), *_tiles_of(catalog)])
+        new_kernels = kernels.ensure_kernels(home, plan, compilers, reporter)
+        new_engine = engine.ensure_engine(home, engine.FIRST_TOOLS, compilers, options.engine, reporter)
+        _check_token_ids(home, model, gguf.path, reporter)
+
+        header = read_header(gguf.path)
+        layout = layout_of(header, request.quant)
+        selection = Selection(gguf.path, layout if layout != layout_of(header, None) else None)
+        remember(home, selection)
+    return SetUp(
+        selection, model.dimensions, listed, plan, layout, gguf.converted or new_kernels or new_engine
+    )
+
+
+def build(home: Home, tools: Sequence[str], options: BuildOptions, reporter: Reporter) -> bool:
+    """Build the kernels of every listed model, and these tools. Return whether there was anything to do."""
+    compilers = find_compilers()
+    plan = make_plan(runnable_isa(options.isa), _tiles_of(load_catalog(options.shape_folders)))
+    with exclusive(home, reporter):
+        new_kernels = kernels.ensure_kernels(home, plan, compilers, reporter)
+        return engine.ensure_engine(home, tools, compilers, options.engine, reporter) or new_kernels
+
+
+def require_tools(home: Home, tools: Sequence[str], reporter: Reporter) -> str:
+    """Build only what is missing or outdated, leaving the user's choices alone. Return the kernels' ISA."""
+    if (isa := kernels.installed_isa(home)) and engine.is_usable(home, tools):
+        return isa
+    compilers = find_compilers()
+    with exclusive(home, reporter):
+        if not (isa := kernels.installed_isa(home)):
+            plan = make_plan(runnable_isa(), _tiles_of(load_catalog()))
+            kernels.ensure_kernels(home, plan, compilers, reporter)
+            isa = plan.isa.name
+        if not engine.is_usable(home, tools):
+            engine.ensure_engine(home, tools, compilers, engine.last_options(home), reporter)
+    return isa
+
+
+def exclusive(home: Home, reporter: Reporter) -> AbstractContextManager[None]:
+    return locked(home.build / "lock", lambda: reporter.note("Waiting for another set-up to finish..."))
+
+
+def converted_path(source: Path, quant: str) -> Path:
+    return (source.parent if source.is_file() else source) / f"ggml-model-{quant}.gguf"
+
+
+def _obtain(home: Home, request: ModelRequest, reporter: Reporter) -> Path:
+    if request.repo is None:
+        return request.folder or _copy_bundled(home.models / BUNDLED_MODEL.name)
+    folder = (request.folder or home.models) / request.repo.rpartition("/")[2]
+    return download(request.repo, folder, revision=request.revision, quant=request.quant, reporter=reporter)
+
+
+def _copy_bundled(folder: Path) -> Path:
+    """The bundled model goes where a download would, and is an ordinary model from then on."""
+    for file in sorted(BUNDLED_MODEL.iterdir()):
+        if file.suffix in (".json", ".safetensors") and not (folder / file.name).exists():
+            with replacing(folder / file.name) as partial:
+                shutil.copyfile(file, partial)
+    return folder
+
+
+def _tiles_of(catalog: Iterable[ListedModel]) -> list[tuple[Dimensions, Sequence[Tile]]]:
+    return [(model.dimensions, model.tiles) for model in catalog]
+
+
+def layout_of(header: Header, quant: str | None) -> str | None:
+    """The kernels that run a file: those asked for, or else those that it names. None for llama.cpp's own."""
+    if not header.has_i2s:
+        return None
+    return quant if quant in LAYOUTS else str(header.metadata.get(KERNEL_KEY, "i2_s"))
+
+
+def _check_token_ids(home: Home, model: Model, gguf: Path, reporter: Reporter) -> None:
+    if model.tokenizer_folder is None or not token_check.has_reference(model.tokenizer_folder):
+        return
+    passed = (
+        home.build / "token-checks" / digest(gguf.resolve(), gguf.stat().st_mtime_ns, engine.sources_digest())
+    )
+    if passed.exists():
+        return
+    try:
+        with reporter.step("Checking token ids against the checkpoint's tokenizer"):
+            differences = token_check.compare_tokenizers(model.tokenizer_folder, gguf, home.bin)
+    except token_check.ReferenceUnavailableError as error:
+        reporter.warn(str(error))
+        return
+    for text, expected, actual in differences[:3]:
+        reporter.warn(f"token ids differ for {text!r}: the checkpoint gives {expected}, the engine {actual}")
+    if not differences:
+        write_if_changed(passed, "")

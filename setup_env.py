@@ -1,0 +1,10 @@
+"""Set up a model: `python setup_env.py --help`. The same as `tritforge setup`."""
+
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).resolve().parent / "codegen"))
+    from tritforge.cli.bootstrap import launch
+
+    sys.exit(launch("setup"))
