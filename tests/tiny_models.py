@@ -192,7 +192,9 @@ def _save(folder, arrays, shards):
         file = f"model-{shard + 1:05}-of-{shards:05}.safetensors"
         write_safetensors(folder / file, tensors[shard::shards])
         weight_map |= {each.name: file for each in tensors[shard::shards]}
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}, indent=2))
+    (folder / "model.safetensors.index.json").write_text(
+        json.dumps({"metadata": {}, "weight_map": weight_map}, indent=2)
+    )
 
 
 def _llama2c_tokenizer(size):

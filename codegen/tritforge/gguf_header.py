@@ -193,6 +193,8 @@ def _locate(cursor: _Cursor, entries: list[_Entry], alignment: object) -> list[T
         cursor.damaged("general.alignment is not a power of two")
     if len({entry[0] for entry in entries}) != len(entries):
         cursor.damaged("two tensors have the same name")
+    if entries and entries[0][3]:
+        cursor.damaged("its first tensor does not follow the header")
     start = cursor.position + -cursor.position % alignment
     offsets = [start + entry[3] for entry in entries]
     file_size = len(cursor.data)

@@ -26,7 +26,6 @@ _CLASS_OF_TYPE = {"llama": "LlamaForCausalLM", "bitnet": "BitNetForCausalLM"}
 _NEUTRAL = {
     "attention_bias": False,
     "mlp_bias": False,
-    "sliding_window": None,
     "partial_rotary_factor": 1,
     "rope_interleaved": False,
     "attn_logit_softcapping": None,
@@ -120,11 +119,14 @@ def read_config(path: Path) -> tuple[Config, Storage]:
     for key, neutral in _NEUTRAL.items():
         if top.get(key, neutral) != neutral:
             top.unsupported(key)
+    context = top.integer("max_position_embeddings", MAX_CONTEXT, 2048)
+    if top.integer("sliding_window", MAX_CONTEXT, context) < context:
+        top.unsupported("sliding_window")
     activations = ("silu", "swish", "relu2") if sub_norms else ("silu", "swish")
     theta, linear_factor, llama3 = _rope(top, sub_norms)
     config = Config(
         dimensions=_dimensions(top),
-        context_length=top.integer("max_position_embeddings", MAX_CONTEXT, 2048),
+        context_length=context,
         activation="relu2"
         if top.choice("hidden_act", activations, default_activation) == "relu2"
         else "silu",
@@ -178,6 +180,7 @@ def _rope(top: _Section, sub_norms: bool) -> tuple[float | None, float, Llama3Sc
     numbers = [rope.number(key) for key in _ROPE_KEYS[kind]]
     if kind != "llama3":
         return theta, numbers[0] if numbers else 1.0, None
+    numbers[-1] = top.number("original_max_position_embeddings", numbers[-1])  # wins in transformers too
     scaling = Llama3Scaling(*numbers)
     if scaling.high_freq_factor <= scaling.low_freq_factor:
         rope.invalid("high_freq_factor", "above low_freq_factor")

@@ -64,8 +64,13 @@ def download(
         receipt = _Receipt(repo_id, revision, commit, sizes, _choose_files(repo_id, list(sizes), quant))
     if target != folder:
         reporter.note(f"{folder} holds something else, so {repo_id} goes into {target}.")
-    missing = receipt.missing(target)
-    total, done = sum(receipt.sizes[name] for name in missing), 0
+    if (target / names.CONFIG).is_file():
+        read_config(target / names.CONFIG)  # as below, for a second attempt
+    missing = {
+        name: receipt.sizes[name] or hub_client.file_size(repo_id, receipt.commit, name)
+        for name in receipt.missing(target)
+    }
+    total, done = sum(missing.values()), 0
     require_space(target, total)
     write_if_changed(target / RECEIPT, json.dumps(asdict(receipt), indent=1))
     with reporter.step(f"Downloading {repo_id}") as advance:
@@ -73,9 +78,9 @@ def download(
         def received(nbytes: int) -> None:
             advance(min(done + nbytes, total), total)
 
-        for name in missing:
+        for name, size in missing.items():
             hub_client.fetch_file(repo_id, receipt.commit, name, target, received)
-            done += receipt.sizes[name]
+            done += size
             received(0)
             if name.lower() == names.CONFIG:
                 read_config(target / name)  # refuse a model before its gigabytes, not after

@@ -1,4 +1,4 @@
-"""The two calls to huggingface_hub, kept silent and with every failure as one line."""
+"""The calls to huggingface_hub, kept silent and with every failure as one line."""
 
 import errno
 import io
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, constants, errors
+from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, hf_hub_url
 from huggingface_hub.utils.tqdm import tqdm
 
 from tritforge.errors import DownloadError
@@ -18,12 +18,20 @@ _LISTING_TIMEOUT_SECONDS = 30
 
 
 def list_repository(repo_id: str, revision: str) -> tuple[str, dict[str, int]]:
-    """The commit that the revision names, and its files' sizes."""
+    """The commit that the revision names, and its files' sizes: 0 where a mirror leaves them out."""
     with _explained(repo_id, revision):
         info = HfApi().model_info(
             repo_id, revision=revision, files_metadata=True, timeout=_LISTING_TIMEOUT_SECONDS
         )
     return info.sha or revision, {file.rfilename: file.size or 0 for file in info.siblings or []}
+
+
+def file_size(repo_id: str, commit: str, name: str) -> int:
+    with _explained(repo_id, commit):
+        return (
+            get_hf_file_metadata(hf_hub_url(repo_id, name, revision=commit, endpoint=constants.ENDPOINT)).size
+            or 0
+        )
 
 
 def fetch_file(repo_id: str, commit: str, name: str, folder: Path, received: Callable[[int], None]) -> None:

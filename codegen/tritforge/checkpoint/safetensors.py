@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tritforge.checkpoint.stored import DTYPES, StoredTensor
 from tritforge.errors import ModelError
 from tritforge.files import replacing
+from tritforge.jsonfile import parse_json
 
 MAX_HEADER_BYTES = 32 << 20  # a tensor takes about 120
 
@@ -19,12 +20,7 @@ MAX_HEADER_BYTES = 32 << 20  # a tensor takes about 120
 def read_safetensors(path: Path) -> dict[str, StoredTensor]:
     """List the tensors, and check that the file holds all of their bytes."""
     text, file_size = _read_header(path)
-    try:
-        entries = json.loads(text)
-    except (ValueError, RecursionError):
-        entries = None
-    if not isinstance(entries, dict):
-        raise _damaged(path, "its header is not a JSON object")
+    entries = parse_json(text.decode(errors="replace"), path)
     entries.pop("__metadata__", None)
     start = 8 + len(text)
     tensors = {}

@@ -103,7 +103,7 @@ def single_scale(weights: Floats, source: str) -> Ternary:
 
 
 def not_ternary(source: str) -> ModelError:
-    return ModelError(f"{source} is not ternary. Convert a float checkpoint with -q f16, -q q8_0 or -q q4_0.")
+    return ModelError(f"{source} is not ternary. Convert the model's checkpoint with -q f16.")
 
 
 def _ternary_in_groups(weights: Floats) -> bool:

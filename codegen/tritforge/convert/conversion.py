@@ -88,12 +88,11 @@ def _convert(
 
 
 def _check_output(output: Path, sources: Iterable[Path]) -> None:
-    if not output.exists():
-        return
-    if not output.is_file():
+    if output.exists() and not output.is_file():
         raise ModelError(f"{output} is a folder or a device. Give the name of a .gguf file to write.")
-    if any(output.samefile(source) for source in sources):
-        raise ModelError(f"{output} is the source itself, which is never modified. Give another name.")
+    for written in (output, output.with_name(f"{output.name}.partial")):
+        if written.exists() and any(written.samefile(source) for source in sources):
+            raise ModelError(f"{written} is the source itself, which is never modified. Give another name.")
 
 
 def _fingerprint_of(path: Path) -> str | None:

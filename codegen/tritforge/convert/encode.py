@@ -20,6 +20,7 @@ Shape = tuple[int, int]
 
 _NARROWER = {TQ2_0: Q4_0, Q4_0: F16, Q8_0: F16}
 _F16_MAX = 65504
+_F16_PRECISE = 3e-6  # below this, float16 is over 1% off
 
 
 class Encoder:
@@ -83,7 +84,7 @@ class Encoder:
                     )
                     if not np.array_equal(values * scales, blocks):
                         raise not_ternary(f"{name} of {self.source}")
-                self._check_range(name, float(scales.max()))
+                self._check_range(name, float(scales.max()), _F16_PRECISE)
                 yield _ternary_blocks(values, scales.astype("<f2"), type_id)
 
         return PlannedTensor(name, shape, type_id, size_of(type_id, *shape), chunks)
@@ -101,11 +102,11 @@ class Encoder:
             )
         return type_id
 
-    def _check_range(self, name: str, largest: float) -> None:
-        if not largest <= _F16_MAX:
+    def _check_range(self, name: str, largest: float, at_least: float = 0) -> None:
+        if largest and not at_least <= largest <= _F16_MAX:
             raise ModelError(
-                f"{name} of {self.source} reaches {largest:g}, beyond the range of float16. Check that the "
-                "download is whole, and that training did not diverge."
+                f"{name} of {self.source} has the magnitude {largest:g}, outside the range of float16. Check "
+                "that the download is whole, and that training did not diverge."
             )
 
 

@@ -12,7 +12,7 @@ from tritforge.checkpoint.stored import Floats, slabs
 from tritforge.convert import vocabulary
 from tritforge.convert.encode import Encoder
 from tritforge.convert.gguf_file import Chunks, PlannedFile, PlannedTensor
-from tritforge.convert.options import TYPE_IDS
+from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, TYPE_IDS
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
 from tritforge.ggml_types import F16, I2_S, Q8_0, TQ2_0
@@ -44,6 +44,7 @@ def plan(checkpoint: Checkpoint, quant: str, embd_type: str | None, reporter: Re
         reporter.note("Rounding latent weights by absmean. A packed release, if there is one, is more exact.")
     writer = gguf.GGUFWriter(None, config.architecture)
     writer.add_name(checkpoint.folder.resolve().name.encode(errors="replace").decode())
+    writer.add_uint32(FORMAT_VERSION_KEY, FORMAT_VERSION)
     _write_config(writer, config)
     vocabulary.write_vocabulary(writer, _read_vocabulary(checkpoint))
     default_table_type = F16 if type_id == F16 or config.dimensions.hidden_size % 32 else Q8_0

@@ -14,7 +14,7 @@ from tritforge.checkpoint.weights import single_scale
 from tritforge.convert.encode import Encoder
 from tritforge.convert.gguf_file import PlannedFile, PlannedTensor
 from tritforge.convert.model import gguf_dimensions
-from tritforge.convert.options import TYPE_IDS
+from tritforge.convert.options import KERNEL_KEY, SOURCE_KEY, TYPE_IDS
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
 from tritforge.ggml_types import I2_S, I2_S_TAIL, TQ2_0
@@ -25,7 +25,10 @@ _ARCHITECTURES = ("llama", "bitnet", "bitnet-25", "bitnet-b1.58")
 _PROJECTION = re.compile(r"blk\.\d+\.(attn_(q|k|v|output)|ffn_(gate|up|down))\.weight")
 _TABLES = ("token_embd.weight", "output.weight")
 _DECODABLE = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "TQ1_0", "TQ2_0")
+# The format version is copied, never added: a published file's copy still needs the engine's corrections.
 _REWRITTEN_KEYS = (
+    KERNEL_KEY,
+    SOURCE_KEY,
     "general.architecture",
     "general.file_type",
     "general.quantization_version",
@@ -39,7 +42,13 @@ def plan(source: Header, quant: str, embd_type: str | None, reporter: Reporter) 
     metadata = dict(source.metadata)
     if type_id == TQ2_0:
         tied = all(tensor.name != "output.weight" for tensor in source.tensors)
-        check_stock_can_run(source.path, source.architecture, gguf_dimensions(source), tied=tied)
+        is_relu2 = metadata.get("bitnet.hidden_activation") == "relu2"
+        check_stock_can_run(
+            source.path,
+            "bitnet-b1.58" if is_relu2 else source.architecture,
+            gguf_dimensions(source),
+            tied=tied,
+        )
         # Stock llama.cpp rejects the first name and splits the second as Llama 3. Its `falcon` differs from
         # these only in keeping up to three digits together, which their vocabularies never merge.
         if source.has_i2s and metadata.get("tokenizer.ggml.pre") in ("falcon_e", "falcon3"):
@@ -47,7 +56,7 @@ def plan(source: Header, quant: str, embd_type: str | None, reporter: Reporter) 
             reporter.note("The pre-tokenizer is written as falcon, the nearest that stock llama.cpp has.")
     writer = gguf.GGUFWriter(None, source.architecture)
     for key, value in metadata.items():
-        if key not in _REWRITTEN_KEYS and not key.startswith("tritforge."):
+        if key not in _REWRITTEN_KEYS:
             _copy_key(writer, source, key, value)
     encoder = Encoder(source.path, reporter)
     return PlannedFile(

@@ -9,14 +9,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from tritforge.convert.options import (
-    FORMAT_VERSION,
-    FORMAT_VERSION_KEY,
-    KERNEL_KEY,
-    NAMED_KERNELS,
-    SOURCE_KEY,
-    TYPE_IDS,
-)
+from tritforge.convert.options import KERNEL_KEY, NAMED_KERNELS, SOURCE_KEY, TYPE_IDS
 from tritforge.ggml_types import F16, I2_S, Q4_0, Q8_0, TQ2_0
 from tritforge.progress import Advance
 
@@ -47,7 +40,6 @@ class PlannedFile:
     def stamp(self, quant: str, fingerprint: str) -> None:
         self.writer.add_file_type(_FILE_TYPES[TYPE_IDS[quant]])
         self.writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-        self.writer.add_uint32(FORMAT_VERSION_KEY, FORMAT_VERSION)
         self.writer.add_string(SOURCE_KEY, fingerprint)
         if quant in NAMED_KERNELS:
             self.writer.add_string(KERNEL_KEY, quant)

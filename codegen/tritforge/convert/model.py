@@ -29,7 +29,8 @@ class Model:
         """The only file, or else the one that has the preferred name or holds the type asked for."""
         named = [header for header in self.ggufs if preferred and header.path.name == preferred.name]
         typed = [header for header in self.ggufs if projection_type(header) == TYPE_IDS[quant]]
-        for candidates in (self.ggufs, named, typed):
+        plain = [header for header in typed if header.path.name == "ggml-model-i2_s.gguf"]
+        for candidates in (self.ggufs, named, typed, plain):
             if len(candidates) == 1:
                 return candidates[0]
         listing = ", ".join(header.path.name for header in self.ggufs[:4])
@@ -54,7 +55,7 @@ def projection_type(header: Header) -> int | None:
 
 def _runnable_ggufs(path: Path) -> tuple[Header, ...]:
     if not path.is_dir():
-        return () if path.suffix.lower() == ".bin" else (check_runnable(path),)
+        return () if _is_llama2c(path) else (check_runnable(path),)
     if holds_checkpoint(path):
         return ()
     files = names.list_files(path)
@@ -67,6 +68,14 @@ def _runnable_ggufs(path: Path) -> tuple[Header, ...]:
     if faults and not headers:
         raise faults[0]
     return tuple(headers)
+
+
+def _is_llama2c(path: Path) -> bool:
+    """That format has no signature, and GGUF files are sometimes named .bin too."""
+    if path.suffix.lower() != ".bin" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) != b"GGUF"
 
 
 def gguf_dimensions(header: Header) -> Dimensions:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, KERNEL_KEY, NAMED_KERNELS
 from tritforge.errors import ModelError
-from tritforge.ggml_types import I2_S, RUNNABLE_NAMES, fits_i2s
+from tritforge.ggml_types import I2_S, RUNNABLE_NAMES, STOCK_TYPES, fits_i2s
 from tritforge.gguf_header import Header, TensorInfo, read_header
 
 
@@ -31,6 +31,11 @@ def _check_tensor(path: Path, tensor: TensorInfo) -> None:
         raise ModelError(
             f"{path} stores tensors as {tensor.type_name} (id {tensor.type_id}), which belongs to another "
             "version or fork of llama.cpp. Use another file of this model, or convert its checkpoint."
+        )
+    if tensor.type_id != I2_S and tensor.shape[-1] % STOCK_TYPES[tensor.type_id][1]:
+        raise ModelError(
+            f"{path} has rows of {tensor.shape[-1]} weights in {tensor.name[:80]!r}, which "
+            f"{tensor.type_name} cannot hold. Download or convert it again."
         )
     if tensor.type_id == I2_S and not (len(tensor.shape) == 2 and fits_i2s(*tensor.shape)):
         raise ModelError(

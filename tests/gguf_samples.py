@@ -1,0 +1,83 @@
+"""GGUF files as other programs write them, and ways to look into ours."""
+
+from contextlib import contextmanager
+
+import gguf
+import numpy as np
+
+from tritforge import i2s
+from tritforge.ggml_types import I2_S
+from tritforge.gguf_header import Array, read_header
+from tritforge.progress import Reporter
+
+
+class Recorder(Reporter):
+    def __init__(self):
+        self.notes, self.warnings, self.progress = [], [], []
+
+    @contextmanager
+    def step(self, title):
+        yield lambda done, total: self.progress.append((done, total))
+
+    def note(self, message):
+        self.notes.append(message)
+
+    def warn(self, message):
+        self.warnings.append(message)
+
+
+def tensor_bytes(path):
+    data = path.read_bytes()
+    return {t.name: data[t.offset : t.offset + t.nbytes] for t in read_header(path).tensors}
+
+
+def tensor_types(path):
+    return {tensor.name: tensor.type_name for tensor in read_header(path).tensors}
+
+
+def metadata(path):
+    values = read_header(path).metadata
+    return {key: value.values() if isinstance(value, Array) else value for key, value in values.items()}
+
+
+def decoded(path):
+    """Every tensor as floats. All but I2_S are decoded by the gguf package."""
+    stored, tensors = tensor_bytes(path), {}
+    for tensor in read_header(path).tensors:
+        raw = np.frombuffer(stored[tensor.name], np.uint8)
+        if tensor.type_id == I2_S:
+            tensors[tensor.name] = i2s.unpack(raw[:-32], *tensor.shape) * raw[-32:-28].view("<f4")
+        else:
+            tensors[tensor.name] = gguf.dequantize(raw, tensor.type_id).reshape(tensor.shape)
+    return tensors
+
+
+def write_gguf(path, architecture, values, tensors):
+    """`tensors` maps each name to its shape, type id and bytes, which are written unchecked."""
+    writer = gguf.GGUFWriter(path, architecture)
+    for key, value in values.items():
+        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(key, value, kind)
+    for name, (shape, type_id, data) in tensors.items():
+        writer.add_tensor_info(name, shape, np.dtype(np.int8), len(data), type_id)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    for _, _, data in tensors.values():
+        writer.write_tensor_data(np.frombuffer(data, np.uint8))
+    writer.close()
+    return path
+
+
+def republish(ours, path, *, architecture=None, changes=None):
+    """Copy one of our files without the keys that bitnet.cpp does not write. A change to None drops a key."""
+    header, stored = read_header(ours), tensor_bytes(ours)
+    architecture = architecture or header.architecture
+    values = {
+        key.replace(f"{header.architecture}.", f"{architecture}."): value
+        for key, value in metadata(ours).items()
+        if "tritforge" not in key and not key.endswith(("general.architecture", "hidden_activation"))
+    } | (changes or {})
+    tensors = {t.name: (t.shape, t.type_id, stored[t.name]) for t in header.tensors}
+    return write_gguf(path, architecture, {k: v for k, v in values.items() if v is not None}, tensors)
