@@ -1,0 +1,101 @@
+// Runs kernels for the tests, where ctypes cannot: under sanitizers, and under an emulator.
+//
+// In:   int32 layout, key, m, k, n, job_rows; the I2_S bytes; float activations [n][k]; int8 activations [n][k]
+// Out:  the floats quantised, int8 [n][k]; their scales [n]; the sums of the int8 activations [n][m]
+
+#define _DEFAULT_SOURCE
+#include "tritforge_kernels.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+// Every buffer has just the size that was asked for, and is full of rubbish.
+#ifdef WITH_ADDRESS_SANITIZER
+static void * take(size_t size) {
+    void * memory;
+    if (posix_memalign(&memory, TF_ALIGNMENT, size)) abort();
+    return memset(memory, 0xA5, size);
+}
+
+static void give_back(void * memory, size_t size) {
+    (void) size;
+    free(memory);
+}
+#else
+static size_t round_up(size_t size, size_t step) { return (size + step - 1) / step * step; }
+
+static void * take(size_t size) {
+    const size_t page = sysconf(_SC_PAGESIZE), usable = round_up(size, page);
+    char * memory = mmap(NULL, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED || mprotect(memory + usable, page, PROT_NONE)) abort();
+    return memset(memory + usable - round_up(size, TF_ALIGNMENT), 0xA5, size);
+}
+
+static void give_back(void * memory, size_t size) {
+    const size_t page = sysconf(_SC_PAGESIZE);
+    munmap((char *) memory - (uintptr_t) memory % page, round_up(size, page) + page);
+}
+#endif
+
+static void * receive(size_t size) {
+    void * data = take(size);
+    if (fread(data, 1, size, stdin) != size) abort();
+    return data;
+}
+
+int main(void) {
+    const tf_library * library = tritforge_kernels();
+    const char * layouts[] = { "i2_s", "tl1", "tl2" };
+    int32_t request[6];
+    while (fread(request, sizeof(request), 1, stdin) == 1) {
+        const int m = request[2], k = request[3], n = request[4], job_rows = request[5];
+        const tf_choice * choice = library->choose(layouts[request[0]], request[1], 1, 1);
+        const tf_kernel * kernel = choice->kernel;
+
+        const size_t i2s_size = ((size_t) m * k + 127) / 128 * 32, count = (size_t) n * k;
+        uint8_t * i2s = receive(i2s_size);
+        float *   x   = receive(count * sizeof(float));
+        int8_t *  q   = receive(count);
+
+        int8_t * quantised = take(count);
+        float *  scales    = take(n * sizeof(float));
+        void *   prepared  = take(kernel->prepared_size(k, n));
+        for (int token = n - 1; token >= 0; token--) {  // threads finish in any order
+            scales[token] = library->quantize(k, x + (size_t) token * k, quantised + (size_t) token * k);
+            kernel->prepare(k, n, token, q + (size_t) token * k, prepared);
+        }
+
+        int32_t * result = take(sizeof(int32_t) * n * m);
+        for (int first = 0; first < m; first += job_rows) {
+            const int real = m - first < job_rows ? m - first : job_rows;
+            const int rows = (real + TF_ROW_STEP - 1) / TF_ROW_STEP * TF_ROW_STEP;
+            void *    packed  = take(rows * choice->layout->row_size(k));
+            void *    scratch = take(kernel->scratch_size(k, n, rows));
+            int32_t * sums    = take(sizeof(int32_t) * n * rows);
+            choice->layout->pack(m, k, i2s, first, rows, packed);
+            kernel->run(k, n, rows, packed, prepared, scratch, sums);
+            for (int token = 0; token < n; token++) {
+                memcpy(result + (size_t) token * m + first, sums + (size_t) token * rows, sizeof(int32_t) * real);
+            }
+            give_back(packed, rows * choice->layout->row_size(k));
+            give_back(scratch, kernel->scratch_size(k, n, rows));
+            give_back(sums, sizeof(int32_t) * n * rows);
+        }
+
+        fwrite(quantised, 1, count, stdout);
+        fwrite(scales, sizeof(float), n, stdout);
+        fwrite(result, sizeof(int32_t), (size_t) n * m, stdout);
+        fflush(stdout);
+        give_back(i2s, i2s_size);
+        give_back(x, count * sizeof(float));
+        give_back(q, count);
+        give_back(quantised, count);
+        give_back(scales, n * sizeof(float));
+        give_back(prepared, kernel->prepared_size(k, n));
+        give_back(result, sizeof(int32_t) * n * m);
+    }
+    return 0;
+}

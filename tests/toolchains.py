@@ -1,0 +1,140 @@
+"""Compiling the kernels with each compiler for each instruction set, and running what comes out."""
+
+import os
+import platform
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tritforge import i2s
+from tritforge.kernels.build import FLAGS
+from tritforge.kernels.isa import ISAS
+from tritforge.kernels.plan import Choice, Plan
+from tritforge.kernels.render import render, write_sources
+from tritforge.machine import build_jobs, cpu_features
+from tritforge.shapes.dimensions import Matmul
+from tritforge.shapes.tiles import LAYOUTS
+
+HOST = "aarch64" if platform.machine() in ("aarch64", "arm64") else "x86_64"
+OTHER = "x86_64" if HOST == "aarch64" else "aarch64"
+
+# The oldest processor that each instruction set should run on, to catch a stray newer instruction.
+EMULATED_CPU = {
+    ("x86_64", "portable"): "qemu64",
+    ("x86_64", "avx2"): "max",
+    ("aarch64", "portable"): "cortex-a53",
+    ("aarch64", "neon"): "cortex-a53",
+    ("aarch64", "neon_dot"): "cortex-a76",
+}
+
+
+def unavailable(reason):
+    """CI installs every tool, so there a missing one is a failure."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def require(program):
+    if not shutil.which(program):
+        unavailable(f"{program} is not installed; .ci/run lists the packages")
+    return program
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    compiler: str
+    machine: str
+    isa: str
+    sanitized: bool = False
+
+    def __str__(self):
+        return "-".join([self.isa, self.machine, self.compiler, *["sanitized"] * self.sanitized])
+
+    @property
+    def emulated(self):
+        return self.machine != HOST or ISAS[self.isa].feature not in (None, *cpu_features())
+
+    def compile_command(self):
+        if self.machine == HOST:
+            command = [require(self.compiler)]
+        else:
+            cross = require(f"{self.machine}-linux-gnu-gcc")  # Clang uses its libraries too
+            command = (
+                [cross]
+                if self.compiler == "gcc"
+                else [require("clang"), f"--target={self.machine}-linux-gnu"]
+            )
+        command += [*FLAGS, *ISAS[self.isa].flags, "-Werror", "-Wpedantic", "-Wshadow"]
+        if self.sanitized and self.emulated:
+            # The address sanitizer cannot reserve its shadow under an emulator: guard pages stand in.
+            command += ["-O1", "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]
+        elif self.sanitized:
+            command += [
+                "-O1",
+                "-fsanitize=address,undefined",
+                "-fno-sanitize-recover=all",
+                "-DWITH_ADDRESS_SANITIZER",
+            ]
+        return command
+
+    def emulator(self):
+        return [require(f"qemu-{self.machine}"), "-cpu", EMULATED_CPU[self.machine, self.isa]] * self.emulated
+
+
+class Driver:
+    """kernel_driver.c, built with some kernels and waiting for work."""
+
+    def __init__(self, toolchain, isa, kernels, folder):
+        self.kernels = kernels
+        choices = tuple(Choice(Matmul(key, 1), 1, kernel, 64) for key, kernel in enumerate(kernels, 1))
+        sources = render(Plan(isa, choices))
+        sources["driver.c"] = Path(__file__).with_name("kernel_driver.c").read_text()
+        write_sources(sources, folder)
+        command, emulator = toolchain.compile_command(), toolchain.emulator()
+
+        def build(*arguments):
+            result = subprocess.run([*command, *arguments], cwd=folder, capture_output=True, text=True)
+            if result.returncode and "libclang_rt" in result.stderr:
+                unavailable("Clang's sanitizer libraries are not installed")
+            assert (result.returncode, result.stderr) == (0, "")
+
+        units = [name for name in sources if name.endswith(".c")]
+        with ThreadPoolExecutor(build_jobs()) as pool:
+            list(pool.map(lambda name: build("-c", name, "-o", f"{name}.o"), units))
+        build(*(f"{name}.o" for name in units), "-o", "driver", *["-static"] * toolchain.emulated)
+        self.process = subprocess.Popen(
+            [*emulator, folder / "driver"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+
+    def close(self):
+        self.process.communicate()
+        assert self.process.returncode == 0
+
+    def _receive(self, dtype, *shape):
+        size = np.dtype(dtype).itemsize * int(np.prod(shape))
+        data = self.process.stdout.read(size)
+        assert len(data) == size, f"the driver died with status {self.process.wait()}"
+        return np.frombuffer(data, dtype).reshape(shape)
+
+    def _call(self, kernel, weights, x, q, job_rows):
+        (m, k), n = weights.shape, len(q)
+        request = np.array(
+            [LAYOUTS.index(kernel.layout), self.kernels.index(kernel) + 1, m, k, n, job_rows], np.int32
+        )
+        self.process.stdin.write(b"".join(array.tobytes() for array in (request, i2s.pack(weights), x, q)))
+        self.process.stdin.flush()
+        return self._receive(np.int8, n, k), self._receive(np.float32, n), self._receive(np.int32, n, m)
+
+    def sums(self, kernel, weights, q, job_rows=128):
+        return self._call(kernel, weights, np.zeros(q.shape, np.float32), q, job_rows)[2]
+
+    def quantize(self, x):
+        return self._call(
+            self.kernels[0], np.zeros((1, x.shape[1]), np.int8), x, np.zeros(x.shape, np.int8), 64
+        )[:2]
