@@ -1,0 +1,5 @@
+"""Shows that a conversion is right, by comparing the engine's predictions with the source checkpoint's."""
+
+from tritforge.verify.comparison import Verdict, verify
+
+__all__ = ["Verdict", "verify"]
