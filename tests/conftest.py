@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tritforge import pipeline
 from tritforge.engine.build import ALL_TOOLS
+from tritforge.engine.source import ARCHIVE_VARIABLE
 from tritforge.paths import BUNDLED_MODEL, ROOT, Home
 from tritforge.progress import SILENT
 
@@ -19,9 +20,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def engine_bin():
-    """The checkout's build/bin with every tool, built now if need be. Tests must not change it."""
+    """The checkout's build/bin with every tool, built now if need be. Tests only read it."""
     home = Home.find()
-    pipeline.require_tools(home, ALL_TOOLS, SILENT)
+    pipeline.build(home, ALL_TOOLS, pipeline.BuildOptions(), SILENT)
     return home.bin
 
 
@@ -34,6 +35,8 @@ class User:
         shutil.copytree(engine_bin, self.home.bin, symlinks=True)
         shutil.copytree(engine_bin.parent / "kernels", self.home.build / "kernels")
         self.env = {**os.environ, "TRITFORGE_HOME": str(self.home.root), "PYTHONPATH": str(ROOT / "codegen")}
+        # Nothing here should need the engine built again, and failing is quicker than waiting for that.
+        self.env[ARCHIVE_VARIABLE] = "the engine is out of date"
 
     def command(self, program, *args):
         start = ["-m", "tritforge"] if program == "tritforge" else [ROOT / program]
