@@ -123,12 +123,15 @@ def test_a_published_file_runs_untouched_under_any_kernel(ours, tmp_path, archit
 
 def test_the_type_asked_for_chooses_among_a_folder_s_files(ours, tmp_path):
     def chosen(quant):
-        return ensure_gguf(open_model(tmp_path), tmp_path / f"ggml-model-{quant}.gguf", quant=quant).path.name
+        output = tmp_path / f"ggml-model-{quant}.gguf"
+        return ensure_gguf(open_model(tmp_path), output, quant=quant, reporter=reporter).path.name
 
+    reporter = Recorder()
     republish(ours, tmp_path / "ternary.gguf")
     of_type(tmp_path / "ggml-model-tl2.gguf", 39, 21536)
     of_type(tmp_path / "half.gguf", 1, M * K * 2)
     assert [chosen("tl2"), chosen("f16")] == ["ternary.gguf", "half.gguf"]
+    assert "ggml-model-tl2.gguf is a bitnet.cpp TL2 file" in reporter.warnings[0]
     with pytest.raises(ModelError, match="several models"):
         chosen("q4_0")
 

@@ -30,6 +30,8 @@ def ensure_gguf(
     if model.checkpoint is not None:
         return _convert(model.checkpoint, output, quant, embd_type, reporter)
     header = model.choose_gguf(quant, preferred=output)
+    for fault in model.passed_over:
+        reporter.warn(f"Using {header.path.name}, since {fault}")
     if projection_type(header) != TYPE_IDS[quant]:
         reporter.note(f"{header.path.name} does not hold {quant} tensors, and runs in the types that it has.")
     if embd_type:

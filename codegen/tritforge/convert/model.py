@@ -17,6 +17,7 @@ class Model:
     dimensions: Dimensions
     checkpoint: Checkpoint | None = None
     ggufs: tuple[Header, ...] = ()  # where there is no checkpoint
+    passed_over: tuple[str, ...] = ()  # why the GGUF files beside those cannot run
 
     @property
     def tokenizer_folder(self) -> Path | None:
@@ -40,9 +41,10 @@ class Model:
 def open_model(path: Path, *, ternarize: bool = False) -> Model:
     """Recognise a folder or a file, reading little more than its headers."""
     path = locate(path)
-    if headers := _runnable_ggufs(path):
+    headers, faults = _runnable_ggufs(path)
+    if headers:
         shown = next((header for header in headers if header.has_i2s), headers[0])
-        return Model(gguf_dimensions(shown), ggufs=headers)
+        return Model(gguf_dimensions(shown), ggufs=headers, passed_over=faults)
     checkpoint = read_checkpoint(path, ternarize=ternarize)
     return Model(checkpoint.config.dimensions, checkpoint)
 
@@ -53,11 +55,11 @@ def projection_type(header: Header) -> int | None:
     return max(set(types), key=types.count, default=None)
 
 
-def _runnable_ggufs(path: Path) -> tuple[Header, ...]:
+def _runnable_ggufs(path: Path) -> tuple[tuple[Header, ...], tuple[str, ...]]:
     if not path.is_dir():
-        return () if _is_llama2c(path) else (check_runnable(path),)
+        return (() if _is_llama2c(path) else (check_runnable(path),)), ()
     if holds_checkpoint(path):
-        return ()
+        return (), ()
     files = names.list_files(path)
     headers, faults = [], []
     for name in names.gguf_names(files):
@@ -67,7 +69,7 @@ def _runnable_ggufs(path: Path) -> tuple[Header, ...]:
             faults.append(fault)
     if faults and not headers:
         raise faults[0]
-    return tuple(headers)
+    return tuple(headers), tuple(map(str, faults))
 
 
 def _is_llama2c(path: Path) -> bool:
