@@ -6,6 +6,7 @@ import unicodedata
 
 import pytest
 import tokenizers
+from gguf import GGUFValue, GGUFValueType
 
 from tokenizer_fixtures import (
     DEMO,
@@ -13,6 +14,7 @@ from tokenizer_fixtures import (
     LLAMA2_NORMALIZER,
     PIPELINES,
     PLAIN_ADDED,
+    PUNCTUATION,
     Engine,
     added,
     byte_level,
@@ -64,11 +66,12 @@ def test_pipelines_saved_in_format_2(check, name):
 
 
 @pytest.mark.parametrize(("pre_name", "pipeline"), [("falcon_e", "falcon-e"), ("falcon3", "falcon3")])
-def test_published_falcon_files_split_as_their_checkpoints_do(engine_bin, tmp_path, pre_name, pipeline):
+@pytest.mark.parametrize("key", ["tokenizer.ggml.pre", "tokenizer.tritforge.pre"])
+def test_published_falcon_files_split_as_their_checkpoints_do(engine_bin, tmp_path, pre_name, pipeline, key):
     def as_published(metadata):
         drop_pipeline(metadata)
         del metadata["tokenizer.ggml.add_bos_token"]
-        metadata["tokenizer.ggml.pre"].value = pre_name
+        metadata[key] = GGUFValue(pre_name, GGUFValueType.STRING)
 
     vocabulary = read_vocabulary(save(tmp_path, tokenizer=tokenizer_json(**PIPELINES[pipeline])), 2000)
     assert_same_ids(
@@ -135,7 +138,8 @@ def test_a_vocabulary_without_merges(check):
 @pytest.mark.parametrize(
     "pattern",
     [
-        r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++$|\s*[\r\n]|\s",
+        r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}"
+        r"| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++$|\s*[\r\n]|\s",
         r"\d{1,3}(?=(?:\d{3})*\b)",
         r"[\p{Han}]+|[\p{L}&&[^\p{Han}\p{Lu}]]+|\p{Cyrillic}|\P{Latin}",
         "[\u4e00-\u9fa5\u3040-\u309f]+|[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+",
@@ -193,10 +197,27 @@ def test_random_patterns(engine_bin, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "members",
-    [r"\p{Lu}\p{Lo}\p{Mn}\p{Nd}\p{S}\p{Cf}", r"\p{Ll}\p{Lm}\p{M}\p{P}\s", r"\p{L}\p{N}\p{Z}", r"\w"],
+    "step",
+    [
+        split(r"[\p{Lu}\p{Lo}\p{Mn}\p{Nd}\p{S}\p{Cf}]"),
+        split(r"[\p{Ll}\p{Lm}\p{M}\p{P}\s]"),
+        split(r"[\p{L}\p{N}\p{Z}]"),
+        split(r"\w"),
+        DIGITS,
+        PUNCTUATION,
+    ],
+    ids=str,
 )
-def test_every_character_is_classed_as_the_package_classes_it(check, members):
+def test_every_character_is_classed_as_the_package_classes_it(check, step):
+    # Unknown characters fuse, so a pair gives two ids only where the stage splits it.
+    vocab = {"<unk>": 0, "<>": 1}
+    model = {"type": "BPE", "vocab": vocab, "merges": [], "unk_token": "<unk>", "fuse_unk": True}
+    source = {
+        "version": "1.0",
+        "added_tokens": [{"id": 1, **added("<>")}],
+        "pre_tokenizer": step,
+        "model": model,
+    }
     # Only long-assigned characters, so that a release with a later Unicode version does not fail this.
-    characters = "".join(c for c in map(chr, range(0x20000)) if unicodedata.category(c) not in ("Cn", "Cs"))
-    check(tokenizer_json([split(f"[{members}]", "Removed"), byte_level()]), count=0, texts=[characters])
+    characters = [c for c in map(chr, range(0x20000)) if unicodedata.category(c) not in ("Cn", "Cs")]
+    check(source, count=0, texts=["".join(f"\1{c}<>" for c in characters[at::64]) for at in range(64)])

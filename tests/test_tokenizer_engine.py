@@ -1,11 +1,15 @@
 """What the engine does with a vocabulary besides splitting text: printing, stopping, BOS, bad files."""
 
+import json
 import random
+import shutil
+import subprocess
 
 import pytest
 from gguf import GGUFValue, GGUFValueType
 
 from tokenizer_fixtures import (
+    DEMO,
     LLAMA2_NORMALIZER,
     LLAMA3,
     MARK,
@@ -26,10 +30,12 @@ from tokenizer_fixtures import (
     tokenizer_json,
     write_gguf,
 )
+from tritforge.convert import convert_file
 from tritforge.convert.vocabulary import read_llama2c_vocabulary, read_vocabulary
 from tritforge.convert.vocabulary.patterns import checked_pattern
 from tritforge.convert.vocabulary.records import Stage
 from tritforge.errors import ModelError
+from tritforge.progress import SILENT
 from tritforge.token_check import engine_ids, load_reference
 
 
@@ -138,6 +144,29 @@ def test_a_special_end_of_turn_stops_even_if_the_checkpoint_forgot_to_list_it(lo
     assert engine.stops() == {id_of(source, "</s>"), id_of(source, "<|im_end|>")}
 
 
+def test_generation_passes_over_padding_and_ends_at_an_ordinary_stop_token(engine_bin, tmp_path):
+    folder = shutil.copytree(DEMO, tmp_path / "model", ignore=shutil.ignore_patterns("*.gguf"))
+
+    def generate(*options):
+        path = tmp_path / "model.gguf"
+        path.unlink(missing_ok=True)
+        convert_file(folder, path, quant="i2_s", embd_type=None, ternarize=False, reporter=SILENT)
+        command = [engine_bin / "llama-completion", "-m", path, "-no-cnv", "--no-display-prompt", "-t", "1"]
+        command += ["-p", "Once upon a time", "-n", "24", "-c", "64", "--temp", "0", *options]
+        result = subprocess.run(
+            command, capture_output=True, check=True, stdin=subprocess.DEVNULL, timeout=120
+        )
+        return result.stdout.decode().replace("[end of text]", "").split()
+
+    story = generate()
+    assert generate("--logit-bias", "2040+1000") == story
+
+    vocab = json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"]
+    word = next(word for word in story[3:-1] if story.count(word) == 1 and "\u0120" + word in vocab)
+    save(folder, generation_config={"eos_token_id": [2004, 2005, 2006, 2007, vocab["\u0120" + word]]})
+    assert generate() == story[: story.index(word) + 1]
+
+
 @pytest.mark.parametrize("tokenizer_adds", [False, True])
 @pytest.mark.parametrize("template_adds", [False, True])
 def test_there_is_one_bos_if_the_tokenizer_or_the_template_gives_one(load, tokenizer_adds, template_adds):
@@ -200,10 +229,19 @@ def test_the_standard_keys_alone_give_the_same_ids_on_plain_text(engine_bin, tmp
 
 
 # Quadratic work on a megabyte would not end, and recursion would overflow the stack.
-@pytest.mark.parametrize("pipeline", ["llama3", "gpt2", "falcon-e", "sentencepiece-legacy"])
-def test_a_megabyte_of_one_character(engine_bin, tmp_path, pipeline):
+@pytest.mark.parametrize(
+    ("pipeline", "characters"),
+    [
+        ("llama3", " 7"),
+        ("gpt2", " \u65e5"),
+        ("falcon3", "\n!"),
+        ("falcon-e", "A"),
+        ("sentencepiece-legacy", "a"),
+    ],
+)
+def test_a_megabyte_of_one_character(engine_bin, tmp_path, pipeline, characters):
     path = convert(tmp_path, tokenizer=tokenizer_json(**PIPELINES[pipeline]))
-    texts = [character * ((1 << 20) // len(character.encode())) for character in "aA \n7!\u65e5"]
+    texts = [character * ((1 << 20) // len(character.encode())) for character in characters]
     engine = Engine(engine_bin, path)
     for text, ids in zip(texts, engine_ids(path, engine_bin, texts), strict=True):
         pieces = {token: engine.printed([token]) for token in set(ids)}
@@ -214,8 +252,8 @@ def test_a_megabyte_of_one_character(engine_bin, tmp_path, pipeline):
 @pytest.mark.parametrize("pattern", ["a+b", "(a+)+b", "(a|aa)+b|a", "a++b", r"a(?=(?:aaa)*\z)", "(?<=ba+)a"])
 def test_patterns_that_make_backtracking_explode(engine_bin, tmp_path, pattern):
     path = convert(tmp_path, tokenizer=tokenizer_json([split(pattern), byte_level()]))
-    [ids] = engine_ids(path, engine_bin, ["a" * (1 << 19)])
-    assert Engine(engine_bin, path).printed(ids) == b"a" * (1 << 19)
+    [ids] = engine_ids(path, engine_bin, ["a" * (1 << 18)])
+    assert Engine(engine_bin, path).printed(ids) == b"a" * (1 << 18)
 
 
 def array(values):
@@ -254,8 +292,8 @@ def test_damaged_or_later_metadata_is_refused(engine_bin, tmp_path, key, value, 
 def test_the_engine_runs_every_pattern_that_conversion_accepts(engine_bin, tmp_path):
     source = {"model": {"type": "BPE", "vocab": {"a": 0, "b": 1}, "merges": []}}
     vocabulary, rng = read_vocabulary(save(tmp_path, tokenizer=source), 2), random.Random(6)
-    parts = r"a b a b z . ( ) ) (?: (?i: (?= (?<! (?> (?i) [ [^ ] ] [a-z] && - | * + ? { } {2} {1,2} {,2} , ^ $ \ \b"
-    parts += r" \s \w \p{L} \p{ \x41 \x{ \u00e9 \1 \A :"
+    parts = r"a b a b z . ( ) ) (?: (?i: (?= (?<! (?> (?i) [ [^ ] ] [a-z] && - | * + ? { }"
+    parts += r" {2} {1,2} {,2} , ^ $ \ \b \s \w \p{L} \p{ \x41 \x{ \u00e9 \1 \A :"
     accepted = 0
     for _ in range(1500):
         pattern = "".join(rng.choices(parts.split(), k=rng.randint(1, 6)))

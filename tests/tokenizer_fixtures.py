@@ -99,12 +99,15 @@ PIPELINES = {
 _WORDS = (
     "the The THE quick Sentence camelCase HTTPServer iPhone snake_case don't I'LL we've he'S '\u017f 'd a I",
     "0 7 42 123 2000 1234567 3.14 1,000 \xb2 \xbd \u0663\u0664 \u0967 \u2167 \uff11",
-    ". , ! ?! ... ### () {}; => ** // /* \\ _ - $ + < > ^ ` | ~ @ # % & ' \" \u201c \u2014 \u3002 \xa3 \u20ac \xa9",
+    ". , ! ?! ... ### () {}; => ** // /* \\ _ - $ + < > ^ ` | ~ @ # % & ' \"",
+    "\u201c \u2014 \u3002 \xa3 \u20ac \xa9",
     "def f(x): x[i]+=1; return</a> #include 0xFF https://a.b/c?d=e",
-    "\xe9 e\u0301 caf\xe9 cafe\u0301 noir \xc9cole Stra\xdfe \u01c5a \u02b0 \u0130 \u212a \ufb01 a\u0323\u0307",
+    "\xe9 e\u0301 caf\xe9 cafe\u0301 noir \xc9cole Stra\xdfe",
+    "\u01c5a \u02b0 \u0130 \u212a \ufb01 a\u0323\u0307",
     "\u041c\u0438\u0440 \u039f\u03b4\u03cc\u03c2 \u0633\u0644\u0627\u0645 \u05e9\u05dc \u0939\u093f\u0902",
     "\u65e5\u672c \u3072\u3089 \u30ab\u30fc \ud55c\uae00 \u1112\u1161\u11ab \u0e44\u0e17\u0e22 \U00020000",
-    "\U0001f642 \U0001f469\u200d\U0001f4bb \U0001f44d\U0001f3fd \u2764\ufe0f \U0001f1eb\U0001f1f7 \u2581 \u0120",
+    "\U0001f642 \U0001f469\u200d\U0001f4bb \U0001f44d\U0001f3fd \u2764\ufe0f \U0001f1eb\U0001f1f7",
+    "\u2581 \u0120",
 )
 _SPACES = [" "] * 8 + [
     "  ",

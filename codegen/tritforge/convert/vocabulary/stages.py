@@ -7,7 +7,8 @@ from tritforge.convert.vocabulary.section import Section
 MAX_STAGES = 64
 
 GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-PUNCTUATION = r"[\p{P}$+<=>^`|~]"
+# The engine has the very sets that the Punctuation and Digits stages use, which are not \p{P} and \p{N}.
+PUNCTUATION = r"\p{Punctuation8}"
 DIGIT = r"\p{Numeric}"
 
 _BEHAVIOURS = ("Removed", "Isolated", "Contiguous", "MergedWithPrevious", "MergedWithNext")

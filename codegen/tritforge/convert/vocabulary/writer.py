@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tritforge.convert.vocabulary.records import Token, TokenType, Vocabulary
-from tritforge.convert.vocabulary.stages import DIGIT
+from tritforge.convert.vocabulary.stages import DIGIT, PUNCTUATION
 
 if TYPE_CHECKING:
     from gguf import GGUFWriter
@@ -98,6 +98,7 @@ def nearest_upstream_name(vocabulary: Vocabulary) -> str:
     """The built-in split that comes closest, for runtimes that do not read our keys. Ours never uses it."""
     patterns = [stage.first for stage in vocabulary.pre_tokenizers if stage.name.startswith("split")]
     features = (
+        (PUNCTUATION, "falcon"),
         (r"[\p{P}", "falcon"),
         (r"\p{Lu}", "gpt-4o" if any("{1,3}" in pattern for pattern in patterns) else "tekken"),
         ("{1,3}", "llama-bpe" if "ignore_merges" in vocabulary.options else "dbrx"),
