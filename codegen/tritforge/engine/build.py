@@ -26,6 +26,7 @@ ALL_TOOLS = (
     "llama-perplexity",
     "llama-tokenize",
     "llama-quantize",
+    "tritforge-bandwidth",
     "tritforge-logits",
 )
 

@@ -1,0 +1,55 @@
+"""What someone needs to know of the machine and the build to reproduce a figure."""
+
+import platform
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritforge import __version__
+from tritforge.engine.source import PIN
+from tritforge.machine import find_compilers
+from tritforge.paths import KERNEL_LIBRARY, Home
+
+
+@dataclass(frozen=True)
+class Conditions:
+    cpu: str
+    threads: int
+    compiler: str
+    isa: str
+    system: str
+    tritforge: str
+    llama_cpp: str
+
+    def __str__(self) -> str:
+        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+        return f"{self.cpu}, {threads}, {self.isa} kernels, {self.compiler}"
+
+
+def find_conditions(home: Home, threads: int, isa: str) -> Conditions:
+    system = f"{platform.system()} {platform.machine()}"
+    compiler = _compiler_of(home.bin / KERNEL_LIBRARY)
+    return Conditions(_cpu_name(), threads, compiler, isa, system, __version__, PIN.llama_cpp_commit)
+
+
+def _cpu_name() -> str:
+    if sys.platform == "darwin":
+        return subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.brand_string")
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"^model name\s*:(.+)$", info.read_text() if info.exists() else "", re.M)
+    # On ARM, only lscpu can turn the part number into a name.
+    name = name or re.search(r"^Model name:(.+)$", subprocess.getoutput("LC_ALL=C lscpu"), re.M)
+    return name[1].strip() if name else platform.machine()
+
+
+def _compiler_of(library: Path) -> str:
+    """As signed in an ELF file, since today's CC may be another. Clang's files bear GCC's name too."""
+    data = library.read_bytes()
+    if clang := re.search(rb"clang version ([\d.]+)", data):
+        return f"clang {clang[1].decode()}"
+    if gcc := re.search(rb"GCC: \([^)\0]*\) ([\d.]+)", data):
+        return f"GCC {gcc[1].decode()}"
+    version = subprocess.run([*find_compilers().c, "--version"], capture_output=True, text=True).stdout
+    return version.partition("\n")[0]
