@@ -39,7 +39,7 @@ print("[")
 for prompt, generated, label in tests:
     if (prompt or generated) and dialect != "mute":
         samples = [(generated or prompt) * 10**6] * int(given["-r"])
-        result = dict(model_filename=given["-m"], n_prompt=prompt, n_gen=generated, samples_ns=samples)
+        result = dict(n_prompt=prompt, n_gen=generated, samples_ns=samples)
         if dialect == "ik":
             print("============ Repacked {56} tensors")
             result["test"] = label
@@ -274,7 +274,7 @@ def test_ratios_are_paired_by_round():
     trial = Trial("tg", 4, 0)
     speeds = {"i2_s": (10, 40, 30), "tq2_0": (10, 10, 30), "erratic": (1, 2, 99), "steady": (5, 20, 10)}
     entries = [Entry(name, "ours" if "_" in name else "peer", [], Dialect()) for name in speeds]
-    runs = {name: [Run({trial: each}, 1, Path()) for each in own] for name, own in speeds.items()}
+    runs = {name: [Run({trial: each}, 1) for each in own] for name, own in speeds.items()}
     contents = dict.fromkeys(speeds, Contents("", 0, 0, [], None, bytes_per_token=10))
 
     fastest, (ours, *_) = rank(entries, runs, contents, Figure.of([200, 800, 400]), Workload((), 4, 0, 1, 3))

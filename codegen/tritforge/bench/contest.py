@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from tritforge.bench.errors import BenchError
 from tritforge.bench.figures import Figure, alternating
 from tritforge.bench.llama_bench import Dialect, Run, Trial, Workload, ask_dialect, run_once
-from tritforge.bench.peers import Peer
+from tritforge.bench.peers import MODEL_FLAGS, Peer
 from tritforge.bench.subjects import BASELINE, QUANTS, Files, Subject, prepare_files
 from tritforge.bench.traffic import BANDWIDTH_TOOL, Contents, contents_of, read_bandwidth
 from tritforge.errors import ModelError
@@ -97,7 +98,7 @@ def run_contests(
     library, contests = KernelLibrary(home.bin / KERNEL_LIBRARY), []
     for subject, own_files, own_entries in zip(subjects, files, entries, strict=True):
         runs, bandwidth = _measure(home, subject, own_entries, work, log, reporter)
-        contents = {entry.name: _contents(entry, runs[entry.name][0], library) for entry in own_entries}
+        contents = {entry.name: _contents(entry, library) for entry in own_entries}
         fastest, standings = rank(own_entries, runs, contents, bandwidth, work)
         tests = [str(trial) for trial in work.trials()]
         notes = own_files.notes + _caveats(standings, tests)
@@ -147,12 +148,15 @@ def _measure(
     return runs, Figure.of(bandwidths) if bandwidths else None
 
 
-def _contents(entry: Entry, run: Run, library: KernelLibrary) -> Contents | None:
+def _contents(entry: Entry, library: KernelLibrary) -> Contents | None:
+    # From the command, because llama-bench garbles the names in its JSON unless they are ASCII.
+    files = [word for flag, word in pairwise(entry.command) if flag in MODEL_FLAGS]
+    path = Path(files[-1] if files else "")
     if entry.role != "peer":
         layout = entry.name if entry.name in LAYOUTS else None
-        return contents_of(read_header(Path(entry.command[-1])), library, layout)
+        return contents_of(read_header(path), library, layout)
     try:
-        return contents_of(read_header(run.model), library, None)
+        return contents_of(read_header(path), library, None)
     except (ModelError, OSError):  # in a container, or in a format of the peer's own
         return None
 

@@ -75,7 +75,6 @@ class Dialect:
 class Run:
     speeds: dict[Trial, float]  # tokens a second
     peak_bytes: int
-    model: Path  # as the program names it
 
 
 def ask_dialect(name: str, command: Sequence[str]) -> Dialect:
@@ -110,16 +109,16 @@ def run_once(name: str, command: Sequence[str], dialect: Dialect, work: Workload
         record.write(text)
 
     try:
-        speeds, model = read_results(text, dialect.trials(work), dialect.warm_ups(work))
+        speeds = read_results(text, dialect.trials(work), dialect.warm_ups(work))
     except ValueError as error:
         raise BenchError(f"the llama-bench of {name} {error}; check its command (log: {log})") from None
-    return Run(speeds, int(errors.rpartition(peak_memory.MARK)[2].split()[0]), model)
+    return Run(speeds, int(errors.rpartition(peak_memory.MARK)[2].split()[0]))
 
 
-def read_results(text: str, trials: Sequence[Trial], warm_ups: int) -> tuple[dict[Trial, float], Path]:
-    """The speed of each trial, and the model's file. A ValueError says what the program did wrong."""
+def read_results(text: str, trials: Sequence[Trial], warm_ups: int) -> dict[Trial, float]:
+    """The speed of each trial. A ValueError says what the program did wrong."""
     results = [(_trial_of(result), result) for result in _objects(text) if "samples_ns" in result]
-    speeds, model = {}, ""
+    speeds = {}
     for trial in trials:
         found = [result for ran, result in results if ran == trial]
         if len(found) != 1:
@@ -129,8 +128,7 @@ def read_results(text: str, trials: Sequence[Trial], warm_ups: int) -> tuple[dic
         if not samples or not all(type(sample) is int and sample > 0 for sample in samples):
             raise ValueError(f"gave no usable times for {trial}")
         speeds[trial] = trial.tokens * 1e9 / statistics.median(samples)
-        model = str(found[0].get("model_filename", ""))
-    return speeds, Path(model)
+    return speeds
 
 
 def _objects(text: str) -> Iterator[dict[str, Any]]:

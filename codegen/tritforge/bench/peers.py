@@ -9,7 +9,7 @@ from pathlib import Path
 from tritforge.bench.subjects import BASELINE, QUANTS
 
 _PLACEHOLDER = re.compile(r"\{(" + "|".join([*QUANTS, "name"]) + r")\}")
-_MODEL_FLAGS = {"-m", "--model"}
+MODEL_FLAGS = {"-m", "--model"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Peer:
 
     @property
     def _template(self) -> tuple[str, ...]:
-        return self.words if _MODEL_FLAGS & set(self.words) else (*self.words, "-m", f"{{{BASELINE}}}")
+        return self.words if MODEL_FLAGS & set(self.words) else (*self.words, "-m", f"{{{BASELINE}}}")
 
     @property
     def placeholders(self) -> set[str]:
