@@ -1,6 +1,6 @@
-// Into and out of integers, as in training. Written so that compilers vectorise it exactly, for any CPU.
+// Activations into int8, as in training. Written so that compilers vectorise it exactly, for any CPU.
 
-#include "common.h"
+#include "library.h"
 
 float tf_quantize(int k, const float * x, int8_t * q) {
     // Without their signs, floats are ordered as their bits are.
@@ -24,10 +24,4 @@ float tf_quantize(int k, const float * x, int8_t * q) {
         q[i] = (int8_t) bits;
     }
     return scale;
-}
-
-void tf_rescale(int rows, const int32_t * sums, float factor, float * y) {
-    for (int row = 0; row < rows; row++) {
-        y[row] = (float) sums[row] * factor;
-    }
 }

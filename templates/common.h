@@ -5,6 +5,10 @@
 
 #include <string.h>
 
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "GGUF files and these kernels are little-endian"
+#endif
+
 #define BLOCK       128   // weights in an I2_S block
 #define BLOCK_BYTES 32
 #define FOUR_ZEROS  0x55  // a code is the weight + 1

@@ -1,14 +1,8 @@
 // The C ABI of the kernel library. It allocates nothing, starts no threads and keeps no state.
 //
-// A product of ternary weights [m][k] with n tokens takes five calls:
-//
-//   pack      once, at load    I2_S bytes        -> a layout
-//   quantize  once a token     floats            -> int8 and a scale
-//   prepare   once a token     int8              -> what the kernel reads
-//   run       once a job       a range of rows   -> exact int32 sums
-//   rescale   a job and token  sums              -> floats
-//
-// Calls for different tokens, or different rows, may run on different threads.
+// Weights are packed once, at load. Then, for each product, every thread calls prepare_share; all wait at
+// a barrier; and each calls run_job until no job is left. Beneath those two, a token is quantised to int8
+// and prepared for a kernel, whose exact int32 sums are scaled to floats.
 #pragma once
 
 #include <stddef.h>
@@ -20,7 +14,7 @@ extern "C" {
 
 #define TF_ABI_VERSION 1
 #define TF_ROW_STEP    64  // every `first_row` and `rows` is a multiple of this
-#define TF_ALIGNMENT   64  // of `packed`, `prepared`, `scratch` and `sums`
+#define TF_ALIGNMENT   64  // of `packed`, `prepared`, `scratch`, `sums` and `work`
 
 // How weights lie in memory. Rows from r on start at byte r * row_size(k).
 typedef struct tf_layout {
@@ -46,8 +40,22 @@ typedef struct tf_choice {
     int m, k;         // 0 matches any
     int from_tokens;  // matches when n is at least this
     const tf_kernel * kernel;
-    int job_rows;     // how many rows a thread should take at a time
+    int job_rows, job_tokens;  // the most that a thread should take at a time
 } tf_choice;
+
+// y[n][m] = x[n][k] times the transpose of ternary weights[m][k], times scale. Strides count floats.
+typedef struct tf_product {
+    const tf_choice * choice;
+    int m, k, n, threads;
+    int packed;  // if not, `weights` are I2_S bytes, and each job packs its own rows
+    float scale;
+    const void * weights;
+    const float * x;
+    size_t x_stride;
+    float * y;
+    size_t y_stride;
+    void * work;
+} tf_product;
 
 typedef struct tf_library {
     int abi_version;
@@ -56,7 +64,12 @@ typedef struct tf_library {
     const tf_choice * (*choose)(const char * layout, int m, int k, int n);
     // Returns s, where q = round(x * s).
     float (*quantize)(int k, const float * x, int8_t * q);
-    void (*rescale)(int rows, const int32_t * sums, float factor, float * y);
+    size_t (*work_size)(const tf_product * product);
+    // Returns the number of jobs.
+    int (*prepare_share)(const tf_product * product, int thread);
+    void (*run_job)(const tf_product * product, int job, int thread);
+    // For timing: does one thread's share of the product with each of these weights, without barriers.
+    void (*repeat_share)(const tf_product * product, int thread, const void * const * weights, int count);
 } tf_library;
 
 // The library's only symbol.

@@ -1,23 +1,25 @@
-"""Every kernel gives NumPy's sums: under GCC and Clang, sanitized, and emulated for the other architecture."""
+"""Kernels give NumPy's sums: under GCC and Clang, sanitized, and emulated where this CPU lacks it."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toolchains import EMULATED_CPU, HOST, Driver, Toolchain
 
+from toolchains import EMULATED_CPU, HOST, Driver, Toolchain
 from tritforge import i2s
 from tritforge.kernels import reference
 from tritforge.kernels.isa import ISAS
-from tritforge.kernels.plan import Kernel, make_plan
-from tritforge.shapes.tiles import MOST_TILE_TOKENS, TILE_ROWS
+from tritforge.kernels.plan import make_plan
+from tritforge.shapes.tiles import MOST_TILE_TOKENS, TILE_ROWS, TOKEN_TABLE_TOKENS
 
 TOOLCHAINS = [
     Toolchain(compiler, machine, isa, sanitized)
-    for machine, isa in EMULATED_CPU
+    for (machine, isa), cpu in EMULATED_CPU.items()
     for compiler in ("gcc", "clang")
     for sanitized in (False, True)
-    if machine == HOST or not (sanitized and isa == "portable")
+    if not sanitized or (cpu is not None and (machine == HOST or isa != "portable"))
 ]
 
 
@@ -26,12 +28,15 @@ def driver(request, tmp_path_factory):
     """The default tiles, and the taller and wider ones that a shape file may ask for."""
     toolchain = request.param
     isa = ISAS[toolchain.isa]
-    kernels = set(make_plan(isa, []).kernels)
+    # A template that serves several instruction sets is tested with the one that it is named for.
+    kernels = {kernel for kernel in make_plan(isa, []).kernels if kernel.isa == isa.name}
     for kernel in list(kernels):
-        rows = TILE_ROWS[kernel.layout]
-        kernels.add(Kernel(kernel.layout, kernel.isa, rows[-1], min(kernel.tokens, 2)))
-        if not toolchain.sanitized and toolchain.machine == HOST and toolchain.compiler == "gcc":
-            kernels.add(Kernel(kernel.layout, kernel.isa, rows[0], MOST_TILE_TOKENS))
+        if kernel.token_tables:
+            kernels.add(replace(kernel, tokens=TOKEN_TABLE_TOKENS[-1]))
+            continue
+        kernels.add(replace(kernel, rows=TILE_ROWS[kernel.layout][-1], tokens=min(kernel.tokens, 2)))
+        if not (toolchain.sanitized or toolchain.foreign) and toolchain.compiler == "gcc":
+            kernels.add(replace(kernel, tokens=MOST_TILE_TOKENS))
     driver = Driver(toolchain, isa, sorted(kernels), tmp_path_factory.mktemp(str(toolchain)))
     yield driver
     driver.close()
@@ -46,8 +51,8 @@ def assert_exact(driver, weights, q, job_rows=128):
 @settings(max_examples=25)
 @given(
     m=st.integers(1, 200),
-    k=st.integers(1, 800) | st.sampled_from([127, 128, 129, 240, 241, 256, 257, 384, 385]),
-    n=st.integers(1, 17),
+    k=st.integers(1, 800) | st.sampled_from([127, 128, 129, 224, 225, 240, 241, 256, 257, 384, 385]),
+    n=st.integers(1, 35),
     job_rows=st.sampled_from([64, 128, 256]),
     seed=st.integers(0, 2**32),
 )

@@ -16,7 +16,7 @@ from tritforge.kernels.build import FLAGS
 from tritforge.kernels.isa import ISAS
 from tritforge.kernels.plan import Choice, Plan
 from tritforge.kernels.render import render, write_sources
-from tritforge.machine import build_jobs, cpu_features
+from tritforge.machine import build_jobs
 from tritforge.shapes.dimensions import Matmul
 from tritforge.shapes.tiles import LAYOUTS
 
@@ -27,10 +27,20 @@ OTHER = "x86_64" if HOST == "aarch64" else "aarch64"
 EMULATED_CPU = {
     ("x86_64", "portable"): "qemu64",
     ("x86_64", "avx2"): "max",
+    ("x86_64", "avx_vnni"): None,  # qemu has no VNNI: SIMDe's C stands in for the intrinsics
+    ("x86_64", "avx512_vnni"): None,
     ("aarch64", "portable"): "cortex-a53",
     ("aarch64", "neon"): "cortex-a53",
     ("aarch64", "neon_dot"): "cortex-a76",
+    ("aarch64", "neon_i8mm"): "max",
 }
+SIMDE = Path("/usr/include/simde/x86/avx512.h")
+SIMDE_AS_IMMINTRIN = f"""\
+#define SIMDE_NO_NATIVE
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include "{SIMDE.parent}/avx2.h"
+#include "{SIMDE}"
+"""
 
 
 def unavailable(reason):
@@ -57,8 +67,21 @@ class Toolchain:
         return "-".join([self.isa, self.machine, self.compiler, *["sanitized"] * self.sanitized])
 
     @property
+    def foreign(self):
+        return self.machine != HOST or not ISAS[self.isa].is_on_this_cpu
+
+    @property
     def emulated(self):
-        return self.machine != HOST or ISAS[self.isa].feature not in (None, *cpu_features())
+        return self.foreign and EMULATED_CPU[self.machine, self.isa] is not None
+
+    @property
+    def simulated(self):
+        return self.foreign and not self.emulated
+
+    def simulating_command(self):
+        if not SIMDE.exists():
+            unavailable("SIMDe is not installed; .ci/run lists the packages")
+        return [require(self.compiler), *FLAGS, "-O1", "-w", "-Wno-psabi", "-Isimde"]
 
     def compile_command(self):
         if self.machine == HOST:
@@ -71,7 +94,7 @@ class Toolchain:
                 else [require("clang"), f"--target={self.machine}-linux-gnu"]
             )
         command += [*FLAGS, *ISAS[self.isa].flags, "-Werror", "-Wpedantic", "-Wshadow"]
-        if self.sanitized and self.emulated:
+        if self.sanitized and self.foreign:
             # The address sanitizer cannot reserve its shadow under an emulator: guard pages stand in.
             command += ["-O1", "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]
         elif self.sanitized:
@@ -92,22 +115,26 @@ class Driver:
 
     def __init__(self, toolchain, isa, kernels, folder):
         self.kernels = kernels
-        choices = tuple(Choice(Matmul(key, 1), 1, kernel, 64) for key, kernel in enumerate(kernels, 1))
+        choices = tuple(Choice(Matmul(key, 1), 1, kernel, 64, 64) for key, kernel in enumerate(kernels, 1))
         sources = render(Plan(isa, choices))
         sources["driver.c"] = Path(__file__).with_name("kernel_driver.c").read_text()
         write_sources(sources, folder)
         command, emulator = toolchain.compile_command(), toolchain.emulator()
 
         def build(*arguments):
-            result = subprocess.run([*command, *arguments], cwd=folder, capture_output=True, text=True)
+            result = subprocess.run(arguments, cwd=folder, capture_output=True, text=True)
             if result.returncode and "libclang_rt" in result.stderr:
                 unavailable("Clang's sanitizer libraries are not installed")
             assert (result.returncode, result.stderr) == (0, "")
 
         units = [name for name in sources if name.endswith(".c")]
         with ThreadPoolExecutor(build_jobs()) as pool:
-            list(pool.map(lambda name: build("-c", name, "-o", f"{name}.o"), units))
-        build(*(f"{name}.o" for name in units), "-o", "driver", *["-static"] * toolchain.emulated)
+            list(pool.map(lambda name: build(*command, "-c", name, "-o", f"{name}.o"), units))
+            if toolchain.simulated:  # the real instructions have compiled cleanly, but cannot run here
+                command = toolchain.simulating_command()
+                write_sources({"simde/immintrin.h": SIMDE_AS_IMMINTRIN}, folder)
+                list(pool.map(lambda name: build(*command, "-c", name, "-o", f"{name}.o"), units))
+        build(*command, *(f"{name}.o" for name in units), "-o", "driver", *["-static"] * toolchain.emulated)
         self.process = subprocess.Popen(
             [*emulator, folder / "driver"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )

@@ -82,15 +82,38 @@ def cpu_features() -> frozenset[str]:
     elif sys.platform == "darwin":
         listed = subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.leaf7_features").lower()
     else:
-        info = Path("/proc/cpuinfo")
-        line = re.search(r"^(?:flags|Features)\s*:(.*)$", info.read_text() if info.exists() else "", re.M)
-        listed = line[1] if line else ""
+        listed = _cpu_info("flags") or _cpu_info("Features")
     return frozenset(re.findall(r"\b(?:avx|amx|sse|fma|f16c|bmi|asimd|sve|sme|i8mm|bf16)\w*", listed))
+
+
+def cpu_name() -> str:
+    """As plain text of at most 80 characters. ARM processors give only the number of their design."""
+    if sys.platform == "darwin":
+        name = subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.brand_string")
+    else:
+        name = _cpu_info("model name") or f"{platform.machine()} {_cpu_info('CPU part')}"
+        if family := _cpu_info("cpu family"):  # a virtual machine may call any generation "AMD EPYC"
+            name += f" (family {family} model {_cpu_info('model')})"
+    return " ".join(re.sub(r"[^!-~]", " ", name).split())[:80]
+
+
+def _cpu_info(field: str) -> str:
+    info = Path("/proc/cpuinfo")
+    line = re.search(rf"^{field}\s*: *(.*)$", info.read_text() if info.exists() else "", re.M)
+    return line[1] if line else ""
 
 
 def cpu_signature() -> str:
     """Changes when a native build might no longer run: a folder shared between machines, a moved disk."""
     return digest(platform.system(), platform.machine(), sorted(cpu_features()))
+
+
+def last_level_cache() -> int:
+    """Bytes in the largest cache, or a generous guess."""
+    sizes = [
+        file.read_text().strip() for file in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    ]
+    return max([32 << 20, *(int(size[:-1]) << 10 for size in sizes if size.endswith("K"))])
 
 
 def usable_cores(system: Path = Path("/sys")) -> int:

@@ -1,7 +1,7 @@
 """The steps of a set-up, in order. Each does nothing when its result is already current."""
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,12 +14,14 @@ from tritforge.engine import build as engine
 from tritforge.engine.build import EngineOptions
 from tritforge.files import digest, replacing, write_if_changed
 from tritforge.gguf_header import Header, read_header
-from tritforge.kernels import build as kernels
-from tritforge.kernels.isa import runnable_isa
-from tritforge.kernels.plan import Plan, make_plan
+from tritforge.kernels.build import installed_isa
+from tritforge.kernels.isa import Isa, choose_isa
+from tritforge.kernels.plan import Plan
+from tritforge.kernels.tuning.search import Machine, Outcome
+from tritforge.kernels.workshop import Workshop
 from tritforge.last_model import Selection, remember
 from tritforge.locking import locked
-from tritforge.machine import find_compilers
+from tritforge.machine import find_compilers, usable_cores
 from tritforge.paths import BUNDLED_MODEL, Home
 from tritforge.progress import Reporter
 from tritforge.shapes.catalog import load_catalog, recognise
@@ -33,6 +35,7 @@ class BuildOptions:
     engine: EngineOptions = field(default_factory=EngineOptions)
     isa: str | None = None
     shape_folders: Sequence[Path] = ()
+    threads: int | None = None  # to tune for
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class ModelRequest:
     quant: str = "i2_s"
     embd_type: str | None = None
     ternarize: bool = False
+    pretuned: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class SetUp:
     selection: Selection
     dimensions: Dimensions
     listed: ListedModel | None
+    tiles: Sequence[Tile]
+    outcomes: Sequence[Outcome]  # of a search made just now
     plan: Plan
     layout: str | None  # None where llama.cpp's own kernels run the file
     did_work: bool
@@ -59,53 +65,77 @@ class SetUp:
 
 def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: Reporter) -> SetUp:
     # Whatever can be refused quickly is refused before the minutes of the engine's build.
-    compilers = find_compilers()
-    isa = runnable_isa(options.isa)
-    catalog = load_catalog(options.shape_folders)
-
+    workshop = _workshop(home, options, reporter)
     with exclusive(home, reporter):
         source = _obtain(home, request, reporter)
         model = open_model(source, ternarize=request.ternarize)
-        listed = recognise(catalog, model.dimensions, request.repo or source.resolve().name, reporter)
+        listed = recognise(
+            workshop.catalog, model.dimensions, request.repo or source.resolve().name, reporter
+        )
         output = converted_path(source, request.quant)
         gguf = ensure_gguf(model, output, quant=request.quant, embd_type=request.embd_type, reporter=reporter)
-
-        plan = make_plan(isa, [(model.dimensions, listed.tiles if listed else ()), *_tiles_of(catalog)])
-        new_kernels = kernels.ensure_kernels(home, plan, compilers, reporter)
-        new_engine = engine.ensure_engine(home, engine.FIRST_TOOLS, compilers, options.engine, reporter)
-        _check_token_ids(home, model, gguf.path, reporter)
-
         header = read_header(gguf.path)
         layout = layout_of(header, request.quant)
+
+        tiles: Sequence[Tile] = listed.tiles if listed else ()
+        outcomes: list[Outcome] = []
+        if layout and not request.pretuned:
+            outcomes = workshop.tune_quickly(layout, model.dimensions, tiles)
+            tiles = workshop.best_tiles(model.dimensions, tiles)
+        plan, new_kernels = workshop.install((model.dimensions, tiles))
+
+        compilers = workshop.machine.compilers
+        new_engine = engine.ensure_engine(home, engine.FIRST_TOOLS, compilers, options.engine, reporter)
+        _check_token_ids(home, model, gguf.path, reporter)
         selection = Selection(gguf.path, layout if layout != layout_of(header, None) else None)
         remember(home, selection)
-    return SetUp(
-        selection, model.dimensions, listed, plan, layout, gguf.converted or new_kernels or new_engine
-    )
+    did_work = gguf.converted or bool(outcomes) or new_kernels or new_engine
+    return SetUp(selection, model.dimensions, listed, tiles, outcomes, plan, layout, did_work)
 
 
 def build(home: Home, tools: Sequence[str], options: BuildOptions, reporter: Reporter) -> bool:
     """Build the kernels of every listed model, and these tools. Return whether there was anything to do."""
-    compilers = find_compilers()
-    plan = make_plan(runnable_isa(options.isa), _tiles_of(load_catalog(options.shape_folders)))
+    workshop = _workshop(home, options, reporter)
     with exclusive(home, reporter):
-        new_kernels = kernels.ensure_kernels(home, plan, compilers, reporter)
-        return engine.ensure_engine(home, tools, compilers, options.engine, reporter) or new_kernels
+        _, new_kernels = workshop.install()
+        return (
+            engine.ensure_engine(home, tools, workshop.machine.compilers, options.engine, reporter)
+            or new_kernels
+        )
+
+
+def tune(
+    home: Home,
+    dimensions: Dimensions,
+    listed: Sequence[Tile],
+    layouts: Sequence[str],
+    options: BuildOptions,
+    reporter: Reporter,
+) -> tuple[Isa, list[Outcome]]:
+    """Search thoroughly, and build the winners into the kernel library."""
+    workshop = _workshop(home, options, reporter)
+    with exclusive(home, reporter):
+        outcomes = [outcome for layout in layouts for outcome in workshop.tune(layout, dimensions, listed)]
+        workshop.install((dimensions, workshop.best_tiles(dimensions, listed)))
+    return workshop.machine.isa, outcomes
 
 
 def require_tools(home: Home, tools: Sequence[str], reporter: Reporter) -> str:
     """Build only what is missing or outdated, leaving the user's choices alone. Return the kernels' ISA."""
-    if (isa := kernels.installed_isa(home)) and engine.is_usable(home, tools):
+    if (isa := installed_isa(home)) and engine.is_usable(home, tools):
         return isa
-    compilers = find_compilers()
+    workshop = _workshop(home, BuildOptions(), reporter)
     with exclusive(home, reporter):
-        if not (isa := kernels.installed_isa(home)):
-            plan = make_plan(runnable_isa(), _tiles_of(load_catalog()))
-            kernels.ensure_kernels(home, plan, compilers, reporter)
-            isa = plan.isa.name
+        isa = installed_isa(home) or workshop.install()[0].isa.name
         if not engine.is_usable(home, tools):
-            engine.ensure_engine(home, tools, compilers, engine.last_options(home), reporter)
+            engine.ensure_engine(home, tools, workshop.machine.compilers, engine.last_options(home), reporter)
     return isa
+
+
+def _workshop(home: Home, options: BuildOptions, reporter: Reporter) -> Workshop:
+    compilers = find_compilers()
+    machine = Machine(choose_isa(compilers, options.isa), compilers, options.threads or usable_cores())
+    return Workshop(home, machine, load_catalog(options.shape_folders), reporter)
 
 
 def exclusive(home: Home, reporter: Reporter) -> AbstractContextManager[None]:
@@ -130,10 +160,6 @@ def _copy_bundled(folder: Path) -> Path:
             with replacing(folder / file.name) as partial:
                 shutil.copyfile(file, partial)
     return folder
-
-
-def _tiles_of(catalog: Iterable[ListedModel]) -> list[tuple[Dimensions, Sequence[Tile]]]:
-    return [(model.dimensions, model.tiles) for model in catalog]
 
 
 def layout_of(header: Header, quant: str | None) -> str | None:

@@ -1,17 +1,16 @@
 """Write the C sources of a model's kernels, without building them."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
-from tritforge.convert import open_model
+from tritforge.cli.naming import find_model
 from tritforge.kernels.build import FLAGS
-from tritforge.kernels.isa import ISAS, runnable_isa
+from tritforge.kernels.isa import ISAS
 from tritforge.kernels.plan import make_plan
 from tritforge.kernels.render import export_sources, render
 from tritforge.paths import Home
-from tritforge.shapes.catalog import find_listed, load_catalog, recognise
+from tritforge.shapes.catalog import load_catalog
 
 EXAMPLE = "Falcon-E-1B --isa neon_dot -o kernels"
 
@@ -26,16 +25,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
-    catalog, source = load_catalog(args.shapes), Path(args.model)
-    if source.exists():
-        dimensions = open_model(source).dimensions
-        listed = recognise(catalog, dimensions, source.resolve().name, reporter)
-    else:
-        listed = find_listed(catalog, args.model)
-        dimensions = listed.dimensions
-    isa = ISAS[args.isa] if args.isa else runnable_isa()
+    model = find_model(args.model, load_catalog(args.shapes), reporter)
+    isa = ISAS[args.isa] if args.isa else next(isa for isa in ISAS.values() if isa.is_on_this_cpu)
     folder = args.output or Home.find().build / "codegen" / isa.name
 
-    sources = render(make_plan(isa, [(dimensions, listed.tiles if listed else ())]))
+    sources = render(make_plan(isa, [(model.dimensions, model.tiles)]))
     export_sources(sources, folder)
     reporter.done(f"{len(sources)} files in {folder}, to be compiled with {' '.join(FLAGS + isa.flags)}")

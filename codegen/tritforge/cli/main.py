@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tritforge import __version__
-from tritforge.cli import build, codegen, convert, models, run, setup, synth, verify
+from tritforge.cli import build, codegen, convert, models, run, setup, synth, tune, verify
 from tritforge.cli.console import RichReporter
 from tritforge.cli.faults import printable, reporting_faults
 
 # Each module has a docstring, EXAMPLE, add_arguments(parser) and main(args, reporter).
 COMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (setup, run, build, models, convert, verify, codegen, synth)
+    for module in (setup, run, build, tune, models, convert, verify, codegen, synth)
 }
 
 

@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--n-predict",
         type=options.whole_number(-2),
         metavar="N",
-        help=f"the most tokens in an answer; default: {DEFAULT_COMPLETION_TOKENS}, or -1 (no limit) with -cnv",
+        help=f"tokens in an answer; default: {DEFAULT_COMPLETION_TOKENS}, or -1 (no limit) with -cnv",
     )
     options.add_threads(parser)
     parser.add_argument(

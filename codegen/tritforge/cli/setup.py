@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 from argparse import ArgumentParser, Namespace
+from itertools import groupby
 from pathlib import Path
 
 from tritforge.cli import options
@@ -29,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     options.add_conversion(parser)
     parser.add_argument(
-        "-p", "--use-pretuned", action="store_true", help="use the shape file's tiles as they are"
+        "-p", "--use-pretuned", action="store_true", help="use the shape file's tiles, with no search"
     )
     options.add_build(parser)
 
@@ -40,7 +41,13 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     if args.hf_repo is None and args.model_dir is None:
         reporter.note("No -md or -hr was given, so the bundled toy model is set up.")
     request = ModelRequest(
-        args.model_dir, args.hf_repo, args.revision, args.quant_type, args.embd_type, args.ternarize
+        args.model_dir,
+        args.hf_repo,
+        args.revision,
+        args.quant_type,
+        args.embd_type,
+        args.ternarize,
+        args.use_pretuned,
     )
     result = set_up(Home.find(args.log_dir), request, options.build_options(args), reporter)
 
@@ -53,20 +60,27 @@ def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> No
     if result.layout is None:
         reporter.note("Kernels: llama.cpp's own, as the file has no I2_S tensors.")
         return
-    isa, listed = result.plan.isa.name, result.listed
-    shapes = result.dimensions.matmuls()
-    tuned = listed and any(
-        (tile.kernel, tile.isa) == (result.layout, isa) and tile.shape in shapes for tile in listed.tiles
-    )
-    tiles = f"the tiles of {listed.place}" if listed and tuned else "default tiles"
+    isa, listed, shapes = result.plan.isa.name, result.listed, result.dimensions.matmuls()
+    own = [t for t in result.tiles if (t.kernel, t.isa) == (result.layout, isa) and t.shape in shapes]
+    if not own:
+        tiles = "default tiles"
+    elif listed and set(own) <= set(listed.tiles):
+        tiles = f"the tiles of {listed.place}"
+    else:
+        tiles = "tiles tuned on this machine"
     model = listed.name if listed else "a model that no shape file lists"
     reporter.note(f"Kernels: {result.layout} on {isa}, checked against the reference; {tiles} for {model}.")
     for shape in shapes:
-        ranges = [
-            f"from {c.from_tokens}: {c.kernel.name}" for c in result.plan.choices_for(result.layout, shape)
-        ]
-        reporter.note(f"  {shape!s:<11} tokens {', '.join(ranges)}")
-    if pretuned and not tuned:
+        starts: list[str] = []
+        for name, choices in groupby(result.plan.choices_for(result.layout, shape), lambda c: c.kernel.name):
+            starts.append(f"from {next(choices).from_tokens}: {name}")
+        reporter.note(f"  {shape!s:<11} tokens {', '.join(starts)}")
+    if result.outcomes:
+        better = sum(outcome.gain > 1 for outcome in result.outcomes)
+        reporter.note(
+            f"A quick search improved {better} of {len(result.outcomes)} tiles; `tritforge tune` tries more."
+        )
+    if pretuned and not own:
         reporter.note(f"--use-pretuned found no {result.layout} tiles for {isa} in this model's shape file.")
 
 

@@ -1,6 +1,7 @@
 """A compiled kernel library through ctypes. The structures mirror templates/tritforge_kernels.h."""
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_float, c_int, c_size_t, c_void_p
 from pathlib import Path
 
@@ -40,6 +41,21 @@ class _Choice(Structure):
         ("from_tokens", c_int),
         ("kernel", POINTER(_Kernel)),
         ("job_rows", c_int),
+        ("job_tokens", c_int),
+    )
+
+
+class _Product(Structure):
+    _fields_ = (
+        ("choice", POINTER(_Choice)),
+        *((name, c_int) for name in ("m", "k", "n", "threads", "packed")),
+        ("scale", c_float),
+        ("weights", c_void_p),
+        ("x", c_void_p),
+        ("x_stride", c_size_t),
+        ("y", c_void_p),
+        ("y_stride", c_size_t),
+        ("work", c_void_p),
     )
 
 
@@ -49,37 +65,111 @@ class _Library(Structure):
         ("isa", c_char_p),
         ("choose", CFUNCTYPE(c_void_p, c_char_p, c_int, c_int, c_int)),
         ("quantize", CFUNCTYPE(c_float, c_int, c_void_p, c_void_p)),
-        ("rescale", CFUNCTYPE(None, c_int, c_void_p, c_float, c_void_p)),
+        ("work_size", CFUNCTYPE(c_size_t, POINTER(_Product))),
+        ("prepare_share", CFUNCTYPE(c_int, POINTER(_Product), c_int)),
+        ("run_job", CFUNCTYPE(None, POINTER(_Product), c_int, c_int)),
+        ("repeat_share", CFUNCTYPE(None, POINTER(_Product), c_int, POINTER(c_void_p), c_int)),
     )
 
 
-def _aligned(size: int) -> NDArray[np.uint8]:
+def aligned(size: int) -> NDArray[np.uint8]:
     """Filled with rubbish, as ggml's work buffer is, so that a kernel cannot lean on zeros."""
     memory = np.full(size + _ALIGNMENT, 0xA5, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + size]
 
 
+def _whole_steps(rows: int) -> int:
+    return -(-rows // ROW_STEP) * ROW_STEP
+
+
 class CompiledKernel:
-    def __init__(self, choice: _Choice) -> None:
+    """One row of the dispatch table."""
+
+    def __init__(self, library: _Library, choice: _Choice) -> None:
+        self.library, self.choice = library, choice
         self._layout, self._kernel = choice.layout.contents, choice.kernel.contents
         self.name: str = self._kernel.name.decode()
-        self.job_rows: int = choice.job_rows
+
+    def packed_size(self, shape: Matmul) -> int:
+        return int(_whole_steps(shape.m) * self._layout.row_size(shape.k))
+
+    def pack(self, weights: NDArray[np.int8]) -> NDArray[np.uint8]:
+        shape = Matmul(*weights.shape)
+        source, packed = i2s.pack(weights), aligned(self.packed_size(shape))
+        self._layout.pack(*shape, source.ctypes.data, 0, _whole_steps(shape.m), packed.ctypes.data)
+        return packed
 
     def sums(self, weights: NDArray[np.int8], q: NDArray[np.int8]) -> NDArray[np.int32]:
-        """Pack, prepare and run: weights [m, k] and activations [tokens, k] give [tokens, m]."""
+        """The integer part alone: weights [m, k] and activations [tokens, k] give [tokens, m]."""
         (m, k), n = weights.shape, len(q)
-        rows = -(-m // ROW_STEP) * ROW_STEP
-        source, packed = i2s.pack(weights), _aligned(rows * self._layout.row_size(k))
-        self._layout.pack(m, k, source.ctypes.data, 0, rows, packed.ctypes.data)
-
-        prepared = _aligned(self._kernel.prepared_size(k, n))
+        rows, packed = _whole_steps(m), self.pack(weights)
+        prepared = aligned(self._kernel.prepared_size(k, n))
         for token, values in enumerate(np.ascontiguousarray(q)):
             self._kernel.prepare(k, n, token, values.ctypes.data, prepared.ctypes.data)
 
-        scratch, sums = _aligned(self._kernel.scratch_size(k, n, rows)), _aligned(4 * n * rows)
+        scratch, sums = aligned(self._kernel.scratch_size(k, n, rows)), aligned(4 * n * rows)
         self._kernel.run(k, n, rows, *(array.ctypes.data for array in (packed, prepared, scratch, sums)))
         return sums.view(np.int32).reshape(n, rows)[:, :m]
+
+    def product(
+        self, weights: NDArray[np.int8], scale: float, x: NDArray[np.float32], threads: int = 1
+    ) -> NDArray[np.float32]:
+        """The whole product, with the threads' shares done one after another."""
+        y = np.full((len(x), len(weights)), np.nan, np.float32)
+        product, packed = Product(self, np.ascontiguousarray(x), y, threads, scale), self.pack(weights)
+        product.run(packed, aligned(product.work_size))
+        return y
+
+
+class Product:
+    """y = x times some packed weights, as the engine would ask for it."""
+
+    def __init__(
+        self,
+        kernel: CompiledKernel,
+        x: NDArray[np.float32],
+        y: NDArray[np.float32],
+        threads: int,
+        scale: float = 1,
+    ) -> None:
+        self._library, self._arrays = kernel.library, (x, y)
+        (n, k), m = x.shape, y.shape[1]
+        self._fields = _Product(
+            ctypes.pointer(kernel.choice),
+            m,
+            k,
+            n,
+            threads,
+            True,
+            scale,
+            None,
+            x.ctypes.data,
+            k,
+            y.ctypes.data,
+            m,
+        )
+        self.work_size: int = self._library.work_size(self._fields)
+
+    def _with(self, work: NDArray[np.uint8]) -> _Product:
+        fields = _Product.from_buffer_copy(self._fields)
+        fields.work = work.ctypes.data
+        return fields
+
+    def run(self, packed: NDArray[np.uint8], work: NDArray[np.uint8]) -> None:
+        fields = self._with(work)
+        fields.weights = packed.ctypes.data
+        jobs = [self._library.prepare_share(fields, thread) for thread in range(fields.threads)]
+        for job in range(jobs[0]):
+            self._library.run_job(fields, job, job % fields.threads)
+
+    def repeat_share(self, thread: int, work: NDArray[np.uint8], addresses: Sequence[int]) -> None:
+        weights = (c_void_p * len(addresses))(*addresses)
+        self._library.repeat_share(self._with(work), thread, weights, len(addresses))
+
+    def prepare_all(self, work: NDArray[np.uint8]) -> None:
+        for thread in range(self._fields.threads):
+            self._library.prepare_share(self._with(work), thread)
 
 
 class KernelLibrary:
@@ -89,7 +179,8 @@ class KernelLibrary:
         self._library = entry().contents
 
     def choose(self, layout: str, shape: Matmul, tokens: int) -> CompiledKernel:
-        return CompiledKernel(_Choice.from_address(self._library.choose(layout.encode(), *shape, tokens)))
+        choice = _Choice.from_address(self._library.choose(layout.encode(), *shape, tokens))
+        return CompiledKernel(self._library, choice)
 
     def quantize(self, x: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
         x = np.ascontiguousarray(x)
@@ -98,9 +189,3 @@ class KernelLibrary:
             self._library.quantize(len(row), row.ctypes.data, q[i].ctypes.data) for i, row in enumerate(x)
         ]
         return q, np.array(scales, np.float32)
-
-    def rescale(self, sums: NDArray[np.int32], factor: float) -> NDArray[np.float32]:
-        sums = np.ascontiguousarray(sums)
-        y = np.empty(sums.shape, np.float32)
-        self._library.rescale(sums.size, sums.ctypes.data, factor, y.ctypes.data)
-        return y

@@ -27,17 +27,14 @@ def installed_isa(home: Home) -> str | None:
 
 def ensure_kernels(home: Home, plan: Plan, compilers: Compilers, reporter: Reporter) -> bool:
     """Make build/bin hold this plan's library. Return whether it had to be built."""
-    sources = render(plan)
-    recipe = digest(sources, compilers.identity(), FLAGS, plan.isa.flags)
+    recipe = digest(render(plan), compilers.identity(), FLAGS, plan.isa.flags)
     if _valid_stamp(home).get("recipe") == recipe:
         return False
 
     folder, log = home.build / "kernels", home.logs / "kernels.log"
     log.unlink(missing_ok=True)
     with reporter.step(f"Compiling {plan.isa.name} kernels") as advance:
-        library = compile_library(
-            sources, [*compilers.c, *FLAGS, *plan.isa.flags], compilers, folder, log, advance
-        )
+        library = compile_library(plan, compilers, folder, log, advance)
     with reporter.step("Checking the kernels against the reference"):
         check_library(library, plan, log)
     with replacing(home.bin / KERNEL_LIBRARY) as partial:
@@ -47,15 +44,9 @@ def ensure_kernels(home: Home, plan: Plan, compilers: Compilers, reporter: Repor
     return True
 
 
-def compile_library(
-    sources: dict[str, str],
-    command: list[str],
-    compilers: Compilers,
-    folder: Path,
-    log: Path,
-    advance: Advance,
-) -> Path:
+def compile_library(plan: Plan, compilers: Compilers, folder: Path, log: Path, advance: Advance) -> Path:
     """Objects are named for all that went into them, so a new tile compiles one file and the table."""
+    sources, command = render(plan), [*compilers.c, *FLAGS, *plan.isa.flags]
     write_sources(sources, folder / "src")
     headers = [text for name, text in sources.items() if name.endswith(".h")]
     objects = {
@@ -85,10 +76,14 @@ def compile_library(
     return library
 
 
+def templates_digest() -> str:
+    return digest(FLAGS, [file_sha256(file) for file in sorted(TEMPLATES.rglob("*")) if file.is_file()])
+
+
 def _basis(home: Home) -> str:
     """Covers the library's own bytes, so a stamp never vouches for a file that it was not written for."""
-    files = [*sorted(TEMPLATES.rglob("*")), home.bin / KERNEL_LIBRARY]
-    return digest(cpu_signature(), [file_sha256(file) for file in files if file.is_file()])
+    library = home.bin / KERNEL_LIBRARY
+    return digest(cpu_signature(), templates_digest(), library.is_file() and file_sha256(library))
 
 
 def _valid_stamp(home: Home) -> dict[str, str]:

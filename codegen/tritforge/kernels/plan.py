@@ -5,17 +5,28 @@ from dataclasses import dataclass
 
 from tritforge.kernels.isa import Isa
 from tritforge.shapes.dimensions import Dimensions, Matmul
-from tritforge.shapes.tiles import LAYOUTS, ROW_STEP, Tile
+from tritforge.shapes.tiles import LAYOUTS, MOST_JOB_TOKENS, ROW_STEP, TILE_ROWS, TOKEN_TABLES, Tile
 
 ANY_SHAPE = Matmul(0, 0)
 
-# Rows by tokens of the many-token tile: the most that each instruction set's registers hold.
-_DEFAULT_TILES = {
-    "i2_s": {"avx2": (16, 5), "neon_dot": (16, 4), "neon": (16, 3), "portable": (16, 4)},
-    "tl1": {"avx2": (64, 2), "neon_dot": (32, 3), "neon": (32, 3), "portable": (32, 4)},
-    "tl2": {"avx2": (32, 3), "neon_dot": (32, 3), "neon": (32, 3), "portable": (32, 4)},
+# Rows by tokens of the many-token tile: about the most that each instruction set's registers hold.
+_MANY_TOKENS = {
+    "i2_s": {
+        "avx512_vnni": (32, 8),
+        "avx_vnni": (16, 6),
+        "avx2": (16, 5),
+        "neon_i8mm": (16, 4),
+        "neon_dot": (16, 4),
+        "neon": (16, 3),
+        "portable": (16, 4),
+    },
+    "tl1": {"avx2": (32, 3), "neon": (32, 3), "portable": (32, 4)},
+    "tl2": {"avx2": (32, 3), "neon": (32, 3), "portable": (32, 4)},
 }
-_ONE_TOKEN_ROWS = {"i2_s": 16, "tl1": 32, "tl2": 32}
+# With no dot-product instruction, tables of token vectors win from this many tokens, on tall matrices.
+_TOKEN_TABLES_FROM = {"avx2": 32, "neon": 16, "portable": 4}
+_TOKEN_TABLES_LEAST_ROWS = 512
+
 _ONE_TOKEN_JOB_WEIGHTS = 1 << 20  # long enough a stream that starting it costs little
 
 
@@ -27,10 +38,12 @@ class Kernel:
     isa: str
     rows: int
     tokens: int
+    token_tables: bool = False
 
     @property
     def name(self) -> str:
-        return f"{self.layout}_{self.rows}x{self.tokens}__{self.isa}"
+        tile = f"tables{self.tokens}" if self.token_tables else f"{self.rows}x{self.tokens}"
+        return f"{self.layout}_{tile}__{self.isa}"
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,7 @@ class Choice:
     from_tokens: int
     kernel: Kernel
     job_rows: int
+    job_tokens: int
 
 
 @dataclass(frozen=True)
@@ -61,38 +75,66 @@ def make_plan(isa: Isa, models: Iterable[tuple[Dimensions, Sequence[Tile]]]) -> 
 
     A tile only ever reaches the matrix that it names, and any other matrix runs on default tiles.
     """
-    tiles_by_shape: dict[Matmul, list[Tile]] = {}
+    tiles_by_shape: dict[Matmul, Sequence[Tile]] = {}
     for dimensions, tiles in models:
         for shape in dimensions.matmuls():
-            tiles_by_shape.setdefault(
-                shape, [tile for tile in tiles if (tile.shape, tile.isa) == (shape, isa.name)]
-            )
+            tiles_by_shape.setdefault(shape, tiles)
 
-    choices: list[Choice] = []
-    for layout in LAYOUTS:
-        for shape in [*sorted(tiles_by_shape), ANY_SHAPE]:
-            own = [tile for tile in tiles_by_shape.get(shape, ()) if tile.kernel == layout]
-            choices += _choices(layout, isa, shape, own)
+    choices = [
+        choice_of(tile, isa)
+        for layout in LAYOUTS
+        for shape in [*sorted(tiles_by_shape), ANY_SHAPE]
+        for tile in tiles_in_force(layout, isa, shape, tiles_by_shape.get(shape, ()))[::-1]
+    ]
     return Plan(isa, tuple(choices))
 
 
-def _choices(layout: str, isa: Isa, shape: Matmul, tiles: list[Tile]) -> list[Choice]:
-    # Table look-ups have no use for the dot-product extension.
-    template = "neon" if isa.name == "neon_dot" and layout != "i2_s" else isa.name
+def tiles_in_force(layout: str, isa: Isa, shape: Matmul, tiles: Iterable[Tile]) -> list[Tile]:
+    """Those of `tiles` that apply, with defaults for the batch sizes that they leave out. Smallest first."""
+    own = {
+        tile.from_tokens: tile
+        for tile in tiles
+        if (tile.kernel, tile.isa, tile.shape) == (layout, isa.name, shape)
+    }
+    first_batched = min((start for start in own if start > 1), default=MOST_JOB_TOKENS)
+    defaults = {
+        tile.from_tokens: tile
+        for tile in _default_tiles(layout, isa, shape)
+        if tile.from_tokens < first_batched
+    }
+    return [tile for _, tile in sorted((defaults | own).items())]
 
-    def choice(from_tokens: int, rows: int, tokens: int, job_rows: int | None = None) -> Choice:
-        kernel = Kernel(layout, template, rows, tokens)
-        return Choice(shape, from_tokens, kernel, job_rows or _default_job_rows(kernel, shape))
 
-    by_batch = {1: choice(1, _ONE_TOKEN_ROWS[layout], 1), 2: choice(2, *_DEFAULT_TILES[layout][isa.name])}
-    for tile in tiles:
-        by_batch[tile.from_tokens] = choice(tile.from_tokens, tile.rows, tile.tokens, tile.job_rows)
-    return [by_batch[from_tokens] for from_tokens in sorted(by_batch, reverse=True)]
+def _default_tiles(layout: str, isa: Isa, shape: Matmul) -> list[Tile]:
+    many = _MANY_TOKENS[layout][isa.name if layout == "i2_s" else isa.base]
+    tiles = [
+        Tile(layout, isa.name, shape, 1, TILE_ROWS[layout][0], 1),
+        Tile(layout, isa.name, shape, 2, *many),
+    ]
+    tall = shape.m >= _TOKEN_TABLES_LEAST_ROWS or shape == ANY_SHAPE
+    if layout == "i2_s" and isa.name in _TOKEN_TABLES_FROM and tall:
+        tiles.append(Tile(layout, isa.name, shape, _TOKEN_TABLES_FROM[isa.name], 16, 16, TOKEN_TABLES))
+    return tiles
 
 
-def _default_job_rows(kernel: Kernel, shape: Matmul) -> int:
-    if kernel.tokens == 1:
-        rows = _ONE_TOKEN_JOB_WEIGHTS // (shape.k or 4096)
-        return min(max(rows // ROW_STEP, 1), 16) * ROW_STEP
-    # A table kernel builds its tables once a job, so it wants many rows to repay them.
-    return ROW_STEP if kernel.layout == "i2_s" else 1024
+def choice_of(tile: Tile, isa: Isa) -> Choice:
+    """The tile's kernel, and its job sizes with the defaults filled in."""
+    token_tables = tile.method == TOKEN_TABLES
+    multiplies = tile.kernel == "i2_s" and not token_tables
+    kernel = Kernel(tile.kernel, isa.name if multiplies else isa.base, tile.rows, tile.tokens, token_tables)
+    if tile.tokens == 1:
+        steps = _ONE_TOKEN_JOB_WEIGHTS // (tile.shape.k or 4096) // ROW_STEP
+        job_rows, job_tokens = min(max(steps, 1), 16) * ROW_STEP, MOST_JOB_TOKENS
+    elif multiplies:
+        job_rows, job_tokens = (
+            ROW_STEP,
+            MOST_JOB_TOKENS,
+        )  # weights are unpacked once a job: many tokens repay it
+    else:
+        job_rows, job_tokens = (
+            1024,
+            64 if token_tables else 48,
+        )  # tables are built once a job: many rows repay it
+    return Choice(
+        tile.shape, tile.from_tokens, kernel, tile.job_rows or job_rows, tile.job_tokens or job_tokens
+    )

@@ -13,3 +13,8 @@ def quantize(x: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float
 def sums(weights: NDArray[np.int8], q: NDArray[np.int8]) -> NDArray[np.int32]:
     """Weights [m, k] times activations [tokens, k], as [tokens, m]."""
     return q.astype(np.int32) @ weights.astype(np.int32).T
+
+
+def product(weights: NDArray[np.int8], scale: float, x: NDArray[np.float32]) -> NDArray[np.float32]:
+    q, scales = quantize(x)
+    return sums(weights, q).astype(np.float32) * (np.float32(scale) / scales)[:, None]

@@ -58,4 +58,8 @@ def _is_generated(path: Path) -> bool:
 
 
 def _template(kernel: Kernel) -> str:
-    return f"{'i2_s' if kernel.layout == 'i2_s' else 'tl'}/{kernel.isa}.c.j2"
+    if kernel.layout != "i2_s":
+        return f"tl/{kernel.isa}.c.j2"
+    if kernel.token_tables:
+        return "i2_s/token_tables.c.j2"
+    return f"i2_s/{'vnni' if kernel.isa.endswith('_vnni') else kernel.isa}.c.j2"

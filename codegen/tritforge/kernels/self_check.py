@@ -12,7 +12,7 @@ from tritforge.kernels import reference
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.plan import Plan
 from tritforge.shapes.dimensions import Matmul
-from tritforge.shapes.tiles import ROW_STEP
+from tritforge.shapes.tiles import MOST_TILE_TOKENS, ROW_STEP
 
 _ODD_WIDTH = 1372  # for the tiles that take any matrix: ends inside a block, a group and a run
 
@@ -38,9 +38,6 @@ def _check_activations(library: KernelLibrary, random: np.random.Generator) -> N
     (q, scales), (expected_q, expected_scales) = library.quantize(x), reference.quantize(x)
     if not (np.array_equal(q, expected_q) and np.array_equal(scales, expected_scales)):
         raise ArithmeticError("error: activations are quantised wrongly")
-    sums = random.integers(-3_000_000, 3_000_000, _ODD_WIDTH, np.int32)
-    if not np.array_equal(library.rescale(sums, 0.3), sums.astype(np.float32) * np.float32(0.3)):
-        raise ArithmeticError("error: sums are scaled wrongly")
 
 
 def _check_choice(
@@ -59,9 +56,13 @@ def _check_choice(
     q[-1], q[-2], q[-3] = 127, -128, 0
     expected = reference.sums(weights, q)
     # Each count of tokens below the tile's has code of its own.
-    for n in (*range(1, tokens), len(q)):
+    for n in (*range(1, min(tokens, MOST_TILE_TOKENS)), len(q)):
         if not np.array_equal(kernel.sums(weights, q[:n]), expected[:n]):
             raise ArithmeticError(f"error: {kernel.name} gives wrong sums for {k} columns and {n} tokens")
+
+    x = random.standard_normal((tokens + 1, k), np.float32)
+    if not np.array_equal(kernel.product(weights, 0.3, x, threads=2), reference.product(weights, 0.3, x)):
+        raise ArithmeticError(f"error: {kernel.name} gives a wrong product for {k} columns")
 
 
 def _check_all(library: KernelLibrary, cases: Path) -> None:

@@ -1,11 +1,24 @@
 """One shape file, as validated records. docs/adding-a-model.md describes the format."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
 from tritforge.shapes.dimensions import LIMITS, Dimensions, Matmul
-from tritforge.shapes.tiles import ISAS, LAYOUTS, MOST_JOB_ROWS, MOST_TILE_TOKENS, ROW_STEP, TILE_ROWS, Tile
+from tritforge.shapes.tiles import (
+    ISAS,
+    LAYOUTS,
+    MOST_JOB_ROWS,
+    MOST_JOB_TOKENS,
+    MOST_TILE_TOKENS,
+    ROW_STEP,
+    TILE_ROWS,
+    TOKEN_TABLE_ROWS,
+    TOKEN_TABLE_TOKENS,
+    TOKEN_TABLES,
+    Tile,
+)
 from tritforge.shapes.yaml_fields import Field, read_document
 
 Architecture = Literal["llama", "bitnet", "bitnet-b1.58"]
@@ -25,6 +38,7 @@ _DERIVABLE = ("num_key_value_heads", "head_dim")
 class ListedModel:
     name: str
     family: str
+    path: Path
     place: str  # file and line
     repos: tuple[str, ...]
     dimensions: Dimensions
@@ -61,12 +75,13 @@ def _model(entry: Field, family: str) -> ListedModel:
     return ListedModel(
         name=_name(fields["name"]),
         family=family,
+        path=entry.path,
         place=entry.place,
         repos=tuple(repo.text(f"{_NAME}/{_NAME}", "a hub id, ORG/NAME") for repo in repos),
         dimensions=dimensions,
         architecture=architecture,
         tied="tie_word_embeddings" in fields and fields["tie_word_embeddings"].flag(),
-        tiles=_tiles(fields["tiles"], dimensions) if "tiles" in fields else (),
+        tiles=read_tiles(fields["tiles"], dimensions.matmuls()) if "tiles" in fields else (),
     )
 
 
@@ -83,10 +98,10 @@ def _dimensions(fields: dict[str, Field]) -> Dimensions:
     return Dimensions(**sizes)
 
 
-def _tiles(field: Field, dimensions: Dimensions) -> tuple[Tile, ...]:
+def read_tiles(field: Field, shapes: Sequence[Matmul]) -> tuple[Tile, ...]:
     tiles: dict[object, Tile] = {}
     for entry in field.items("a list of tiles"):
-        tile = _tile(entry, dimensions)
+        tile = _tile(entry, shapes)
         if tiles.setdefault((tile.kernel, tile.isa, tile.shape, tile.from_tokens), tile) is not tile:
             entry.fail(
                 "expected one tile for each kernel, isa, shape and from_tokens; this repeats one above"
@@ -94,20 +109,45 @@ def _tiles(field: Field, dimensions: Dimensions) -> tuple[Tile, ...]:
     return tuple(tiles.values())
 
 
-def _tile(entry: Field, dimensions: Dimensions) -> Tile:
-    fields = entry.mapping(["kernel", "isa", "shape", "rows", "tokens"], ["from_tokens", "job_rows"])
+def tile_fields(tile: Tile) -> dict[str, object]:
+    """A tile as a shape file spells it."""
+    return {key: value for key, value in asdict(tile).items() if value is not None} | {
+        "shape": list(tile.shape)
+    }
+
+
+def _tile(entry: Field, shapes: Sequence[Matmul]) -> Tile:
+    fields = entry.mapping(
+        ["kernel", "isa", "shape", "rows", "tokens"],
+        ["from_tokens", "method", "job_rows", "job_tokens", "tuned_on"],
+    )
     kernel = fields["kernel"].one_of(LAYOUTS)
-    tokens = fields["tokens"].number(MOST_TILE_TOKENS)
     shape = Matmul(*(size.number(1 << 23) for size in fields["shape"].items("[rows, columns]", 2)))
-    if shape not in dimensions.matmuls():
-        own = ", ".join(str(list(matmul)) for matmul in dimensions.matmuls())
+    if shape not in shapes:
+        own = ", ".join(str(list(matmul)) for matmul in shapes)
         fields["shape"].fail(f"expected one of this model's own matrices, {own}; found {list(shape)}")
+
+    method = fields["method"].one_of([TOKEN_TABLES]) if "method" in fields else None
+    if method and kernel != "i2_s":
+        fields["kernel"].expected(f"i2_s beside method: {method}")
+    tokens = (
+        int(fields["tokens"].one_of(TOKEN_TABLE_TOKENS))
+        if method
+        else fields["tokens"].number(MOST_TILE_TOKENS)
+    )
+
+    def optional(key: str, most: int, step: int = 1) -> int | None:
+        return fields[key].number(most, step) if key in fields else None
+
     return Tile(
         kernel=kernel,
         isa=fields["isa"].one_of(ISAS),
         shape=shape,
-        rows=int(fields["rows"].one_of(TILE_ROWS[kernel])),
+        from_tokens=optional("from_tokens", MOST_JOB_TOKENS) or (tokens if method else min(tokens, 2)),
+        rows=int(fields["rows"].one_of(TOKEN_TABLE_ROWS if method else TILE_ROWS[kernel])),
         tokens=tokens,
-        from_tokens=fields["from_tokens"].number(1 << 16) if "from_tokens" in fields else min(tokens, 2),
-        job_rows=fields["job_rows"].number(MOST_JOB_ROWS, ROW_STEP) if "job_rows" in fields else None,
+        method=method,
+        job_rows=optional("job_rows", MOST_JOB_ROWS, ROW_STEP),
+        job_tokens=optional("job_tokens", MOST_JOB_TOKENS),
+        tuned_on=fields["tuned_on"].text(r"[ -~]{1,120}", "a CPU's name") if "tuned_on" in fields else None,
     )

@@ -4,15 +4,21 @@ from dataclasses import dataclass
 
 from tritforge.shapes.dimensions import Matmul
 
-ISAS = ("avx2", "neon", "neon_dot", "portable")
+ISAS = ("avx2", "avx_vnni", "avx512_vnni", "neon", "neon_dot", "neon_i8mm", "portable")
 
 # The rows that a tile may hold in registers, for each kernel.
 TILE_ROWS = {"i2_s": (16, 32), "tl1": (32, 64), "tl2": (32, 64)}
 LAYOUTS = tuple(TILE_ROWS)
 MOST_TILE_TOKENS = 8
 
+# A second way to run I2_S, which takes one panel of rows and whole vectors of tokens.
+TOKEN_TABLES = "token_tables"
+TOKEN_TABLE_ROWS = (16,)
+TOKEN_TABLE_TOKENS = (16, 32)
+
 ROW_STEP = 64  # TF_ROW_STEP
 MOST_JOB_ROWS = 4096
+MOST_JOB_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,10 @@ class Tile:
     kernel: str
     isa: str
     shape: Matmul
+    from_tokens: int
     rows: int
     tokens: int
-    from_tokens: int
-    job_rows: int | None
+    method: str | None = None
+    job_rows: int | None = None
+    job_tokens: int | None = None
+    tuned_on: str | None = None  # absent from a tile that a person chose, which set-up then leaves alone

@@ -1,0 +1,104 @@
+"""Timing products as a model runs them: on several threads, with weights that come from memory."""
+
+import math
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, islice
+from pathlib import Path
+from threading import Barrier
+
+import numpy as np
+
+from tritforge.kernels.binding import KernelLibrary, Product, aligned
+from tritforge.machine import last_level_cache
+from tritforge.shapes.dimensions import Matmul
+
+_SAMPLE_SECONDS = 0.004  # long enough that waking the threads does not count
+
+
+class Weights:
+    """Random packed weights, several times what the caches hold. Any part of them is a valid matrix."""
+
+    def __init__(self, library: KernelLibrary, layout: str, least_bytes: int = 0) -> None:
+        kernel = library.choose(layout, Matmul(0, 0), 1)
+        block = kernel.pack(np.random.default_rng(0).integers(-1, 2, (64, 6144), np.int8))
+        self._pool = aligned(math.ceil(max(4 * last_level_cache(), least_bytes) / block.size) * block.size)
+        self._pool.reshape(-1, block.size)[:] = block
+
+    def rotation(self, matrix_bytes: int) -> "cycle[int]":
+        """The addresses of one matrix after another, for ever."""
+        return cycle(
+            range(
+                self._pool.ctypes.data,
+                self._pool.ctypes.data + self._pool.size - matrix_bytes + 1,
+                matrix_bytes,
+            )
+        )
+
+
+class Race:
+    """Some rows of a library's dispatch table, set to multiply one shape by one batch size."""
+
+    def __init__(
+        self,
+        library: KernelLibrary,
+        shape: Matmul,
+        tokens: int,
+        contestants: Sequence[tuple[str, Matmul]],
+        threads: int,
+        weights: dict[str, Weights],
+    ) -> None:
+        """A contestant is a layout and the shape that it is listed under. `weights` gains what it lacks."""
+        self._threads, self._weights = threads, weights
+        self._x = np.random.default_rng(0).standard_normal((tokens, shape.k), np.float32)
+        self._y = np.zeros((tokens, shape.m), np.float32)
+        self._kernels = [library.choose(layout, key, tokens) for layout, key in contestants]
+        self._layouts = [layout for layout, _ in contestants]
+        self._rotations = {}
+        for layout, kernel in zip(self._layouts, self._kernels, strict=True):
+            size = kernel.packed_size(shape)
+            if layout not in weights:
+                weights[layout] = Weights(library, layout, 4 * size)
+            self._rotations[layout] = weights[layout].rotation(size)
+        self._products = [Product(kernel, self._x, self._y, threads) for kernel in self._kernels]
+        # Threads do not wait for each other here, so each has a work buffer of its own.
+        self._work = [aligned(max(product.work_size for product in self._products)) for _ in range(threads)]
+        self._repeats = 1
+        with ThreadPoolExecutor(threads) as pool:
+            self._repeats = math.ceil(_SAMPLE_SECONDS / min(self._time(0, pool) for _ in range(3)))
+
+    def round(self, indices: Sequence[int], backwards: bool) -> list[float]:
+        """Seconds for one product, for each of these contestants."""
+        with ThreadPoolExecutor(self._threads) as pool:
+            seconds = {index: self._time(index, pool) for index in (indices[::-1] if backwards else indices)}
+        return [seconds[index] for index in indices]
+
+    def _time(self, index: int, pool: ThreadPoolExecutor) -> float:
+        product = self._products[index]
+        addresses = list(islice(self._rotations[self._layouts[index]], self._repeats))
+        start = Barrier(self._threads)
+
+        def share(thread: int) -> float:
+            product.prepare_all(self._work[thread])  # the other threads' tokens, which this one reads too
+            start.wait()
+            began = time.perf_counter()
+            product.repeat_share(thread, self._work[thread], addresses)
+            return time.perf_counter() - began
+
+        shares = list(pool.map(share, range(self._threads)))
+        return max(shares) / self._repeats
+
+
+def time_kernels(
+    library_path: Path,
+    shape: Matmul,
+    tokens: int,
+    contestants: Sequence[tuple[str, Matmul]],
+    threads: int,
+    rounds: int,
+) -> list[list[float]]:
+    """Seconds for one product, by contestant and round. Contestants take turns, in alternating order."""
+    race = Race(KernelLibrary(library_path), shape, tokens, contestants, threads, {})
+    by_round = [race.round(range(len(contestants)), backwards=bool(number % 2)) for number in range(rounds)]
+    return [list(seconds) for seconds in zip(*by_round, strict=True)]

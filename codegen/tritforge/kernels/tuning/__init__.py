@@ -1,0 +1,1 @@
+"""Finding the fastest tiles for this machine, and remembering them."""

@@ -1,0 +1,72 @@
+"""Tuning results: disposable files, named for all that they depend on. A damaged one is as good as none."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from tritforge.errors import ShapeError
+from tritforge.files import digest, write_if_changed
+from tritforge.kernels.build import templates_digest
+from tritforge.kernels.tuning.search import Machine, Outcome
+from tritforge.machine import cpu_name, cpu_signature
+from tritforge.paths import Home
+from tritforge.shapes.dimensions import Dimensions, Matmul
+from tritforge.shapes.shape_file import read_tiles, tile_fields
+from tritforge.shapes.tiles import LAYOUTS, Tile
+from tritforge.shapes.yaml_fields import read_document
+
+
+class Results:
+    """What searches have found on this machine. `listed` is always a model's tiles in its shape file."""
+
+    def __init__(self, home: Home, machine: Machine) -> None:
+        self._isa = machine.isa.name
+        key = (cpu_name(), cpu_signature(), self._isa, machine.threads, machine.compilers.identity())
+        self._folder = home.build / "tuning" / digest(key, templates_digest())
+
+    def _own(self, layout: str, shape: Matmul, listed: Sequence[Tile]) -> list[Tile]:
+        return [tile for tile in listed if (tile.kernel, tile.isa, tile.shape) == (layout, self._isa, shape)]
+
+    def _path(self, layout: str, shape: Matmul, listed: Sequence[Tile]) -> Path:
+        # A result stands for the tiles that it started from, so an edited shape file is not overruled.
+        start = digest([asdict(tile) for tile in self._own(layout, shape, listed)])
+        return self._folder / f"{layout}-{shape}-{start}.json"
+
+    def _read(self, layout: str, shape: Matmul, listed: Sequence[Tile]) -> Sequence[Tile] | None:
+        try:
+            return read_tiles(read_document(self._path(layout, shape, listed)), [shape])
+        except (FileNotFoundError, ShapeError):
+            return None
+
+    def untuned(self, layout: str, dimensions: Dimensions, listed: Sequence[Tile]) -> list[Matmul]:
+        """The matrices that have neither a result nor a tile that a person chose."""
+        return [
+            shape
+            for shape in dimensions.matmuls()
+            if self._read(layout, shape, listed) is None
+            and all(tile.tuned_on for tile in self._own(layout, shape, listed))
+        ]
+
+    def best_tiles(self, dimensions: Dimensions, listed: Sequence[Tile]) -> list[Tile]:
+        return [
+            tile
+            for layout in LAYOUTS
+            for shape in dimensions.matmuls()
+            for tile in self._read(layout, shape, listed) or self._own(layout, shape, listed)
+        ]
+
+    def store(self, outcomes: Sequence[Outcome], listed: Sequence[Tile]) -> None:
+        tiles = winning_tiles(outcomes)
+        for layout, shape in {(tile.kernel, tile.shape) for tile in tiles}:
+            records = [tile_fields(tile) for tile in self._own(layout, shape, tiles)]
+            write_if_changed(self._path(layout, shape, listed), json.dumps(records, indent=1))
+
+
+def winning_tiles(outcomes: Sequence[Outcome]) -> list[Tile]:
+    """Without those that only repeat the range below."""
+    tiles: list[Tile] = []
+    for outcome in outcomes:
+        if not tiles or replace(tiles[-1], from_tokens=outcome.after.from_tokens) != outcome.after:
+            tiles.append(outcome.after)
+    return tiles

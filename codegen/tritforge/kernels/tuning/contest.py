@@ -1,0 +1,40 @@
+"""Choosing among timed candidates on a noisy machine.
+
+Only times from the same round are compared. The winner of the first rounds is partly the luckiest, so it
+must then beat the incumbent again, in new rounds, by more than chance would explain.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from statistics import median
+
+Round = Callable[[Sequence[int], bool], list[float]]
+"""Times these candidates once each, in this order or backwards. Candidate 0 is the incumbent."""
+
+SCREENING_ROUNDS = (2, 5)  # of everyone, then of the best few
+FINALISTS = 3
+# Two equal candidates give 12 wins or more in 15 rounds less than once in 50 contests.
+DECIDING_ROUNDS, WINS_NEEDED = 15, 12
+LEAST_GAIN = 1.02
+
+
+def hold_contest(run_round: Round, count: int, deadline: float) -> tuple[int, float]:
+    """The candidate to use, and its speed over the incumbent's. Past the deadline, the incumbent stays."""
+    rivals = list(range(1, count))
+    for rounds, kept in zip(SCREENING_ROUNDS, (FINALISTS, 1), strict=True):
+        gains: dict[int, list[float]] = {rival: [] for rival in rivals}
+        for number in range(rounds):
+            if not rivals or time.monotonic() > deadline:
+                return 0, 1.0
+            base, *seconds = run_round([0, *rivals], bool(number % 2))
+            for rival, taken in zip(rivals, seconds, strict=True):
+                gains[rival].append(base / taken)
+        rivals = sorted(rivals, key=lambda rival: -median(gains[rival]))[:kept]
+
+    deciding: list[float] = []
+    for number in range(DECIDING_ROUNDS):
+        base, taken = run_round([0, rivals[0]], bool(number % 2))
+        deciding.append(base / taken)
+        if sum(gain <= 1 for gain in deciding) > DECIDING_ROUNDS - WINS_NEEDED or time.monotonic() > deadline:
+            return 0, 1.0
+    return (rivals[0], median(deciding)) if median(deciding) >= LEAST_GAIN else (0, 1.0)

@@ -1,0 +1,50 @@
+"""This machine's kernel library as a whole: tuned for one model, and still serving every listed one."""
+
+from collections.abc import Sequence
+
+from tritforge.kernels.build import ensure_kernels
+from tritforge.kernels.plan import Plan, make_plan
+from tritforge.kernels.tuning.cache import Results
+from tritforge.kernels.tuning.search import Machine, Outcome, search
+from tritforge.paths import Home
+from tritforge.progress import Reporter
+from tritforge.shapes.dimensions import Dimensions
+from tritforge.shapes.shape_file import ListedModel
+from tritforge.shapes.tiles import Tile
+
+_LEAST_WEIGHTS_TO_TUNE = 1 << 21  # a toy's matrices stay in the caches, and are fast on any tiles
+
+
+class Workshop:
+    """Callers hold the build lock. `listed` is always a model's tiles in its shape file."""
+
+    def __init__(
+        self, home: Home, machine: Machine, catalog: Sequence[ListedModel], reporter: Reporter
+    ) -> None:
+        self.machine, self.catalog = machine, catalog
+        self._home, self._reporter = home, reporter
+        self._results = Results(home, machine)
+
+    def tune_quickly(self, layout: str, dimensions: Dimensions, listed: Sequence[Tile]) -> list[Outcome]:
+        """Try to beat the listed tiles, for the matrices on which this machine has not tried before."""
+        shapes = self._results.untuned(layout, dimensions, listed)
+        if not shapes or max(m * k for m, k in dimensions.matmuls()) < _LEAST_WEIGHTS_TO_TUNE:
+            return []
+        outcomes = search(self._home, self.machine, layout, shapes, listed, False, self._reporter)
+        self._results.store(outcomes, listed)
+        return outcomes
+
+    def tune(self, layout: str, dimensions: Dimensions, listed: Sequence[Tile]) -> list[Outcome]:
+        """Search every matrix thoroughly, from the default tiles."""
+        outcomes = search(self._home, self.machine, layout, dimensions.matmuls(), (), True, self._reporter)
+        self._results.store(outcomes, listed)
+        return outcomes
+
+    def best_tiles(self, dimensions: Dimensions, listed: Sequence[Tile]) -> Sequence[Tile]:
+        return self._results.best_tiles(dimensions, listed)
+
+    def install(self, *first: tuple[Dimensions, Sequence[Tile]]) -> tuple[Plan, bool]:
+        """Put the library into build/bin. Return its plan, and whether it had to be built."""
+        rest = [(model.dimensions, self.best_tiles(model.dimensions, model.tiles)) for model in self.catalog]
+        plan = make_plan(self.machine.isa, [*first, *rest])
+        return plan, ensure_kernels(self._home, plan, self.machine.compilers, self._reporter)

@@ -1,0 +1,74 @@
+"""Writing tiles into a shape file, keeping its comments and everything else that it says."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, CommentedMap, YAMLError
+
+from tritforge.errors import ShapeError
+from tritforge.files import replacing
+from tritforge.shapes.dimensions import Dimensions
+from tritforge.shapes.shape_file import ListedModel, read_shape_file, tile_fields
+from tritforge.shapes.tiles import Tile
+
+
+def save_tiles(model: ListedModel, tiles: Sequence[Tile]) -> None:
+    """Replace the model's tiles for the kernels and instruction sets that these are for."""
+    covered = {(tile.kernel, tile.isa) for tile in tiles}
+    merged = (*(tile for tile in model.tiles if (tile.kernel, tile.isa) not in covered), *tiles)
+    before = read_shape_file(model.path)
+    refusal = ShapeError(
+        f"{model.place}: the tiles cannot be saved without changing more; write out the file's aliases"
+    )
+    try:
+        document = _editor().load(model.path.read_bytes())
+    except YAMLError:
+        raise refusal from None
+    entry = document["models"][[other.name for other in before].index(model.name)]
+    kept = [old for old in entry.get("tiles") or () if (old["kernel"], old["isa"]) not in covered]
+    if "tiles" in entry:
+        entry["tiles"] = [*kept, *map(_on_one_line, tiles)]
+    else:
+        # Not last: the comments that lead into the next model hang on this one's last key.
+        entry.insert(len(entry) - 1, "tiles", list(map(_on_one_line, tiles)))
+
+    with replacing(model.path.resolve()) as partial:
+        _write(document, partial)
+        expected = [replace(other, tiles=merged) if other.name == model.name else other for other in before]
+        if list(map(_meaning, read_shape_file(partial))) != list(map(_meaning, expected)):
+            raise refusal
+
+
+def save_new_model(path: Path, name: str, dimensions: Dimensions, tiles: Sequence[Tile]) -> None:
+    if path.exists():
+        raise ShapeError(f"{path} exists and does not describe this model; rename it, or add the model to it")
+    model = {"name": name, **asdict(dimensions), "tiles": list(map(_on_one_line, tiles))}
+    with replacing(path) as partial:
+        _write({"family": name.lower(), "models": [model]}, partial)
+        read_shape_file(partial)  # a bad file would stop every later set-up
+
+
+def _meaning(model: ListedModel) -> ListedModel:
+    return replace(model, path=Path(), place="")
+
+
+def _on_one_line(tile: Tile) -> CommentedMap:
+    fields = CommentedMap(tile_fields(tile))
+    fields.fa.set_flow_style()
+    return fields
+
+
+def _editor() -> YAML:
+    editor = YAML()
+    editor.indent(mapping=2, sequence=4, offset=2)
+    editor.width, editor.preserve_quotes = 400, True
+    return editor
+
+
+def _write(document: Any, path: Path) -> None:
+    text = io.BytesIO()
+    _editor().dump(document, text)
+    path.write_bytes(text.getvalue())

@@ -1,0 +1,102 @@
+// A whole product, divided among the caller's threads. The work buffer holds:
+//
+//   | token scales | prepared tokens, a batch at a time | thread 0: q, sums, scratch, packed rows | thread 1 ... |
+//
+// A job is one block of rows times one batch of tokens.
+
+#include "library.h"
+
+static size_t aligned(size_t size) { return (size + TF_ALIGNMENT - 1) / TF_ALIGNMENT * TF_ALIGNMENT; }
+static int whole_steps(int rows) { return steps(rows, TF_ROW_STEP) * TF_ROW_STEP; }
+
+typedef struct {
+    int batch, batches, job_rows, blocks;
+    size_t scales, prepared, q, sums, scratch, packed;  // sizes
+} division;
+
+static division divide(const tf_product * p) {
+    const tf_choice * choice = p->choice;
+    division d;
+    d.batch   = smaller(choice->job_tokens, p->n);
+    d.batches = steps(p->n, d.batch);
+
+    // Sizes follow the tile alone, so that a buffer planned for some threads serves fewer.
+    const int most_rows = smaller(choice->job_rows, whole_steps(p->m));
+    d.scales   = aligned(p->n * sizeof(float));
+    d.prepared = aligned(choice->kernel->prepared_size(p->k, d.batch));
+    d.q        = aligned(p->k);
+    d.sums     = aligned(sizeof(int32_t) * d.batch * most_rows);
+    d.scratch  = aligned(choice->kernel->scratch_size(p->k, d.batch, most_rows));
+    d.packed   = p->packed ? 0 : aligned(choice->layout->row_size(p->k) * most_rows);
+
+    // Equal blocks, and where jobs are few, as many for each thread: none should idle through another's last.
+    int blocks = steps(p->m, most_rows);
+    while (blocks * d.batches < 4 * p->threads && blocks * d.batches % p->threads) {
+        blocks++;
+    }
+    d.job_rows = whole_steps(steps(p->m, blocks));
+    d.blocks   = steps(p->m, d.job_rows);
+    return d;
+}
+
+static size_t thread_at(const division * d, int thread) {
+    return d->scales + d->batches * d->prepared + thread * (d->q + d->sums + d->scratch + d->packed);
+}
+
+size_t tf_work_size(const tf_product * p) {
+    const division d = divide(p);
+    return thread_at(&d, p->threads);
+}
+
+int tf_prepare_share(const tf_product * p, int thread) {
+    const division d = divide(p);
+    uint8_t * work = p->work;
+    int8_t *  q    = (int8_t *) work + thread_at(&d, thread);
+    for (int token = p->n * thread / p->threads; token < p->n * (thread + 1) / p->threads; token++) {
+        const int batch = token / d.batch;
+        ((float *) work)[token] = tf_quantize(p->k, p->x + token * p->x_stride, q);
+        p->choice->kernel->prepare(p->k, smaller(d.batch, p->n - batch * d.batch), token % d.batch, q,
+                                   work + d.scales + batch * d.prepared);
+    }
+    return d.blocks * d.batches;
+}
+
+void tf_run_job(const tf_product * p, int job, int thread) {
+    const division d = divide(p);
+    const tf_layout * layout = p->choice->layout;
+    uint8_t * work    = p->work;
+    int32_t * sums    = (int32_t *) (work + thread_at(&d, thread) + d.q);
+    uint8_t * scratch = (uint8_t *) sums + d.sums;
+
+    const int batch = job % d.batches, first_token = batch * d.batch, first_row = job / d.batches * d.job_rows;
+    const int tokens = smaller(d.batch, p->n - first_token), real_rows = smaller(d.job_rows, p->m - first_row);
+    const int rows = whole_steps(real_rows);
+
+    const uint8_t * packed = scratch + d.scratch;
+    if (p->packed) {
+        packed = (const uint8_t *) p->weights + first_row * layout->row_size(p->k);
+    } else {
+        layout->pack(p->m, p->k, p->weights, first_row, rows, scratch + d.scratch);
+    }
+    p->choice->kernel->run(p->k, tokens, rows, packed, work + d.scales + batch * d.prepared, scratch, sums);
+
+    for (int t = 0; t < tokens; t++) {
+        const float factor = p->scale / ((const float *) work)[first_token + t];
+        const int32_t * from = sums + (size_t) t * rows;
+        float * y = p->y + (first_token + t) * p->y_stride + first_row;
+        for (int row = 0; row < real_rows; row++) {
+            y[row] = (float) from[row] * factor;
+        }
+    }
+}
+
+void tf_repeat_share(const tf_product * product, int thread, const void * const * weights, int count) {
+    tf_product p = *product;
+    for (int i = 0; i < count; i++) {
+        p.weights = weights[i];
+        const int jobs = tf_prepare_share(&p, thread);
+        for (int job = thread; job < jobs; job += p.threads) {
+            tf_run_job(&p, job, thread);
+        }
+    }
+}
