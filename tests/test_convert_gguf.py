@@ -123,12 +123,15 @@ def test_a_published_file_runs_untouched_under_any_kernel(ours, tmp_path, archit
 
 def test_the_type_asked_for_chooses_among_a_folder_s_files(ours, tmp_path):
     def chosen(quant):
-        return ensure_gguf(open_model(tmp_path), tmp_path / f"ggml-model-{quant}.gguf", quant=quant).path.name
+        output = tmp_path / f"ggml-model-{quant}.gguf"
+        return ensure_gguf(open_model(tmp_path), output, quant=quant, reporter=reporter).path.name
 
+    reporter = Recorder()
     republish(ours, tmp_path / "ternary.gguf")
     of_type(tmp_path / "ggml-model-tl2.gguf", 39, 21536)
     of_type(tmp_path / "half.gguf", 1, M * K * 2)
     assert [chosen("tl2"), chosen("f16")] == ["ternary.gguf", "half.gguf"]
+    assert "ggml-model-tl2.gguf is a bitnet.cpp TL2 file" in reporter.warnings[0]
     with pytest.raises(ModelError, match="several models"):
         chosen("q4_0")
 
@@ -163,6 +166,8 @@ def test_between_i2s_and_tq2_0(tmp_path, inner):
 @pytest.mark.parametrize("name", ["falcon_e", "falcon3"])
 def test_a_falcon_export_gets_a_pre_tokenizer_that_stock_llama_cpp_has(ours, tmp_path, name):
     source = republish(ours, tmp_path / "falcon.gguf", changes={"tokenizer.ggml.pre": name})
+    exported = metadata(convert_file(source, tmp_path / "stock.gguf", quant="tq2_0").path)
+    assert exported["tokenizer.tritforge.pre"] == name
     for quant, written in [("tq2_0", "falcon"), ("tl1", name)]:
         assert (
             metadata(convert_file(source, tmp_path / quant, quant=quant).path)["tokenizer.ggml.pre"]

@@ -108,12 +108,13 @@ def cpu_signature() -> str:
     return digest(platform.system(), platform.machine(), sorted(cpu_features()))
 
 
-def last_level_cache() -> int:
-    """Bytes in the largest cache, or a generous guess."""
-    sizes = [
-        file.read_text().strip() for file in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
-    ]
-    return max([32 << 20, *(int(size[:-1]) << 10 for size in sizes if size.endswith("K"))])
+def cache_bytes() -> int:
+    """All the caches together, where Linux lists them. A shared one is listed under each of its CPUs."""
+    sizes = {}
+    for size in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index*/size"):
+        sharers = size.with_name("shared_cpu_list").read_text()
+        sizes[size.parent.name, sharers] = int(size.read_text().strip().removesuffix("K")) << 10
+    return sum(sizes.values())
 
 
 def usable_cores(system: Path = Path("/sys")) -> int:

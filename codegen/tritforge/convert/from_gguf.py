@@ -39,7 +39,7 @@ _REWRITTEN_KEYS = (
 def plan(source: Header, quant: str, embd_type: str | None, reporter: Reporter) -> PlannedFile:
     type_id = TYPE_IDS[quant]
     _check_source(source, type_id)
-    metadata = dict(source.metadata)
+    metadata, exact_split = dict(source.metadata), None
     if type_id == TQ2_0:
         tied = all(tensor.name != "output.weight" for tensor in source.tensors)
         is_relu2 = metadata.get("bitnet.hidden_activation") == "relu2"
@@ -52,12 +52,14 @@ def plan(source: Header, quant: str, embd_type: str | None, reporter: Reporter) 
         # Stock llama.cpp rejects the first name and splits the second as Llama 3. Its `falcon` differs from
         # these only in keeping up to three digits together, which their vocabularies never merge.
         if source.has_i2s and metadata.get("tokenizer.ggml.pre") in ("falcon_e", "falcon3"):
-            metadata["tokenizer.ggml.pre"] = "falcon"
+            exact_split, metadata["tokenizer.ggml.pre"] = metadata["tokenizer.ggml.pre"], "falcon"
             reporter.note("The pre-tokenizer is written as falcon, the nearest that stock llama.cpp has.")
     writer = gguf.GGUFWriter(None, source.architecture)
     for key, value in metadata.items():
         if key not in _REWRITTEN_KEYS:
             _copy_key(writer, source, key, value)
+    if exact_split:
+        writer.add_string("tokenizer.tritforge.pre", exact_split)  # our engine still splits by this name
     encoder = Encoder(source.path, reporter)
     return PlannedFile(
         writer, [_tensor(source, info, type_id, embd_type, encoder) for info in source.tensors]

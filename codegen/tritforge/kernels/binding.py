@@ -182,6 +182,9 @@ class KernelLibrary:
         choice = _Choice.from_address(self._library.choose(layout.encode(), *shape, tokens))
         return CompiledKernel(self._library, choice)
 
+    def packed_size(self, layout: str, shape: Matmul) -> int:
+        return self.choose(layout, shape, 1).packed_size(shape)
+
     def quantize(self, x: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
         x = np.ascontiguousarray(x)
         q = np.empty(x.shape, np.int8)

@@ -11,9 +11,10 @@ from threading import Barrier
 import numpy as np
 
 from tritforge.kernels.binding import KernelLibrary, Product, aligned
-from tritforge.machine import last_level_cache
+from tritforge.machine import cache_bytes
 from tritforge.shapes.dimensions import Matmul
 
+_LEAST_POOL = 256 << 20
 _SAMPLE_SECONDS = 0.004  # long enough that waking the threads does not count
 
 
@@ -23,7 +24,9 @@ class Weights:
     def __init__(self, library: KernelLibrary, layout: str, least_bytes: int = 0) -> None:
         kernel = library.choose(layout, Matmul(0, 0), 1)
         block = kernel.pack(np.random.default_rng(0).integers(-1, 2, (64, 6144), np.int8))
-        self._pool = aligned(math.ceil(max(4 * last_level_cache(), least_bytes) / block.size) * block.size)
+        self._pool = aligned(
+            math.ceil(max(_LEAST_POOL, 4 * cache_bytes(), least_bytes) / block.size) * block.size
+        )
         self._pool.reshape(-1, block.size)[:] = block
 
     def rotation(self, matrix_bytes: int) -> "cycle[int]":
