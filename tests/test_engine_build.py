@@ -5,8 +5,8 @@ import subprocess
 import tarfile
 
 import pytest
-from toolchains import require
 
+from toolchains import require
 from tritforge.cli.bootstrap import has_requirements
 from tritforge.commands import first_error, run_logged
 from tritforge.engine import source
@@ -112,7 +112,7 @@ def test_usable_cores_counts_siblings_once_and_obeys_a_quota(tmp_path, monkeypat
 
 
 def test_the_first_error_is_picked_out_of_a_build_log():
-    log = "[1/9] Building error.cpp.o\nc++ -Werror=x -c a.c\na.c:1:2: error: no\n  1 | x\nb.c:1:1: error: later\n"
+    log = "[1/9] error.cpp.o\nc++ -Werror=x a.c\na.c:1:2: error: no\n  1 | x\nb.c:1:1: error: later\n"
     assert first_error(log) == "a.c:1:2: error: no\n  1 | x"
 
 

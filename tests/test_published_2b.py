@@ -1,4 +1,4 @@
-"""The faults of the published BitNet-b1.58-2B-4T file, on a file of zeros with its dimensions and metadata."""
+"""The published BitNet-b1.58-2B-4T file's faults, on a file of zeros with its dimensions and metadata."""
 
 import json
 import math
@@ -14,7 +14,7 @@ from tritforge.ggml_types import I2_S
 from tritforge.shapes.catalog import find_listed, load_catalog
 
 SIZES = find_listed(load_catalog(), "BitNet-2B-4T").dimensions
-WRONG_TEMPLATE = "{% for message in messages %}{{ 'Human: ' + message['content'] + '\n\nBITNETAssistant: ' + eos_token }}{% endfor %}"
+WRONG_TEMPLATE = "{% for m in messages %}Human: {{ m.content }} BITNETAssistant: {{ eos_token }}{% endfor %}"
 SPECIAL = {128000: "<|begin_of_text|>", 128001: "<|end_of_text|>", 128009: "<|eot_id|>"}
 MERGES = ["1 2", "12 3", "4 5", "45 6", "123 456"]  # the last applies only if digits are not split in threes
 TOKENS = [*bytes_to_unicode().values(), *(merge.replace(" ", "") for merge in MERGES)]

@@ -10,17 +10,18 @@ import subprocess
 import sys
 
 import pytest
-import tiny_models
 
+import tiny_models
 from tritforge.files import file_sha256
 from tritforge.gguf_header import read_header
 from tritforge.kernels.binding import KernelLibrary
-from tritforge.kernels.isa import runnable_isa
+from tritforge.kernels.isa import choose_isa
 from tritforge.locking import locked
 from tritforge.machine import find_compilers
 from tritforge.paths import KERNEL_LIBRARY, ROOT
 from tritforge.shapes.dimensions import Dimensions, Matmul
 
+ISA = choose_isa(find_compilers()).name
 FRANCE, PARIS = "What is the capital of France?\n", "The capital of France is Paris.\n"
 CHAT = ("-cnv", "-temp", "0", "-t", "1")
 SHAPE_FILE = """\
@@ -46,9 +47,7 @@ def snapshot(*folders):
 
 def shape_folder(user, inner=768, tokens=2):
     (user.cwd / "shapes").mkdir(exist_ok=True)
-    (user.cwd / "shapes/toys.yaml").write_text(
-        SHAPE_FILE.format(inner=inner, tokens=tokens, isa=runnable_isa().name)
-    )
+    (user.cwd / "shapes/toys.yaml").write_text(SHAPE_FILE.format(inner=inner, tokens=tokens, isa=ISA))
     return "--shapes", "shapes"
 
 
@@ -64,7 +63,7 @@ def test_it_says_what_it_chose_and_the_next_command_works(user):
     user.copy_of_demo()
     result = user.setup("--model-dir", "módel one/", "--quant-type", "tl2", "--quant-embd", "--use-pretuned")
     assert not result.stdout
-    assert f"Kernels: tl2 on {runnable_isa().name}" in result.stderr
+    assert f"Kernels: tl2 on {ISA}" in result.stderr
     tensors = read_header(user.cwd / "módel one/ggml-model-tl2.gguf").tensors
     assert {t.type_name for t in tensors if t.name in ("token_embd.weight", "output.weight")} == {"F16"}
 
@@ -92,7 +91,7 @@ def test_a_new_tile_rebuilds_the_kernel_library_only(user):
     assert (user.cwd / "my logs/kernels.log").read_text().count(" -c ") == 2  # the tile, and the table
 
     name = KernelLibrary(user.home.bin / KERNEL_LIBRARY).choose("i2_s", Matmul(256, 256), 9).name
-    assert name == f"i2_s_32x7__{runnable_isa().name}"
+    assert name == f"i2_s_32x7__{ISA}"
     assert name in said
     assert user.run(*CHAT, stdin=FRANCE).stdout == PARIS
 

@@ -82,15 +82,39 @@ def cpu_features() -> frozenset[str]:
     elif sys.platform == "darwin":
         listed = subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.leaf7_features").lower()
     else:
-        info = Path("/proc/cpuinfo")
-        line = re.search(r"^(?:flags|Features)\s*:(.*)$", info.read_text() if info.exists() else "", re.M)
-        listed = line[1] if line else ""
+        listed = _cpu_info("flags") or _cpu_info("Features")
     return frozenset(re.findall(r"\b(?:avx|amx|sse|fma|f16c|bmi|asimd|sve|sme|i8mm|bf16)\w*", listed))
+
+
+def cpu_name() -> str:
+    """As plain text of at most 80 characters. ARM processors give only the number of their design."""
+    if sys.platform == "darwin":
+        name = subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.brand_string")
+    else:
+        name = _cpu_info("model name") or f"{platform.machine()} {_cpu_info('CPU part')}"
+        if family := _cpu_info("cpu family"):  # a virtual machine may call any generation "AMD EPYC"
+            name += f" (family {family} model {_cpu_info('model')})"
+    return " ".join(re.sub(r"[^!-~]", " ", name).split())[:80]
+
+
+def _cpu_info(field: str) -> str:
+    info = Path("/proc/cpuinfo")
+    line = re.search(rf"^{field}\s*: *(.*)$", info.read_text() if info.exists() else "", re.M)
+    return line[1] if line else ""
 
 
 def cpu_signature() -> str:
     """Changes when a native build might no longer run: a folder shared between machines, a moved disk."""
     return digest(platform.system(), platform.machine(), sorted(cpu_features()))
+
+
+def cache_bytes() -> int:
+    """All the caches together, where Linux lists them. A shared one is listed under each of its CPUs."""
+    sizes = {}
+    for size in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index*/size"):
+        sharers = size.with_name("shared_cpu_list").read_text()
+        sizes[size.parent.name, sharers] = int(size.read_text().strip().removesuffix("K")) << 10
+    return sum(sizes.values())
 
 
 def usable_cores(system: Path = Path("/sys")) -> int:

@@ -3,13 +3,12 @@
 import platform
 import re
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from tritforge import __version__
 from tritforge.engine.source import PIN
-from tritforge.machine import find_compilers
+from tritforge.machine import cpu_name, find_compilers
 from tritforge.paths import KERNEL_LIBRARY, Home
 
 
@@ -31,17 +30,7 @@ class Conditions:
 def find_conditions(home: Home, threads: int, isa: str) -> Conditions:
     system = f"{platform.system()} {platform.machine()}"
     compiler = _compiler_of(home.bin / KERNEL_LIBRARY)
-    return Conditions(_cpu_name(), threads, compiler, isa, system, __version__, PIN.llama_cpp_commit)
-
-
-def _cpu_name() -> str:
-    if sys.platform == "darwin":
-        return subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.brand_string")
-    info = Path("/proc/cpuinfo")
-    name = re.search(r"^model name\s*:(.+)$", info.read_text() if info.exists() else "", re.M)
-    # On ARM, only lscpu can turn the part number into a name.
-    name = name or re.search(r"^Model name:(.+)$", subprocess.getoutput("LC_ALL=C lscpu"), re.M)
-    return name[1].strip() if name else platform.machine()
+    return Conditions(cpu_name(), threads, compiler, isa, system, __version__, PIN.llama_cpp_commit)
 
 
 def _compiler_of(library: Path) -> str:

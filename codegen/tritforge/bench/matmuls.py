@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from tritforge.bench.figures import Figure
 from tritforge.bench.llama_bench import Workload
 from tritforge.bench.subjects import Subject
-from tritforge.bench.traffic import packed_bytes, read_bandwidth
+from tritforge.bench.traffic import read_bandwidth
 from tritforge.kernels.binding import KernelLibrary
+from tritforge.kernels.timing import time_kernels
 from tritforge.paths import KERNEL_LIBRARY, Home
 from tritforge.progress import Reporter
 
@@ -34,8 +35,6 @@ def time_products(
     home: Home, subject: Subject, layouts: Sequence[str], work: Workload, reporter: Reporter
 ) -> Products:
     """Generation is a batch of one token, and each prompt is one batch."""
-    from tritforge.kernels.timing import time_kernels
-
     path = home.bin / KERNEL_LIBRARY
     library = KernelLibrary(path)
     batches = sorted({1 if trial.kind == "tg" else trial.tokens for trial in work.trials()})
@@ -57,7 +56,7 @@ def time_products(
                         library.choose(layout, shape, tokens).name,
                         Figure.of(seconds),
                         rate.times(shape.m * shape.k * tokens / 1e9),
-                        rate.times(packed_bytes(library, layout, shape) / bandwidths[-1])
+                        rate.times(library.packed_size(layout, shape) / bandwidths[-1])
                         if tokens == 1
                         else None,
                     )

@@ -1,0 +1,121 @@
+"""Our attention and output head, as ggml runs them, against float64 NumPy."""
+
+import ctypes
+from ctypes import c_float, c_int, c_int64, c_void_p
+
+import gguf
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tritforge import i2s
+from tritforge.ggml_types import F16, I2_S, Q4_0, Q8_0
+from tritforge.kernels import reference
+
+F32 = 0
+
+
+class Settings(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_size_t), ("buffer", c_void_p), ("no_alloc", ctypes.c_bool))
+
+
+class Ggml:
+    def __init__(self, folder):
+        self.library = ctypes.CDLL(str(min(folder.glob("libggml-cpu.*"))))
+        self.context = None
+
+    def __getattr__(self, name):
+        function = getattr(self.library, f"ggml_{name}")
+        function.restype = c_void_p
+        return lambda *arguments: c_void_p(function(*arguments))
+
+    def start(self):
+        if self.context:
+            self.free(self.context)
+        self.context = self.init(Settings(64 << 20, None, False))
+
+    def tensor(self, type_id, shape, data):
+        tensor = self.new_tensor(self.context, type_id, len(shape), (c_int64 * len(shape))(*shape[::-1]))
+        assert self.nbytes(tensor).value == data.nbytes
+        ctypes.memmove(self.get_data(tensor), data.tobytes(), data.nbytes)
+        return tensor
+
+    def floats(self, array):
+        return self.tensor(F16 if array.dtype == np.float16 else F32, array.shape, array)
+
+    def compute(self, result, shape, threads):
+        graph = self.new_graph(self.context)
+        self.build_forward_expand(graph, result)
+        self.graph_compute_with_ctx(self.context, graph, c_int(threads))
+        return np.frombuffer(
+            ctypes.string_at(self.get_data(result), 4 * np.prod(shape).item()), np.float32
+        ).reshape(shape)
+
+
+@pytest.fixture(scope="module")
+def ggml(engine_bin):
+    """It has run a ternary product, which is what switches our other operations on."""
+    ggml, rng = Ggml(engine_bin), np.random.default_rng(0)
+    ggml.start()
+    weights, x = rng.integers(-1, 2, (96, 172), np.int8), rng.standard_normal((2, 35, 172), np.float32)
+    stored = np.concatenate([i2s.pack(weights), np.full(8, 0.25, np.float32).view(np.uint8)])
+    product = ggml.mul_mat(ggml.context, ggml.tensor(I2_S, weights.shape, stored), ggml.floats(x))
+    np.testing.assert_array_equal(
+        ggml.compute(product, (70, 96), 2), reference.product(weights, 0.25, x.reshape(70, 172))
+    )
+    return ggml
+
+
+@settings(max_examples=60)
+@given(
+    sequences=st.integers(1, 2),
+    kv_heads=st.integers(1, 3),
+    group=st.sampled_from([1, 3, 4, 8]),
+    tokens=st.sampled_from([1, 2, 5, 13, 70]),
+    keys=st.sampled_from([70, 256, 777]),
+    depth=st.sampled_from([4, 64, 100, 256]),
+    sharpness=st.sampled_from([0.1, 1, 8]),
+)
+def test_attention(ggml, sequences, kv_heads, group, tokens, keys, depth, sharpness):
+    tokens = max(tokens, -(-4 // group))  # fewer rows are left to ggml, which rounds queries to float16
+    rng = np.random.default_rng([tokens, keys, depth])
+    q = rng.standard_normal((sequences, kv_heads * group, tokens, depth), np.float32)
+    k, v = rng.standard_normal((2, sequences, kv_heads, keys, depth)).astype(np.float16)
+    # Causal, with a hidden stretch as another sequence leaves, and a bias; the last token may see nothing.
+    seen = np.arange(keys) <= np.arange(tokens)[:, None] + rng.integers(0, keys - tokens + 1)
+    seen[:, 3 : rng.integers(3, keys)] = False
+    seen[-1] &= tokens != 13
+    mask = np.where(
+        seen, rng.choice([0, 0, -1.5], (sequences, 1, tokens, keys)) * (depth == 64), -np.inf
+    ).astype(np.float16)
+    scale = sharpness / depth**0.5
+
+    keys64, values64 = (cache.astype(np.float64).repeat(group, axis=1) for cache in (k, v))
+    scores = q @ keys64.swapaxes(2, 3) * scale + mask
+    weights = np.exp(scores - scores.max(axis=3, keepdims=True, initial=-1e9))
+    expected = (weights @ values64 / np.maximum(weights.sum(axis=3, keepdims=True), 1e-300)).swapaxes(1, 2)
+
+    results = []
+    for threads in (1, 3):
+        ggml.start()
+        inputs = map(ggml.floats, (q, k, v, mask))
+        result = ggml.flash_attn_ext(ggml.context, *inputs, c_float(scale), c_float(0), c_float(0))
+        results.append(ggml.compute(result, expected.shape, threads))
+    np.testing.assert_allclose(results[0], expected, atol=5e-6 + 1e-5 * sharpness)
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("type_id", [F16, Q8_0, Q4_0])
+def test_the_head(ggml, type_id):
+    rng = np.random.default_rng(type_id)
+    stored = gguf.quantize(rng.standard_normal((3001, 800), np.float32), gguf.GGMLQuantizationType(type_id))
+    x = rng.integers(-127, 128, (1, 800)).astype(np.float32)
+    x[:, ::32] = 127  # so that rounding it to any of ggml's types loses nothing
+    ggml.start()
+    product = ggml.mul_mat(ggml.context, ggml.tensor(type_id, (3001, 800), stored), ggml.floats(x))
+    expected = x @ gguf.dequantize(stored, gguf.GGMLQuantizationType(type_id)).astype(np.float64).T
+    # On ARM, ggml adds float16 products in float16.
+    np.testing.assert_allclose(
+        ggml.compute(product, (1, 3001), 2), expected, atol=20 if type_id == F16 else 0.01
+    )
