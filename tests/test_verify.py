@@ -177,3 +177,10 @@ def test_perplexity_is_that_of_transformers(quant, engine_bin, convert, logits_o
         window = ids[start : start + 511]
         total -= log_softmax(logits_of(file, [bos, *window[:-1]]))[range(len(window)), window].sum()
     assert math.exp(total / len(ids)) == pytest.approx(recorded["value"], rel=0.005)
+
+
+def test_the_command_exits_with_its_verdict(user, tmp_path, convert):
+    right, other = (build(tmp_path / f"seed {seed}", seed=seed).folder for seed in (0, 1))
+    file = convert(right)
+    assert "matches the checkpoint" in user.tritforge("verify", "-md", right, "-m", file, "-t", 1).stdout
+    assert "DOES NOT MATCH" in user.tritforge("verify", "-md", other, "-m", file, "-t", 1, status=1).stdout

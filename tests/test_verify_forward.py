@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from reference.cases import CASES, COLUMNS, FLOAT_CASES, LOGITS, NEEDS_TERNARIZE, SEQUENCES
 from tiny_models import TINY, build
@@ -15,6 +16,13 @@ from tritforge.paths import BUNDLED_MODEL
 from tritforge.verify.comparison import judge
 from tritforge.verify.divergence import kl_divergences
 from tritforge.verify.forward import ACTIVATIONS, Rounding, forward, int8_per_token
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """On a busy machine, BLAS threads spend longer waiting for each other than on these small products."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tritforge.checkpoint import read_checkpoint
 from tritforge.checkpoint.stored import Floats
@@ -72,9 +73,9 @@ def verify(
         log = log or Home.find().logs / "verify.log"
         actual = engine_logits(gguf_path, ids, bin_dir, threads=threads, kernel=kernel, log=log)
     rounding = replace(Rounding.as_trained(checkpoint), weights=storage.round)
-    with reporter.step("Running the checkpoint in NumPy") as advance:
+    with threadpool_limits(threads), reporter.step("Running the checkpoint in NumPy") as advance:
         expected = forward(checkpoint, ids, rounding, advance)
-    with reporter.step("Measuring the model's rounding noise") as advance:
+    with threadpool_limits(threads), reporter.step("Measuring the model's rounding noise") as advance:
         rounding = replace(rounding, projection_input=_int8_per_block, head_input=_int8_per_block)
         noisy = forward(checkpoint, ids, rounding, advance)
     if not (np.isfinite(expected).all() and np.isfinite(noisy).all()):
