@@ -7,4 +7,4 @@ float  tf_quantize(int k, const float * x, int8_t * q);
 size_t tf_work_size(const tf_product * product);
 int    tf_prepare_share(const tf_product * product, int thread);
 void   tf_run_job(const tf_product * product, int job, int thread);
-void   tf_repeat_share(const tf_product * product, int thread, const void * const * weights, int count);
+void   tf_repeat_share(const tf_product * product, int thread, const void * const * weights, int count, int * counters);

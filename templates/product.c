@@ -6,6 +6,8 @@
 
 #include "library.h"
 
+#include <sched.h>
+
 static size_t aligned(size_t size) { return (size + TF_ALIGNMENT - 1) / TF_ALIGNMENT * TF_ALIGNMENT; }
 static int whole_steps(int rows) { return steps(rows, TF_ROW_STEP) * TF_ROW_STEP; }
 
@@ -90,13 +92,22 @@ void tf_run_job(const tf_product * p, int job, int thread) {
     }
 }
 
-void tf_repeat_share(const tf_product * product, int thread, const void * const * weights, int count) {
+static void meet(int * arrived, int threads) {
+    __atomic_add_fetch(arrived, 1, __ATOMIC_ACQ_REL);
+    for (int spins = 0; __atomic_load_n(arrived, __ATOMIC_ACQUIRE) < threads; spins++) {
+        if (spins > 100000) sched_yield();  // the thread that we wait for may have no core
+    }
+}
+
+void tf_repeat_share(const tf_product * product, int thread, const void * const * weights, int count, int * counters) {
     tf_product p = *product;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count; i++, counters += 3) {
         p.weights = weights[i];
         const int jobs = tf_prepare_share(&p, thread);
-        for (int job = thread; job < jobs; job += p.threads) {
+        meet(&counters[0], p.threads);
+        for (int job = thread; job < jobs; job = p.threads + __atomic_fetch_add(&counters[1], 1, __ATOMIC_RELAXED)) {
             tf_run_job(&p, job, thread);
         }
+        meet(&counters[2], p.threads);
     }
 }

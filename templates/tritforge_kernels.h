@@ -68,8 +68,9 @@ typedef struct tf_library {
     // Returns the number of jobs.
     int (*prepare_share)(const tf_product * product, int thread);
     void (*run_job)(const tf_product * product, int job, int thread);
-    // For timing: does one thread's share of the product with each of these weights, without barriers.
-    void (*repeat_share)(const tf_product * product, int thread, const void * const * weights, int count);
+    // For timing: does one thread's share of the product with each of these weights, meeting the other
+    // threads as the engine does. They share `counters`: three zeros for each product.
+    void (*repeat_share)(const tf_product * product, int thread, const void * const * weights, int count, int * counters);
 } tf_library;
 
 // The library's only symbol.

@@ -94,7 +94,7 @@ def test_the_file_chooses_the_kernel(module_user, files, quant):
 
 @pytest.mark.parametrize("quant", LAYOUTS)
 @pytest.mark.parametrize(
-    "options", ["-ub 1", "-ub 2", "-ub 31", "-ub 32", "-ub 512", "-t 3", "--no-repack", "-lm mmap"]
+    "options", ["-ub 1", "-ub 2", "-ub 7", "-ub 31", "-ub 32", "-ub 512", "-t 3", "--no-repack", "-lm mmap"]
 )
 def test_batches_threads_and_buffers_do_not_change_the_reply(module_user, files, quant, options):
     case = CASES[0]

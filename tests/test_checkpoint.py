@@ -123,7 +123,9 @@ def test_embeddings_are_read_by_row_range(tmp_path):
 def test_tied_models_that_store_a_head(tmp_path, stored):
     def store(tensors):
         table = tensors["model.embed_tokens.weight"]
-        tensors["lm_head.weight"] = -table if stored == "another head" else table
+        tensors["lm_head.weight"] = table.copy()
+        if stored == "another head":
+            tensors["lm_head.weight"][250] *= -1
         if stored == "only the head":
             del tensors["model.embed_tokens.weight"]
 

@@ -168,7 +168,7 @@ def test_a_falcon_export_gets_a_pre_tokenizer_that_stock_llama_cpp_has(ours, tmp
     source = republish(ours, tmp_path / "falcon.gguf", changes={"tokenizer.ggml.pre": name})
     exported = metadata(convert_file(source, tmp_path / "stock.gguf", quant="tq2_0").path)
     assert exported["tokenizer.tritforge.pre"] == name
-    for quant, written in [("tq2_0", "falcon"), ("tl1", name)]:
+    for quant, written in [("tq2_0", "falcon"), ("q4_0", "falcon"), ("tl1", name)]:
         assert (
             metadata(convert_file(source, tmp_path / quant, quant=quant).path)["tokenizer.ggml.pre"]
             == written

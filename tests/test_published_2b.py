@@ -85,7 +85,7 @@ def first_turn(user, file):
     return [TOKENS[index] for index in json.loads(re.search(r"prompt ids: (.*)", log)[1])], log
 
 
-@pytest.mark.parametrize("architecture", ["bitnet-b1.58", "bitnet-25"])
+@pytest.mark.parametrize("architecture", ["bitnet-b1.58", "bitnet-25", "bitnet"])
 def test_it_is_corrected_in_memory_with_one_line_of_notice(user, architecture):
     file = write_2b(user.cwd / "ggml-model-i2_s.gguf", architecture)
     written = file.stat().st_mtime_ns
@@ -108,6 +108,14 @@ def test_it_is_corrected_in_memory_with_one_line_of_notice(user, architecture):
     _, notice = user.run("-m", file, "-cnv", "-c", "256", "--", "--no-warmup").stderr.splitlines()
     assert notice.endswith("as BitNet-b1.58-2B-4T was trained: pre-tokenizer, chat template, stop token")
     assert file.stat().st_mtime_ns == written
+
+
+def test_it_is_not_exported_for_stock_llama_cpp_under_another_name(user):
+    file = write_2b(user.cwd / "relabelled.gguf", "bitnet")
+    assert (
+        "SiLU for squared ReLU"
+        in user.tritforge("convert", file, "-q", "tq2_0", "-o", "out.gguf", status=1).stderr
+    )
 
 
 def test_a_fine_tune_keeps_its_own_template(user):

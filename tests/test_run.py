@@ -9,6 +9,7 @@ import subprocess
 import psutil
 import pytest
 
+from gguf_samples import metadata, republish
 from tritforge.gguf_header import read_header
 from tritforge.machine import usable_cores
 from tritforge.paths import KERNEL_LIBRARY
@@ -92,6 +93,42 @@ def test_a_long_chat_drops_its_oldest_turns_and_says_so(ready):
     result = ready.run(*CHAT, "-c", "256", stdin=FRANCE * 14)
     assert result.stdout == PARIS * 14
     assert "oldest turns were dropped" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("start", "ids"),
+    [("{{ bos_token }}", "2003, 64"), ("{{ '\\n' + bos_token }}", "198, 2003, 64"), ("", "2003, 64")],
+)
+def test_a_chat_has_one_bos_where_the_template_puts_it(ready, start, ids):
+    template = ["--chat-template", start + "{{ messages[-1].content }}", "--verbose-prompt"]
+    assert (
+        f"prompt ids: [ {ids} ]"
+        in ready.run(*CHAT, "-n", "0", "--verbose", "--", *template, stdin="a").stderr
+    )
+
+
+def republished(user, folder, **changes):
+    ours = user.home.models / "tiny-ternary-chat/ggml-model-i2_s.gguf"
+    return republish(
+        ours,
+        folder / "published.gguf",
+        changes={f"tokenizer.{k.replace('__', '.')}": v for k, v in changes.items()},
+    )
+
+
+def test_a_template_that_llama_cpp_cannot_parse_stops_only_chats(ready, tmp_path):
+    file = republished(ready, tmp_path, chat_template="{% raw %}x{% endraw %}")
+    assert ready.run("-m", file, "-p", "Once upon a time", "-n", "2", "-temp", "0").stdout == ", there\n"
+    assert "cannot read this model's chat template" in ready.run("-m", file, *CHAT, status=1).stderr
+
+
+def test_special_tokens_with_bos_glued_on_are_mended(ready, tmp_path):
+    tokens = metadata(ready.home.models / "tiny-ternary-chat/ggml-model-i2_s.gguf")["tokenizer.ggml.tokens"]
+    glued = ["<|begin_of_text|>" * token.startswith("<|") + token for token in tokens]
+    file = republished(ready, tmp_path, ggml__tokens=glued)
+    log = ready.run("-m", file, *CHAT, "--verbose", "--", "--verbose-prompt", stdin="a").stderr
+    assert "prompt ids: [ 2003, 2006, 352, 198, 64, 2007, 198, 2006, 359, 198 ]" in log
+    assert "corrected in memory" in log
 
 
 def test_a_full_context_is_reported(ready):

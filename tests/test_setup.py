@@ -12,6 +12,7 @@ import sys
 import pytest
 
 import tiny_models
+from gguf_samples import republish
 from tritforge.files import file_sha256
 from tritforge.gguf_header import read_header
 from tritforge.kernels.binding import KernelLibrary
@@ -138,6 +139,21 @@ def test_a_ready_made_file_runs_untouched_under_any_kernel(user):
         assert result.stdout == PARIS
         assert f"TRITFORGE_{quant} model buffer" in result.stderr
     assert snapshot(published.parent) == before
+
+    user.setup("-md", published.parent, "-q", "tl2")
+    assert "tl2 kernels" in user.run("-m", published, *CHAT).stderr
+    user.setup("-md", published.parent, "-q", "tq2_0")
+    assert "ggml-model-tq2_0.gguf: llama.cpp's own kernels" in user.run(*CHAT).stderr
+    unknown = republish(published, user.cwd / "unknown.gguf", architecture="foo")
+    assert "unknown model architecture" in user.setup("-md", unknown, status=1).stderr
+
+
+def test_two_model_files_in_one_folder_keep_their_own_results(user):
+    for seed, name in enumerate("AB"):
+        tiny_models.build_llama2c(user.cwd / "both", seed=seed)
+        (user.cwd / "both/model.bin").rename(user.cwd / f"both/{name}.bin")
+        user.setup("-md", f"both/{name}.bin", "-q", "f16")
+    assert sorted(file.name for file in user.cwd.glob("both/*.gguf")) == ["A-f16.gguf", "B-f16.gguf"]
 
 
 def test_codegen_writes_sources_and_builds_nothing(user):

@@ -143,7 +143,10 @@ def exclusive(home: Home, reporter: Reporter) -> AbstractContextManager[None]:
 
 
 def converted_path(source: Path, quant: str) -> Path:
-    return (source.parent if source.is_file() else source) / f"ggml-model-{quant}.gguf"
+    """A model that is one file may share its folder with others, so its name goes into the result's."""
+    if source.is_file():
+        return source.with_name(f"{source.stem}-{quant}.gguf")
+    return source / f"ggml-model-{quant}.gguf"
 
 
 def _obtain(home: Home, request: ModelRequest, reporter: Reporter) -> Path:
@@ -170,12 +173,14 @@ def layout_of(header: Header, quant: str | None) -> str | None:
 
 
 def _check_token_ids(home: Home, model: Model, gguf: Path, reporter: Reporter) -> None:
-    if model.tokenizer_folder is None or not token_check.has_reference(model.tokenizer_folder):
-        return
     passed = (
         home.build / "token-checks" / digest(gguf.resolve(), gguf.stat().st_mtime_ns, engine.sources_digest())
     )
     if passed.exists():
+        return
+    if model.tokenizer_folder is None or not token_check.has_reference(model.tokenizer_folder):
+        token_check.engine_ids(gguf, home.bin, ["a"])  # nothing to compare with, but it must load
+        write_if_changed(passed, "")
         return
     try:
         with reporter.step("Checking token ids against the checkpoint's tokenizer"):

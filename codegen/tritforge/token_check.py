@@ -120,7 +120,7 @@ def engine_ids(gguf_path: Path, bin_dir: Path, texts: Sequence[str]) -> list[lis
         ) from error
     if child.returncode:
         raise ModelError(
-            f"the engine cannot load the tokenizer of {gguf_path} ({ending(child.returncode)}); "
+            f"the engine cannot load the header or tokenizer of {gguf_path} ({ending(child.returncode)}); "
             "convert the model again",
             "\n".join(child.stderr.splitlines()[-4:]),
         )

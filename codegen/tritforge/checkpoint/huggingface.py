@@ -8,7 +8,7 @@ from tritforge.checkpoint import names
 from tritforge.checkpoint.config import Storage, read_config
 from tritforge.checkpoint.records import Checkpoint, Config, Layer
 from tritforge.checkpoint.safetensors import MAX_HEADER_BYTES, read_safetensors
-from tritforge.checkpoint.stored import FLOAT_DTYPES, StoredTensor
+from tritforge.checkpoint.stored import FLOAT_DTYPES, StoredTensor, slabs
 from tritforge.checkpoint.weights import Dialect, Projection, float_dialect
 from tritforge.errors import ModelError
 from tritforge.jsonfile import read_json
@@ -121,8 +121,10 @@ def _embeddings_and_head(tensors: _Tensors, config: Config, tied: bool) -> tuple
         return embeddings, embeddings
     head = tensors.take(_HEAD, shape=shape)
     # Some tied models store a second copy. One that differs was trained apart, and transformers keeps it.
-    ends = [(0, 64), (-64, None)]
-    is_copy = tied and all(np.array_equal(head.floats(*rows), embeddings.floats(*rows)) for rows in ends)
+    read = StoredTensor.raw if head.dtype == embeddings.dtype else StoredTensor.floats
+    is_copy = tied and all(
+        np.array_equal(read(head, *rows), read(embeddings, *rows)) for rows in slabs(*shape)
+    )
     return embeddings, embeddings if is_copy else head
 
 

@@ -51,7 +51,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="T",
         help="0 is greedy; default: 0.8",
     )
-    parser.add_argument("--kernel", choices=LAYOUTS, help="default: the one that the model was set up with")
+    parser.add_argument(
+        "--kernel", choices=LAYOUTS, help="default: as the last set-up chose, or else the file"
+    )
     parser.add_argument("--verbose", action="store_true", help="show llama.cpp's log")
 
 
@@ -87,7 +89,9 @@ def main(args: Namespace, reporter: RichReporter) -> None:
 
 
 def _select(home: Home, args: Namespace, reporter: RichReporter) -> Selection:
-    selection = Selection(args.model) if args.model else recall(home)
+    selection = recall(home)
+    if args.model and (selection is None or selection.path.resolve() != args.model.resolve()):
+        selection = Selection(args.model)
     if selection is None:
         reporter.note("No model has been set up yet, so the bundled toy model is set up now.")
         return set_up(home, ModelRequest(), BuildOptions(last_options(home)), reporter).selection

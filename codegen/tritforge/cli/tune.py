@@ -89,12 +89,10 @@ def _print_json(outcomes: Sequence[Outcome], isa: Isa) -> None:
 
 
 def _print_table(outcomes: Sequence[Outcome], isa: Isa) -> None:
-    table = Table(
-        "Matrix", "From tokens", "Kernel", "Job (rows x tokens)", "Over the default", box=None, pad_edge=False
-    )
+    table = Table("Matrix", "From tokens", "Kernel", "Job", "Gain", box=None, pad_edge=False)
     for outcome in outcomes:
         choice = choice_of(outcome.after, isa)
         job = f"{choice.job_rows} x {choice.job_tokens if choice.job_tokens < 512 else 'all'}"
-        gain = f"{outcome.gain - 1:+.0%}" if outcome.gain > 1 else "is the default"
+        gain = f"{outcome.gain - 1:+.0%}" if outcome.gain > 1 else "default"
         table.add_row(str(choice.shape), str(choice.from_tokens), choice.kernel.name, job, gain)
     Console(highlight=False).print(table)

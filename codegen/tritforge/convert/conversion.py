@@ -25,13 +25,15 @@ class Prepared:
 def ensure_gguf(
     model: Model, output: Path, *, quant: str, embd_type: str | None = None, reporter: Reporter = SILENT
 ) -> Prepared:
-    """Convert a checkpoint unless `output` is current. A model that is already a GGUF is used as it is."""
+    """Convert a checkpoint unless `output` is current. A GGUF runs as it is, or is exported as TQ2_0."""
     _check_options(quant, embd_type)
     if model.checkpoint is not None:
         return _convert(model.checkpoint, output, quant, embd_type, reporter)
     header = model.choose_gguf(quant, preferred=output)
     for fault in model.passed_over:
         reporter.warn(f"Using {header.path.name}, since {fault}")
+    if header.has_i2s and quant == "tq2_0":
+        return _convert(header, output, quant, embd_type, reporter)
     if projection_type(header) != TYPE_IDS[quant]:
         reporter.note(f"{header.path.name} does not hold {quant} tensors, and runs in the types that it has.")
     if embd_type:

@@ -42,18 +42,18 @@ def plan(source: Header, quant: str, embd_type: str | None, reporter: Reporter) 
     metadata, exact_split = dict(source.metadata), None
     if type_id == TQ2_0:
         tied = all(tensor.name != "output.weight" for tensor in source.tensors)
-        is_relu2 = metadata.get("bitnet.hidden_activation") == "relu2"
+        is_relu2 = metadata.get("bitnet.hidden_activation") == "relu2" or _is_relabelled_2b(source)
         check_stock_can_run(
             source.path,
             "bitnet-b1.58" if is_relu2 else source.architecture,
             gguf_dimensions(source),
             tied=tied,
         )
-        # Stock llama.cpp rejects the first name and splits the second as Llama 3. Its `falcon` differs from
-        # these only in keeping up to three digits together, which their vocabularies never merge.
-        if source.has_i2s and metadata.get("tokenizer.ggml.pre") in ("falcon_e", "falcon3"):
-            exact_split, metadata["tokenizer.ggml.pre"] = metadata["tokenizer.ggml.pre"], "falcon"
-            reporter.note("The pre-tokenizer is written as falcon, the nearest that stock llama.cpp has.")
+    # Stock llama.cpp rejects the first name and splits the second as Llama 3. Its `falcon` differs from
+    # these only in keeping up to three digits together, which their vocabularies never merge.
+    if type_id != I2_S and source.has_i2s and metadata.get("tokenizer.ggml.pre") in ("falcon_e", "falcon3"):
+        exact_split, metadata["tokenizer.ggml.pre"] = metadata["tokenizer.ggml.pre"], "falcon"
+        reporter.note("The pre-tokenizer is written as falcon, the nearest that stock llama.cpp has.")
     writer = gguf.GGUFWriter(None, source.architecture)
     for key, value in metadata.items():
         if key not in _REWRITTEN_KEYS:
@@ -64,6 +64,14 @@ def plan(source: Header, quant: str, embd_type: str | None, reporter: Reporter) 
     return PlannedFile(
         writer, [_tensor(source, info, type_id, embd_type, encoder) for info in source.tensors]
     )
+
+
+def _is_relabelled_2b(source: Header) -> bool:
+    """BitNet-b1.58-2B-4T under the name of the SiLU architecture. The engine recognises it the same way."""
+    sizes = gguf_dimensions(source)
+    found = (sizes.hidden_size, sizes.intermediate_size, sizes.num_hidden_layers, sizes.vocab_size)
+    unmarked = "bitnet.hidden_activation" not in source.metadata
+    return source.architecture == "bitnet" and unmarked and found == (2560, 6912, 30, 128256)
 
 
 def _check_source(source: Header, type_id: int) -> None:

@@ -59,7 +59,8 @@ def command_line(home: Home, model: Header, wanted: Generation) -> list[str]:
     ]
     # Backslashes in the user's text stay text. -fit would load the model twice, to plan for GPUs.
     command += ["--no-escape", "--no-display-prompt", "-fit", "off", "--log-colors", "off"]
-    command += ["-cnv", "--jinja"] if wanted.chat else ["-no-cnv"]
+    # llama.cpp parses a template even when it has no use for one, and aborts on any that it cannot parse.
+    command += ["-cnv", "--jinja"] if wanted.chat else ["-no-cnv", "--chat-template", "chatml"]
     if wanted.prompt is not None:
         command += ["-sys" if wanted.chat else "-p", wanted.prompt]
     if wanted.kernel:
@@ -78,6 +79,7 @@ def generate(home: Home, model: Header, wanted: Generation, reporter: Reporter) 
         subprocess.Popen(
             command_line(home, model, wanted),
             stderr=None if wanted.verbose else subprocess.PIPE,
+            env={"GGML_NO_BACKTRACE": "1", **os.environ},  # or an abort starts a debugger
             encoding="utf-8",
             errors="replace",
         ) as process,
@@ -127,6 +129,8 @@ def _failure(status: int, log: list[str], path: Path) -> ModelError:
     cause = next((found[1] for line in log if (found := _ERROR.match(line))), ending(status))
     if status == -signal.SIGKILL:
         cause += ", probably for want of memory; lower -c or choose a smaller model"
+    if any("failed to initialize chat template" in line for line in log):
+        cause = f"it cannot read this model's chat template ({cause}); give one with -- --chat-template-file"
     if not log:
         return ModelError(f"llama.cpp failed: {cause}")
     write_if_changed(path, "".join(log))

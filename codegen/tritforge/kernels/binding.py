@@ -68,7 +68,7 @@ class _Library(Structure):
         ("work_size", CFUNCTYPE(c_size_t, POINTER(_Product))),
         ("prepare_share", CFUNCTYPE(c_int, POINTER(_Product), c_int)),
         ("run_job", CFUNCTYPE(None, POINTER(_Product), c_int, c_int)),
-        ("repeat_share", CFUNCTYPE(None, POINTER(_Product), c_int, POINTER(c_void_p), c_int)),
+        ("repeat_share", CFUNCTYPE(None, POINTER(_Product), c_int, POINTER(c_void_p), c_int, c_void_p)),
     )
 
 
@@ -117,8 +117,7 @@ class CompiledKernel:
     ) -> NDArray[np.float32]:
         """The whole product, with the threads' shares done one after another."""
         y = np.full((len(x), len(weights)), np.nan, np.float32)
-        product, packed = Product(self, np.ascontiguousarray(x), y, threads, scale), self.pack(weights)
-        product.run(packed, aligned(product.work_size))
+        Product(self, np.ascontiguousarray(x), y, threads, scale).run(self.pack(weights))
         return y
 
 
@@ -149,27 +148,19 @@ class Product:
             y.ctypes.data,
             m,
         )
-        self.work_size: int = self._library.work_size(self._fields)
+        self._work = aligned(self._library.work_size(self._fields))
+        self._fields.work = self._work.ctypes.data
 
-    def _with(self, work: NDArray[np.uint8]) -> _Product:
-        fields = _Product.from_buffer_copy(self._fields)
-        fields.work = work.ctypes.data
-        return fields
-
-    def run(self, packed: NDArray[np.uint8], work: NDArray[np.uint8]) -> None:
-        fields = self._with(work)
-        fields.weights = packed.ctypes.data
-        jobs = [self._library.prepare_share(fields, thread) for thread in range(fields.threads)]
+    def run(self, packed: NDArray[np.uint8]) -> None:
+        self._fields.weights = packed.ctypes.data
+        jobs = [self._library.prepare_share(self._fields, thread) for thread in range(self._fields.threads)]
         for job in range(jobs[0]):
-            self._library.run_job(fields, job, job % fields.threads)
+            self._library.run_job(self._fields, job, job % self._fields.threads)
 
-    def repeat_share(self, thread: int, work: NDArray[np.uint8], addresses: Sequence[int]) -> None:
+    def repeat_share(self, thread: int, addresses: Sequence[int], counters: NDArray[np.int32]) -> None:
+        """Returns only once every thread has called it."""
         weights = (c_void_p * len(addresses))(*addresses)
-        self._library.repeat_share(self._with(work), thread, weights, len(addresses))
-
-    def prepare_all(self, work: NDArray[np.uint8]) -> None:
-        for thread in range(self._fields.threads):
-            self._library.prepare_share(self._with(work), thread)
+        self._library.repeat_share(self._fields, thread, weights, len(addresses), counters.ctypes.data)
 
 
 class KernelLibrary:

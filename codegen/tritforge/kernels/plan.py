@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tritforge.kernels.isa import Isa
 from tritforge.shapes.dimensions import Dimensions, Matmul
-from tritforge.shapes.tiles import LAYOUTS, MOST_JOB_TOKENS, ROW_STEP, TILE_ROWS, TOKEN_TABLES, Tile
+from tritforge.shapes.tiles import LAYOUTS, MOST_JOB_TOKENS, ROW_STEP, TOKEN_TABLES, Tile
 
 ANY_SHAPE = Matmul(0, 0)
 
@@ -14,7 +14,7 @@ _MANY_TOKENS = {
     "i2_s": {
         "avx512_vnni": (32, 8),
         "avx_vnni": (16, 6),
-        "avx2": (16, 5),
+        "avx2": (16, 6),
         "neon_i8mm": (16, 4),
         "neon_dot": (16, 4),
         "neon": (16, 3),
@@ -23,11 +23,13 @@ _MANY_TOKENS = {
     "tl1": {"avx2": (32, 3), "neon": (32, 3), "portable": (32, 4)},
     "tl2": {"avx2": (32, 3), "neon": (32, 3), "portable": (32, 4)},
 }
+# Below this, decoding the weights again for each token costs less than unpacking them once.
+_UNPACKING_FROM = 6
 # With no dot-product instruction, tables of token vectors win from this many tokens, on tall matrices.
-_TOKEN_TABLES_FROM = {"avx2": 32, "neon": 16, "portable": 4}
+_TOKEN_TABLES_FROM = {"avx2": 16, "neon": 16, "portable": 8}
 _TOKEN_TABLES_LEAST_ROWS = 512
 
-_ONE_TOKEN_JOB_WEIGHTS = 1 << 20  # long enough a stream that starting it costs little
+_ONE_TOKEN_JOB_WEIGHTS = 1 << 21  # long enough a stream that starting it costs little
 
 
 @dataclass(frozen=True, order=True)
@@ -108,8 +110,8 @@ def tiles_in_force(layout: str, isa: Isa, shape: Matmul, tiles: Iterable[Tile]) 
 def _default_tiles(layout: str, isa: Isa, shape: Matmul) -> list[Tile]:
     many = _MANY_TOKENS[layout][isa.name if layout == "i2_s" else isa.base]
     tiles = [
-        Tile(layout, isa.name, shape, 1, TILE_ROWS[layout][0], 1),
-        Tile(layout, isa.name, shape, 2, *many),
+        Tile(layout, isa.name, shape, 1, 32, 1),
+        Tile(layout, isa.name, shape, _UNPACKING_FROM if layout == "i2_s" else 2, *many),
     ]
     tall = shape.m >= _TOKEN_TABLES_LEAST_ROWS or shape == ANY_SHAPE
     if layout == "i2_s" and isa.name in _TOKEN_TABLES_FROM and tall:
@@ -125,16 +127,10 @@ def choice_of(tile: Tile, isa: Isa) -> Choice:
     if tile.tokens == 1:
         steps = _ONE_TOKEN_JOB_WEIGHTS // (tile.shape.k or 4096) // ROW_STEP
         job_rows, job_tokens = min(max(steps, 1), 16) * ROW_STEP, MOST_JOB_TOKENS
-    elif multiplies:
-        job_rows, job_tokens = (
-            ROW_STEP,
-            MOST_JOB_TOKENS,
-        )  # weights are unpacked once a job: many tokens repay it
-    else:
-        job_rows, job_tokens = (
-            1024,
-            64 if token_tables else 48,
-        )  # tables are built once a job: many rows repay it
+    elif multiplies:  # weights are unpacked once a job: many tokens repay it
+        job_rows, job_tokens = ROW_STEP, MOST_JOB_TOKENS
+    else:  # tables are built once a job: many rows repay it
+        job_rows, job_tokens = (2048, 64) if token_tables else (1024, 48)
     return Choice(
         tile.shape, tile.from_tokens, kernel, tile.job_rows or job_rows, tile.job_tokens or job_tokens
     )

@@ -65,8 +65,6 @@ class Race:
                 weights[layout] = Weights(library, layout, 4 * size)
             self._rotations[layout] = weights[layout].rotation(size)
         self._products = [Product(kernel, self._x, self._y, threads) for kernel in self._kernels]
-        # Threads do not wait for each other here, so each has a work buffer of its own.
-        self._work = [aligned(max(product.work_size for product in self._products)) for _ in range(threads)]
         self._repeats = 1
         with ThreadPoolExecutor(threads) as pool:
             self._repeats = math.ceil(_SAMPLE_SECONDS / min(self._time(0, pool) for _ in range(3)))
@@ -80,17 +78,16 @@ class Race:
     def _time(self, index: int, pool: ThreadPoolExecutor) -> float:
         product = self._products[index]
         addresses = list(islice(self._rotations[self._layouts[index]], self._repeats))
-        start = Barrier(self._threads)
+        counters, start = np.zeros(3 * self._repeats, np.int32), Barrier(self._threads)
 
         def share(thread: int) -> float:
-            product.prepare_all(self._work[thread])  # the other threads' tokens, which this one reads too
-            start.wait()
+            start.wait(timeout=10)  # after Ctrl-C, another thread may never come, and C would wait for ever
             began = time.perf_counter()
-            product.repeat_share(thread, self._work[thread], addresses)
+            product.repeat_share(thread, addresses, counters)
             return time.perf_counter() - began
 
-        shares = list(pool.map(share, range(self._threads)))
-        return max(shares) / self._repeats
+        # All end together, so the one that started last has not counted a wait for the others.
+        return min(pool.map(share, range(self._threads))) / self._repeats
 
 
 def time_kernels(

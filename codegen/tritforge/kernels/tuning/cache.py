@@ -67,6 +67,11 @@ def winning_tiles(outcomes: Sequence[Outcome]) -> list[Tile]:
     """Without those that only repeat the range below."""
     tiles: list[Tile] = []
     for outcome in outcomes:
-        if not tiles or replace(tiles[-1], from_tokens=outcome.after.from_tokens) != outcome.after:
+        # The first batched tile must stay: it is what displaces the defaults.
+        if (
+            not tiles
+            or tiles[-1].from_tokens == 1
+            or replace(tiles[-1], from_tokens=outcome.after.from_tokens) != outcome.after
+        ):
             tiles.append(outcome.after)
     return tiles

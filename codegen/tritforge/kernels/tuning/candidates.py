@@ -14,7 +14,7 @@ class BatchRange(NamedTuple):
     timed_at: int
 
 
-RANGES = (BatchRange(1, 1), BatchRange(2, 4), BatchRange(8, 12), BatchRange(16, 24), BatchRange(64, 128))
+RANGES = (BatchRange(1, 1), BatchRange(2, 3), BatchRange(6, 8), BatchRange(16, 24), BatchRange(64, 128))
 
 
 def tile_for(tiles: list[Tile], batches: BatchRange) -> Tile:
@@ -30,11 +30,12 @@ def candidates(incumbent: Tile, isa: Isa, batches: BatchRange, thorough: bool) -
     one, many = (
         replace(t, from_tokens=batches.from_tokens) for t in tiles_in_force(layout, isa, shape, ())[:2]
     )
-    heights = TILE_ROWS[layout] if thorough else TILE_ROWS[layout][:1]
+    heights = TILE_ROWS[layout] if thorough else (one.rows,)
     if batches.timed_at == 1:
         rivals = [replace(one, rows=r, job_rows=j) for r, j in product(heights, (64, 128, 256, 512, 1024))]
     else:
         rivals = [many, *_register_tiles(many, thorough), *_token_tables(many, batches, thorough)]
+        rivals += [one] if batches.timed_at <= 8 else []
 
     distinct: dict[object, Tile] = {}
     for tile in (incumbent, *rivals):
@@ -50,7 +51,7 @@ def _register_tiles(default: Tile, thorough: bool) -> list[Tile]:
     if thorough:
         low, high = TILE_ROWS[default.kernel]
         area = default.rows * default.tokens
-        shapes += [(low, area // low + more) for more in (-1, 1)] + [
+        shapes += [(low, min(area // low + more, MOST_TILE_TOKENS)) for more in (-1, 1)] + [
             (high, area // high + more) for more in (0, 1)
         ]
     job_sizes = (64, 256) if multiplies else (512, 1024, 2048)
@@ -62,7 +63,7 @@ def _register_tiles(default: Tile, thorough: bool) -> list[Tile]:
 
 
 def _token_tables(default: Tile, batches: BatchRange, thorough: bool) -> list[Tile]:
-    if default.kernel != "i2_s" or batches.timed_at < 8:
+    if default.kernel != "i2_s" or batches.timed_at < 16:
         return []
     widths = (16, 32) if thorough and batches.from_tokens >= 32 else (16,)
     return [
