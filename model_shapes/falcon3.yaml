@@ -12,6 +12,26 @@ models:
     num_key_value_heads: 4
     head_dim: 256
     vocab_size: 131072
+    tiles:
+      - {kernel: i2_s, isa: avx2, shape: [2048, 2048], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [2048, 2048], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [2048, 2048], from_tokens: 6, rows: 32, tokens: 3, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [2048, 2048], from_tokens: 16, rows: 16, tokens: 5, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [2048, 2048], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 2048], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 2048], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 2048], from_tokens: 6, rows: 16, tokens: 5, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 2048], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [8192, 2048], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [8192, 2048], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [8192, 2048], from_tokens: 6, rows: 32, tokens: 3, job_rows: 256, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [8192, 2048], from_tokens: 16, rows: 16, tokens: 5, job_rows: 256, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [8192, 2048], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [2048, 8192], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [2048, 8192], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [2048, 8192], from_tokens: 6, rows: 32, tokens: 3, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [2048, 8192], from_tokens: 16, rows: 16, tokens: 5, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [2048, 8192], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
 
   - name: Falcon3-3B
     repos:
@@ -24,6 +44,24 @@ models:
     num_key_value_heads: 4
     head_dim: 256
     vocab_size: 131072
+    tiles:
+      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 6, rows: 32, tokens: 3, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 6, rows: 16, tokens: 5, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 16, rows: 32, tokens: 3, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [9216, 3072], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [9216, 3072], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [9216, 3072], from_tokens: 6, rows: 16, tokens: 5, job_rows: 256, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [9216, 3072], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 9216], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 9216], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 9216], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 9216], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
 
   - name: Falcon3-7B
     repos:
@@ -36,6 +74,24 @@ models:
     num_key_value_heads: 4
     head_dim: 256
     vocab_size: 131080
+    tiles:
+      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 6, rows: 16, tokens: 5, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 6, rows: 16, tokens: 5, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 16, rows: 32, tokens: 4, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 6, rows: 32, tokens: 3, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
 
   - name: Falcon3-10B
     repos:
@@ -48,3 +104,20 @@ models:
     num_key_value_heads: 4
     head_dim: 256
     vocab_size: 131072
+    tiles:
+      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 6, rows: 32, tokens: 4, job_rows: 256, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 16, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 6, rows: 32, tokens: 4, job_rows: 256, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 6, rows: 32, tokens: 3, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, job_rows: 2048, job_tokens: 128, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}

@@ -152,6 +152,16 @@ def test_saving_keeps_comments_other_models_and_other_tiles(tmp_path):
     ] == SHAPE_FILE.splitlines()
 
 
+def test_a_comment_below_a_replaced_tile_survives(tmp_path):
+    path = tmp_path / "small.yaml"
+    path.write_text(
+        SHAPE_FILE.replace("512\n", f"512\n    tiles:\n      - {json.dumps(tile_fields(TUNED))}\n", 1)
+    )
+    save_tiles(read_shape_file(path)[0], [replace(TUNED, job_rows=256)])
+    assert read_shape_file(path)[0].tiles[0].job_rows == 256
+    assert "# The second." in path.read_text()
+
+
 def test_saving_through_an_alias_is_refused_and_loses_nothing(tmp_path):
     path = tmp_path / "small.yaml"
     text = SHAPE_FILE.replace("- name: Small", "- &small\n    name: Small") + "  - {<<: *small, name: Twin}\n"

@@ -1,6 +1,7 @@
 """Writing tiles into a shape file, keeping its comments and everything else that it says."""
 
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -38,7 +39,7 @@ def save_tiles(model: ListedModel, tiles: Sequence[Tile]) -> None:
         entry.insert(len(entry) - 1, "tiles", list(map(_on_one_line, tiles)))
 
     with replacing(model.path.resolve()) as partial:
-        _write(document, partial)
+        _write(document, partial, model.path.read_text("utf-8", errors="replace"))
         expected = [replace(other, tiles=merged) if other.name == model.name else other for other in before]
         if list(map(_meaning, read_shape_file(partial))) != list(map(_meaning, expected)):
             raise refusal
@@ -70,7 +71,10 @@ def _editor() -> YAML:
     return editor
 
 
-def _write(document: Any, path: Path) -> None:
-    text = io.BytesIO()
-    _editor().dump(document, text)
-    path.write_bytes(text.getvalue())
+def _write(document: Any, path: Path, original: str = "") -> None:
+    stream = io.StringIO()
+    _editor().dump(document, stream)
+    text = stream.getvalue()
+    # The editor hangs a comment on the value above it, which may have been a replaced tile.
+    lost = [comment for comment in re.findall(r"(?<!\S)#[^\r\n]*", original) if comment.strip() not in text]
+    path.write_text(text + "".join(f"{comment}\n" for comment in lost), "utf-8")
