@@ -19,7 +19,7 @@ def pack(weights: NDArray[np.int8]) -> NDArray[np.uint8]:
     planes = codes.reshape(-1, 4, BLOCK // 4)
     packed = np.zeros((len(planes), BLOCK // 4), np.uint8)
     for plane, shift in enumerate(_SHIFTS):
-        packed |= planes[:, plane] << shift
+        np.bitwise_or(packed, planes[:, plane] << shift, out=packed)
     return packed.reshape(-1)
 
 

@@ -82,10 +82,10 @@ def load_reference(path: Path) -> tuple[Callable[[str], list[int]], list[str]]:
     from tritforge.jsonfile import read_json
 
     source = read_json(path, MAX_TOKENIZER_BYTES) | {"truncation": None, "padding": None}
-    if hasattr(Tokenizer, "compile"):  # since version 1.0
-        tokenizer: Any = Tokenizer.from_str(json.dumps(_without_late_digits(source))).compile()
-    else:
-        tokenizer = Tokenizer.from_str(json.dumps(source))
+    compiles = hasattr(Tokenizer, "compile")  # since version 1.0
+    tokenizer: Any = Tokenizer.from_str(json.dumps(_without_late_digits(source) if compiles else source))
+    if compiles:
+        tokenizer = tokenizer.compile()
 
     def bare(text: str) -> list[int]:
         return list(tokenizer.encode(text, add_special_tokens=False).ids)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import numpy as np
 import regex
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 import corpus
@@ -21,7 +23,7 @@ PLAIN_TEXT_SHARE = 0.08
 PROSE_WEIGHT = 0.3
 
 Row = tuple[list[int], list[float]]
-Batch = tuple[np.ndarray, np.ndarray, np.ndarray]
+Batch = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
 
 
 class Encoder(dict[str, list[int]]):

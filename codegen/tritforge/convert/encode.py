@@ -74,8 +74,8 @@ class Encoder:
             weights = load()
             for start, stop in slabs(*shape):
                 if isinstance(weights, Ternary):
-                    values = weights.values[start:stop].reshape(-1, block)
-                    scales = np.full((len(values), 1), weights.scale, np.float32)
+                    values: NDArray[np.int8] = weights.values[start:stop].reshape(-1, block)
+                    scales: NDArray[np.float32] = np.full((len(values), 1), weights.scale, np.float32)
                 else:
                     blocks = weights[start:stop].reshape(-1, block)
                     values, scales = (
