@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from gguf_samples import Recorder
 from tritforge.errors import ShapeError
 from tritforge.kernels.isa import ISAS
 from tritforge.kernels.plan import ANY_SHAPE, make_plan
-from tritforge.progress import Reporter
 from tritforge.shapes.catalog import find_listed, load_catalog, recognise
 from tritforge.shapes.dimensions import Dimensions, Matmul
 from tritforge.shapes.shape_file import read_shape_file
@@ -47,14 +47,6 @@ PUBLISHED = {
 }
 
 
-class Warnings(Reporter):
-    def __init__(self):
-        self.lines = []
-
-    def warn(self, message):
-        self.lines.append(message)
-
-
 @pytest.fixture
 def write(tmp_path):
     def write(content, name="acme.yaml"):
@@ -78,7 +70,7 @@ def test_shipped_dimensions_give_the_published_parameter_counts(name):
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_each_model_is_planned_for_its_own_matrices_only(name):
     catalog = load_catalog()
-    model = recognise(catalog, find_listed(catalog, name).dimensions, "Llama3-8B-1.58", Warnings())
+    model = recognise(catalog, find_listed(catalog, name).dimensions, "Llama3-8B-1.58", Recorder())
     assert model.name == name
     planned = {choice.shape for choice in make_plan(ISAS["avx2"], [(model.dimensions, model.tiles)]).choices}
     assert planned == {*model.dimensions.matmuls(), ANY_SHAPE}
@@ -109,20 +101,20 @@ def test_a_tile_reaches_only_its_matrix_kernel_and_isa(write):
 
 
 def test_the_checkpoint_wins_with_both_numbers(write):
-    catalog, said = load_catalog([write(GOOD).parent]), Warnings()
+    catalog, said = load_catalog([write(GOOD).parent]), Recorder()
     assert recognise(catalog, replace(ACME, intermediate_size=1280), "anything", said).name == "Acme-1"
-    (line,) = said.lines
+    (line,) = said.warnings
     assert "acme.yaml:3" in line
     assert "intermediate_size is 1152 in the file and 1280 in the checkpoint" in line
 
 
 def test_a_name_earns_a_warning_but_never_tiles(write):
-    catalog, said = load_catalog([write(GOOD).parent]), Warnings()
+    catalog, said = load_catalog([write(GOOD).parent]), Recorder()
     other = replace(ACME, num_hidden_layers=3, vocab_size=600)
     assert recognise(catalog, other, "my-folder", said) is None
-    assert not said.lines
+    assert not said.warnings
     assert recognise(catalog, other, "acme/one", said) is None
-    assert "2 in the file and 3 in the checkpoint; vocab_size is 512 in the file and 600" in said.lines[0]
+    assert "2 in the file and 3 in the checkpoint; vocab_size is 512 in the file and 600" in said.warnings[0]
 
 
 @pytest.mark.parametrize(

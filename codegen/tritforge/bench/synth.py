@@ -7,7 +7,7 @@ from dataclasses import asdict
 from itertools import count, islice
 from pathlib import Path
 from string import ascii_lowercase
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,7 @@ from tritforge.files import write_if_changed
 from tritforge.jsonfile import read_json
 from tritforge.progress import SILENT, Reporter
 from tritforge.shapes.dimensions import Dimensions
-
-Architecture = Literal["llama", "bitnet", "bitnet-b1.58"]
+from tritforge.shapes.shape_file import Architecture
 
 SHARD_BYTES = 2 << 30
 _MARK = "tritforge_synthetic"
