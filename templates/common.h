@@ -18,6 +18,14 @@
 static inline int smaller(int a, int b) { return a < b ? a : b; }
 static inline int steps(int count, int step) { return (count + step - 1) / step; }
 
+static inline int32_t total_of(int k, const int8_t * q) {
+    int32_t total = 0;
+    for (int i = 0; i < k; i++) {
+        total += q[i];
+    }
+    return total;
+}
+
 // The address may lie past the weights, which a pointer may not but a prefetch may.
 static inline void prefetch(const uint8_t * from, size_t ahead) {
     __builtin_prefetch((const void *) ((uintptr_t) from + ahead));

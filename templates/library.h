@@ -3,6 +3,8 @@
 
 #include "common.h"
 
+extern const tf_kernel tf_in_place;
+
 float  tf_quantize(int k, const float * x, int8_t * q);
 size_t tf_work_size(const tf_product * product);
 int    tf_prepare_share(const tf_product * product, int thread);

@@ -11,7 +11,13 @@
 static size_t aligned(size_t size) { return (size + TF_ALIGNMENT - 1) / TF_ALIGNMENT * TF_ALIGNMENT; }
 static int whole_steps(int rows) { return steps(rows, TF_ROW_STEP) * TF_ROW_STEP; }
 
+// Beyond this many tokens, packing a job's rows for the chosen kernel repays its cost.
+#define MOST_TOKENS_IN_PLACE 3
+
+static int in_place(const tf_product * p) { return !p->packed && p->n <= MOST_TOKENS_IN_PLACE && p->k % BLOCK == 0; }
+
 typedef struct {
+    const tf_kernel * kernel;
     int batch, batches, job_rows, blocks;
     size_t scales, prepared, q, sums, scratch, packed;  // sizes
 } division;
@@ -19,17 +25,18 @@ typedef struct {
 static division divide(const tf_product * p) {
     const tf_choice * choice = p->choice;
     division d;
+    d.kernel  = in_place(p) ? &tf_in_place : choice->kernel;
     d.batch   = smaller(choice->job_tokens, p->n);
     d.batches = steps(p->n, d.batch);
 
     // Sizes follow the tile alone, so that a buffer planned for some threads serves fewer.
     const int most_rows = smaller(choice->job_rows, whole_steps(p->m));
     d.scales   = aligned(p->n * sizeof(float));
-    d.prepared = aligned(choice->kernel->prepared_size(p->k, d.batch));
+    d.prepared = aligned(d.kernel->prepared_size(p->k, d.batch));
     d.q        = aligned(p->k);
     d.sums     = aligned(sizeof(int32_t) * d.batch * most_rows);
-    d.scratch  = aligned(choice->kernel->scratch_size(p->k, d.batch, most_rows));
-    d.packed   = p->packed ? 0 : aligned(choice->layout->row_size(p->k) * most_rows);
+    d.scratch  = aligned(d.kernel->scratch_size(p->k, d.batch, most_rows));
+    d.packed   = p->packed || in_place(p) ? 0 : aligned(choice->layout->row_size(p->k) * most_rows);
 
     // Equal blocks, and where jobs are few, as many for each thread: none should idle through another's last.
     int blocks = steps(p->m, most_rows);
@@ -57,8 +64,8 @@ int tf_prepare_share(const tf_product * p, int thread) {
     for (int token = p->n * thread / p->threads; token < p->n * (thread + 1) / p->threads; token++) {
         const int batch = token / d.batch;
         ((float *) work)[token] = tf_quantize(p->k, p->x + token * p->x_stride, q);
-        p->choice->kernel->prepare(p->k, smaller(d.batch, p->n - batch * d.batch), token % d.batch, q,
-                                   work + d.scales + batch * d.prepared);
+        d.kernel->prepare(p->k, smaller(d.batch, p->n - batch * d.batch), token % d.batch, q,
+                          work + d.scales + batch * d.prepared);
     }
     return d.blocks * d.batches;
 }
@@ -72,15 +79,17 @@ void tf_run_job(const tf_product * p, int job, int thread) {
 
     const int batch = job % d.batches, first_token = batch * d.batch, first_row = job / d.batches * d.job_rows;
     const int tokens = smaller(d.batch, p->n - first_token), real_rows = smaller(d.job_rows, p->m - first_row);
-    const int rows = whole_steps(real_rows);
+    const int rows = in_place(p) ? real_rows : whole_steps(real_rows);
 
     const uint8_t * packed = scratch + d.scratch;
     if (p->packed) {
         packed = (const uint8_t *) p->weights + first_row * layout->row_size(p->k);
+    } else if (in_place(p)) {
+        packed = (const uint8_t *) p->weights + (size_t) first_row * (p->k / BLOCK) * BLOCK_BYTES;
     } else {
         layout->pack(p->m, p->k, p->weights, first_row, rows, scratch + d.scratch);
     }
-    p->choice->kernel->run(p->k, tokens, rows, packed, work + d.scales + batch * d.prepared, scratch, sums);
+    d.kernel->run(p->k, tokens, rows, packed, work + d.scales + batch * d.prepared, scratch, sums);
 
     for (int t = 0; t < tokens; t++) {
         const float factor = p->scale / ((const float *) work)[first_token + t];

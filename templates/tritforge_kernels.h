@@ -47,7 +47,7 @@ typedef struct tf_choice {
 typedef struct tf_product {
     const tf_choice * choice;
     int m, k, n, threads;
-    int packed;  // if not, `weights` are I2_S bytes, and each job packs its own rows
+    int packed;  // if not, `weights` are I2_S bytes, which each job reads in place or packs for itself
     float scale;
     const void * weights;
     const float * x;
@@ -74,7 +74,10 @@ typedef struct tf_library {
 } tf_library;
 
 // The library's only symbol.
-__attribute__((visibility("default"))) const tf_library * tritforge_kernels(void);
+#ifndef _WIN32
+__attribute__((visibility("default")))
+#endif
+const tf_library * tritforge_kernels(void);
 
 #ifdef __cplusplus
 }

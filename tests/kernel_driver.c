@@ -2,6 +2,8 @@
 //
 // In:   int32 layout, key, m, k, n, job_rows; the I2_S bytes; float activations [n][k]; int8 activations [n][k]
 // Out:  the floats quantised, int8 [n][k]; their scales [n]; the sums of the int8 activations [n][m]
+//
+// With job_rows 0, the output is the whole product of the floats [n][m], from the I2_S bytes as they are.
 
 #define _DEFAULT_SOURCE
 #include "tritforge_kernels.h"
@@ -46,6 +48,56 @@ static void * receive(size_t size) {
     return data;
 }
 
+static void send_product(const tf_library * library, tf_product product) {
+    const size_t y_size = sizeof(float) * product.n * product.m, work_size = library->work_size(&product);
+    product.y    = take(y_size);
+    product.work = take(work_size);
+    for (int job = library->prepare_share(&product, 0); job--;) {
+        library->run_job(&product, job, 0);
+    }
+    fwrite(product.y, 1, y_size, stdout);
+    give_back(product.y, y_size);
+    give_back(product.work, work_size);
+}
+
+static void send_sums(const tf_library * library, const tf_choice * choice, int m, int k, int n, int job_rows,
+                      const uint8_t * i2s, const float * x, const int8_t * q) {
+    const tf_kernel * kernel = choice->kernel;
+    const size_t count = (size_t) n * k;
+    int8_t * quantised = take(count);
+    float *  scales    = take(n * sizeof(float));
+    void *   prepared  = take(kernel->prepared_size(k, n));
+    for (int token = n - 1; token >= 0; token--) {  // threads finish in any order
+        scales[token] = library->quantize(k, x + (size_t) token * k, quantised + (size_t) token * k);
+        kernel->prepare(k, n, token, q + (size_t) token * k, prepared);
+    }
+
+    int32_t * result = take(sizeof(int32_t) * n * m);
+    for (int first = 0; first < m; first += job_rows) {
+        const int real = m - first < job_rows ? m - first : job_rows;
+        const int rows = (real + TF_ROW_STEP - 1) / TF_ROW_STEP * TF_ROW_STEP;
+        void *    packed  = take(rows * choice->layout->row_size(k));
+        void *    scratch = take(kernel->scratch_size(k, n, rows));
+        int32_t * sums    = take(sizeof(int32_t) * n * rows);
+        choice->layout->pack(m, k, i2s, first, rows, packed);
+        kernel->run(k, n, rows, packed, prepared, scratch, sums);
+        for (int token = 0; token < n; token++) {
+            memcpy(result + (size_t) token * m + first, sums + (size_t) token * rows, sizeof(int32_t) * real);
+        }
+        give_back(packed, rows * choice->layout->row_size(k));
+        give_back(scratch, kernel->scratch_size(k, n, rows));
+        give_back(sums, sizeof(int32_t) * n * rows);
+    }
+
+    fwrite(quantised, 1, count, stdout);
+    fwrite(scales, sizeof(float), n, stdout);
+    fwrite(result, sizeof(int32_t), (size_t) n * m, stdout);
+    give_back(quantised, count);
+    give_back(scales, n * sizeof(float));
+    give_back(prepared, kernel->prepared_size(k, n));
+    give_back(result, sizeof(int32_t) * n * m);
+}
+
 int main(void) {
     const tf_library * library = tritforge_kernels();
     const char * layouts[] = { "i2_s", "tl1", "tl2" };
@@ -53,49 +105,21 @@ int main(void) {
     while (fread(request, sizeof(request), 1, stdin) == 1) {
         const int m = request[2], k = request[3], n = request[4], job_rows = request[5];
         const tf_choice * choice = library->choose(layouts[request[0]], request[1], 1, 1);
-        const tf_kernel * kernel = choice->kernel;
 
         const size_t i2s_size = ((size_t) m * k + 127) / 128 * 32, count = (size_t) n * k;
         uint8_t * i2s = receive(i2s_size);
         float *   x   = receive(count * sizeof(float));
         int8_t *  q   = receive(count);
 
-        int8_t * quantised = take(count);
-        float *  scales    = take(n * sizeof(float));
-        void *   prepared  = take(kernel->prepared_size(k, n));
-        for (int token = n - 1; token >= 0; token--) {  // threads finish in any order
-            scales[token] = library->quantize(k, x + (size_t) token * k, quantised + (size_t) token * k);
-            kernel->prepare(k, n, token, q + (size_t) token * k, prepared);
+        if (job_rows) {
+            send_sums(library, choice, m, k, n, job_rows, i2s, x, q);
+        } else {
+            send_product(library, (tf_product){ choice, m, k, n, 1, 0, 1.0f, i2s, x, k, NULL, m, NULL });
         }
-
-        int32_t * result = take(sizeof(int32_t) * n * m);
-        for (int first = 0; first < m; first += job_rows) {
-            const int real = m - first < job_rows ? m - first : job_rows;
-            const int rows = (real + TF_ROW_STEP - 1) / TF_ROW_STEP * TF_ROW_STEP;
-            void *    packed  = take(rows * choice->layout->row_size(k));
-            void *    scratch = take(kernel->scratch_size(k, n, rows));
-            int32_t * sums    = take(sizeof(int32_t) * n * rows);
-            choice->layout->pack(m, k, i2s, first, rows, packed);
-            kernel->run(k, n, rows, packed, prepared, scratch, sums);
-            for (int token = 0; token < n; token++) {
-                memcpy(result + (size_t) token * m + first, sums + (size_t) token * rows, sizeof(int32_t) * real);
-            }
-            give_back(packed, rows * choice->layout->row_size(k));
-            give_back(scratch, kernel->scratch_size(k, n, rows));
-            give_back(sums, sizeof(int32_t) * n * rows);
-        }
-
-        fwrite(quantised, 1, count, stdout);
-        fwrite(scales, sizeof(float), n, stdout);
-        fwrite(result, sizeof(int32_t), (size_t) n * m, stdout);
         fflush(stdout);
         give_back(i2s, i2s_size);
         give_back(x, count * sizeof(float));
         give_back(q, count);
-        give_back(quantised, count);
-        give_back(scales, n * sizeof(float));
-        give_back(prepared, kernel->prepared_size(k, n));
-        give_back(result, sizeof(int32_t) * n * m);
     }
     return 0;
 }

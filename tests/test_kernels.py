@@ -88,6 +88,20 @@ def test_real_widths_at_the_extremes(driver, k):
     assert_exact(driver, weights, q)
 
 
+@pytest.mark.parametrize(("m", "k"), [(1, 128), (67, 384), (5, 1024), (131, 1152), (4, 8192), (6, 576)])
+def test_weights_that_are_not_repacked(driver, m, k):
+    random = np.random.default_rng(k)
+    weights = random.integers(-1, 2, (m, k), np.int8)
+    weights[0], weights[-1] = -1, 1
+    x = random.standard_normal((5, k), np.float32)
+    x[1], x[2] = 1, -1
+    for n in range(1, 6):  # read in place, and then packed by each job
+        np.testing.assert_array_equal(
+            driver.product_of_file_bytes(driver.kernels[0], weights, x[:n]),
+            reference.product(weights, 1, x[:n]),
+        )
+
+
 def test_known_block(driver):
     weights = np.repeat(np.array([[1, 0, -1, 1]], np.int8), 32, axis=1)
     assert i2s.pack(weights).tobytes() == b"\x92" * 32

@@ -149,13 +149,21 @@ class Driver:
         assert len(data) == size, f"the driver died with status {self.process.wait()}"
         return np.frombuffer(data, dtype).reshape(shape)
 
-    def _call(self, kernel, weights, x, q, job_rows):
+    def _send(self, kernel, weights, x, q, job_rows):
         (m, k), n = weights.shape, len(q)
         request = np.array(
             [LAYOUTS.index(kernel.layout), self.kernels.index(kernel) + 1, m, k, n, job_rows], np.int32
         )
         self.process.stdin.write(b"".join(array.tobytes() for array in (request, i2s.pack(weights), x, q)))
         self.process.stdin.flush()
+
+    def product_of_file_bytes(self, kernel, weights, x):
+        self._send(kernel, weights, x, np.zeros(x.shape, np.int8), 0)
+        return self._receive(np.float32, len(x), len(weights))
+
+    def _call(self, kernel, weights, x, q, job_rows):
+        self._send(kernel, weights, x, q, job_rows)
+        (m, k), n = weights.shape, len(q)
         return self._receive(np.int8, n, k), self._receive(np.float32, n), self._receive(np.int32, n, m)
 
     def sums(self, kernel, weights, q, job_rows=128):

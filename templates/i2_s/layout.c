@@ -34,9 +34,5 @@ void tf_i2_s_prepare(int k, int n, int token, const int8_t * q, void * prepared)
             }
         }
     }
-    int32_t total = 0;
-    for (int i = 0; i < k; i++) {
-        total += q[i];
-    }
-    ((int32_t *) prepared)[token] = total;
+    ((int32_t *) prepared)[token] = total_of(k, q);
 }

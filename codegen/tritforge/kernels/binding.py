@@ -113,11 +113,17 @@ class CompiledKernel:
         return sums.view(np.int32).reshape(n, rows)[:, :m]
 
     def product(
-        self, weights: NDArray[np.int8], scale: float, x: NDArray[np.float32], threads: int = 1
+        self,
+        weights: NDArray[np.int8],
+        scale: float,
+        x: NDArray[np.float32],
+        threads: int = 1,
+        packed: bool = True,
     ) -> NDArray[np.float32]:
         """The whole product, with the threads' shares done one after another."""
         y = np.full((len(x), len(weights)), np.nan, np.float32)
-        Product(self, np.ascontiguousarray(x), y, threads, scale).run(self.pack(weights))
+        product = Product(self, np.ascontiguousarray(x), y, threads, scale, packed)
+        product.run(self.pack(weights) if packed else i2s.pack(weights))
         return y
 
 
@@ -131,23 +137,13 @@ class Product:
         y: NDArray[np.float32],
         threads: int,
         scale: float = 1,
+        packed: bool = True,  # or as the file has them
     ) -> None:
         self._library, self._arrays = kernel.library, (x, y)
         (n, k), m = x.shape, y.shape[1]
-        self._fields = _Product(
-            ctypes.pointer(kernel.choice),
-            m,
-            k,
-            n,
-            threads,
-            True,
-            scale,
-            None,
-            x.ctypes.data,
-            k,
-            y.ctypes.data,
-            m,
-        )
+        self._fields = _Product(ctypes.pointer(kernel.choice), m, k, n, threads, packed, scale)
+        self._fields.x, self._fields.x_stride = x.ctypes.data, k
+        self._fields.y, self._fields.y_stride = y.ctypes.data, m
         self._work = aligned(self._library.work_size(self._fields))
         self._fields.work = self._work.ctypes.data
 

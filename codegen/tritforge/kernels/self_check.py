@@ -63,6 +63,10 @@ def _check_choice(
     x = random.standard_normal((tokens + 1, k), np.float32)
     if not np.array_equal(kernel.product(weights, 0.3, x, threads=2), reference.product(weights, 0.3, x)):
         raise ArithmeticError(f"error: {kernel.name} gives a wrong product for {k} columns")
+    if not np.array_equal(
+        kernel.product(weights, 0.3, x[:1], packed=False), reference.product(weights, 0.3, x[:1])
+    ):
+        raise ArithmeticError(f"error: weights of {k} columns that are not repacked give a wrong product")
 
 
 def _check_all(library: KernelLibrary, cases: Path) -> None:

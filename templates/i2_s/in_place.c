@@ -1,0 +1,109 @@
+// I2_S by multiply-add on the file's own bytes, for weights that nobody could repack: an RPC worker's.
+// With a token or two, packing each job's rows would cost more than the product.
+//
+//   row:   | block 0 | block 1 | ... |                   k must be a whole number of blocks
+//   byte:  | plane 0 | plane 1 | plane 2 | plane 3 |     byte j holds columns j, j + 32, j + 64 and j + 96
+
+#include "../library.h"
+
+#define RUN 8  // blocks whose products fit int16 lanes: 16 to a lane, each at least 2 * 8 * -128
+
+// times_codes sums codes, which are the weights + 1, times activations over at most RUN blocks.
+#if defined(__AVX2__)
+#include "../avx2.h"
+
+static inline __m256i multiply_add(__m256i sum, __m256i w, char mask, const int8_t * x) {
+    return _mm256_add_epi16(sum, _mm256_maddubs_epi16(_mm256_and_si256(w, _mm256_set1_epi8(mask)), load(x)));
+}
+
+static inline int32_t times_codes(int blocks, const uint8_t * w, const int8_t * x) {
+    __m256i once = _mm256_setzero_si256(), fourfold = _mm256_setzero_si256();
+    for (int block = 0; block < blocks; block++, w += BLOCK_BYTES, x += BLOCK) {
+        prefetch(w, PREFETCH_DISTANCE);
+        const __m256i bottom = _mm256_loadu_si256((const __m256i *) w), top = _mm256_srli_epi16(bottom, 4);
+        fourfold = multiply_add(fourfold, top,    0x0C, x);
+        once     = multiply_add(once,     top,    0x03, x + 32);
+        fourfold = multiply_add(fourfold, bottom, 0x0C, x + 64);
+        once     = multiply_add(once,     bottom, 0x03, x + 96);
+    }
+    const __m256i eight = _mm256_madd_epi16(_mm256_add_epi16(once, _mm256_srai_epi16(fourfold, 2)), _mm256_set1_epi16(1));
+    __m128i sum = _mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));
+    sum = _mm_add_epi32(sum, _mm_shuffle_epi32(sum, 0x4E));
+    return _mm_cvtsi128_si32(_mm_add_epi32(sum, _mm_shuffle_epi32(sum, 0xB1)));
+}
+
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+
+static inline int32x4_t multiply_add(int32x4_t sum, uint8x16_t plane, const int8_t * x) {
+    const int8x16_t codes = vreinterpretq_s8_u8(vandq_u8(plane, vdupq_n_u8(3))), values = vld1q_s8(x);
+#ifdef __ARM_FEATURE_DOTPROD
+    return vdotq_s32(sum, codes, values);
+#else
+    return vpadalq_s16(sum, vmlal_high_s8(vmull_s8(vget_low_s8(codes), vget_low_s8(values)), codes, values));
+#endif
+}
+
+static inline int32_t times_codes(int blocks, const uint8_t * w, const int8_t * x) {
+    int32x4_t top = vdupq_n_s32(0), bottom = vdupq_n_s32(0);
+    for (int block = 0; block < blocks; block++, w += BLOCK_BYTES, x += BLOCK) {
+        prefetch(w, PREFETCH_DISTANCE);
+        for (int j = 0; j < 32; j += 16) {
+            const uint8x16_t bytes = vld1q_u8(w + j);
+            top    = multiply_add(top,    vshrq_n_u8(bytes, 6), x + j);
+            top    = multiply_add(top,    vshrq_n_u8(bytes, 4), x + j + 32);
+            bottom = multiply_add(bottom, vshrq_n_u8(bytes, 2), x + j + 64);
+            bottom = multiply_add(bottom, bytes,                x + j + 96);
+        }
+    }
+    return vaddvq_s32(vaddq_s32(top, bottom));
+}
+
+#else
+static inline int32_t times_codes(int blocks, const uint8_t * w, const int8_t * x) {
+    int32_t sum = 0;
+    for (int block = 0; block < blocks; block++, w += BLOCK_BYTES, x += BLOCK) {
+        for (int j = 0; j < 32; j++) {
+            sum += (int16_t) ((w[j] >> 6) * x[j] + (w[j] >> 4 & 3) * x[j + 32] + (w[j] >> 2 & 3) * x[j + 64] + (w[j] & 3) * x[j + 96]);
+        }
+    }
+    return sum;
+}
+#endif
+
+// Prepared activations: for each token its k values as they come, then their total.
+static size_t token_size(int k) { return (size_t) k + TF_ALIGNMENT; }
+static size_t prepared_size(int k, int n) { return n * token_size(k); }
+
+static void prepare(int k, int n, int token, const int8_t * q, void * prepared) {
+    (void) n;
+    int8_t *      x     = (int8_t *) prepared + token * token_size(k);
+    const int32_t total = total_of(k, q);
+    memcpy(x, q, k);
+    memcpy(x + k, &total, sizeof(total));
+}
+
+static size_t scratch_size(int k, int n, int rows) {
+    (void) k, (void) n, (void) rows;
+    return 0;
+}
+
+// Takes any number of rows.
+static void run(int k, int n, int rows, const void * i2s, const void * prepared, void * scratch, int32_t * sums) {
+    (void) scratch;
+    const int blocks = k / BLOCK;
+    for (int row = 0; row < rows; row++) {
+        const uint8_t * w = (const uint8_t *) i2s + (size_t) row * blocks * BLOCK_BYTES;
+        for (int token = 0; token < n; token++) {
+            const int8_t * x = (const int8_t *) prepared + token * token_size(k);
+            int32_t total, sum = 0;
+            memcpy(&total, x + k, sizeof(total));
+            for (int block = 0; block < blocks; block += RUN) {
+                sum += times_codes(smaller(RUN, blocks - block), w + block * BLOCK_BYTES, x + block * BLOCK);
+            }
+            sums[(size_t) token * rows + row] = sum - total;
+        }
+    }
+}
+
+const tf_kernel tf_in_place = { "i2_s_in_place", prepared_size, prepare, scratch_size, run };
