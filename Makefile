@@ -1,18 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint engine
+.PHONY: test lint engine sanitize cross test-ui
 
 test: lint engine
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.dev-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 codegen
+	$(BIN)/lint-imports --no-cache
 
 engine: .venv/.dev-tools
 	$(BIN)/tritforge build --all
+
+# These three take minutes more, and `make test` leaves them out.
+sanitize cross: engine
+	$(BIN)/pytest -m $@
+
+test-ui: engine
+	$(BIN)/pytest -m ui
 
 .venv/.dev-tools: pyproject.toml requirements.txt
 	PYTHONPATH=codegen $(PYTHON) -m tritforge.cli.bootstrap

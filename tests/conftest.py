@@ -6,6 +6,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from listeners import Listener
 from tritforge import pipeline
 from tritforge.engine.build import ALL_TOOLS
 from tritforge.engine.source import ARCHIVE_VARIABLE
@@ -16,6 +17,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# Tests share the cores, and a thread that spins while its partner has none is a thousand times slower.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @pytest.fixture(scope="session")
@@ -37,6 +41,7 @@ class User:
         self.env = {**os.environ, "TRITFORGE_HOME": str(self.home.root), "PYTHONPATH": str(ROOT / "codegen")}
         # Nothing here should need the engine built again, and failing is quicker than waiting for that.
         self.env[ARCHIVE_VARIABLE] = "the engine is out of date"
+        self.gguf = self.home.models / BUNDLED_MODEL.name / "ggml-model-i2_s.gguf"  # once it is set up
 
     def command(self, program, *args):
         start = ["-m", "tritforge"] if program == "tritforge" else [ROOT / program]
@@ -67,6 +72,12 @@ class User:
     def tritforge(self, *args, **options):
         return self.call("tritforge", *args, **options)
 
+    def serve(self, *args, env=None):
+        return Listener(self, "run_inference_server.py", "--port", 0, "-t", 1, "-temp", 0, *args, env=env)
+
+    def worker(self, *args):
+        return Listener(self, "tritforge", "worker", "--port", 0, "-t", 1, *args)
+
     def copy_of_demo(self, name="módel one"):
         return shutil.copytree(BUNDLED_MODEL, self.cwd / name, ignore=shutil.ignore_patterns("*.gguf"))
 
@@ -79,3 +90,10 @@ def user(tmp_path, engine_bin):
 @pytest.fixture(scope="module")
 def module_user(tmp_path_factory, engine_bin):
     return User(tmp_path_factory.mktemp("user"), engine_bin)
+
+
+@pytest.fixture(scope="module")
+def ready(module_user):
+    """A user who has set up the bundled model."""
+    module_user.setup()
+    return module_user

@@ -4,15 +4,11 @@ import json
 import re
 import subprocess
 
-import jinja2
 import pytest
 
+from bundled import CASES, EXPECTED, SURE, prompt_of
 from tritforge.paths import BUNDLED_MODEL
 from tritforge.shapes.tiles import LAYOUTS
-
-EXPECTED = json.loads((BUNDLED_MODEL / "expected.json").read_bytes())
-CASES = EXPECTED["conversations"] + EXPECTED["completions"]
-SURE = 0.5  # under this margin between the two best logits, rounding may choose another token
 
 
 @pytest.fixture(scope="module")
@@ -21,15 +17,6 @@ def files(module_user):
     for quant in (*LAYOUTS, "tq2_0"):
         module_user.setup("-md", folder, "-q", quant)
     return {quant: folder / f"ggml-model-{quant}.gguf" for quant in (*LAYOUTS, "tq2_0")}
-
-
-def prompt_of(case):
-    if "prompt" in case:
-        return case["prompt"]
-    template = json.loads((BUNDLED_MODEL / "tokenizer_config.json").read_bytes())["chat_template"]
-    return jinja2.Template(template).render(
-        messages=case["messages"], bos_token="", add_generation_prompt=True
-    )
 
 
 def complete(user, file, case, *more):

@@ -6,6 +6,7 @@ import tarfile
 
 import pytest
 
+from side_builds import pinned_archive
 from toolchains import require
 from tritforge.cli.bootstrap import has_requirements
 from tritforge.commands import first_error, run_logged
@@ -72,11 +73,10 @@ def test_with_no_index_the_offline_route_is_named(pinned, monkeypatch):
         source.ensure_source(pinned[0], None, SILENT)
 
 
-def test_cxx_and_cmake_arguments_reach_cmake_and_a_failure_keeps_the_old_engine(user, engine_bin):
-    archive = os.environ.get(source.ARCHIVE_VARIABLE) or engine_bin.parent / "downloads" / source.PIN.archive
+def test_cxx_and_cmake_arguments_reach_cmake_and_a_failure_keeps_the_old_engine(user):
     probe = user.cwd / "probe.cmake"
     probe.write_text('message(FATAL_ERROR "saw ${CMAKE_C_COMPILER_ID} and ${CMAKE_CXX_COMPILER_ID}")')
-    options = ["--llama-archive", archive, "--cmake-arg", f"-DCMAKE_PROJECT_INCLUDE={probe}"]
+    options = ["--llama-archive", pinned_archive(), "--cmake-arg", f"-DCMAKE_PROJECT_INCLUDE={probe}"]
     said = user.setup(*options, env={"CC": "", "CXX": require("clang++")}, status=1).stderr
     assert "CMake could not configure" in said
     assert "saw Clang and Clang" in said.replace("Apple", "")

@@ -1,82 +1,20 @@
 """Downloads, against a mock hub on the loopback interface."""
 
-import hashlib
 import json
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
-from urllib.parse import unquote, urlsplit
 
 import pytest
 from huggingface_hub import constants
 
 from gguf_samples import Recorder
+from mock_hub import Handler, MockHub
 from tiny_models import build
 from tritforge.checkpoint import download, read_checkpoint
 from tritforge.checkpoint.hub import RECEIPT
 from tritforge.errors import DownloadError, ModelError, TritforgeError
 
 REPO = "acme/tiny"
-
-
-class MockHub(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.revisions = {}  # (repository, branch or commit) -> (commit, files)
-        self.faults = {}  # file name -> (status, error code)
-        self.requests = []
-        self.lists_sizes = True
-
-    def publish(self, repo, files, branch="main"):
-        commit = hashlib.sha1(repr((repo, files)).encode()).hexdigest()
-        self.revisions[repo, branch] = self.revisions[repo, commit] = (commit, files)
-
-    def fetched(self):
-        return [
-            path.rsplit("/", 1)[1]
-            for method, path in self.requests
-            if method == "GET" and "/resolve/" in path
-        ]
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        hub, path = self.server, urlsplit(self.path).path
-        hub.requests.append((self.command, path))
-        parts = [unquote(part) for part in path.removeprefix("/api/models").split("/")[1:]]
-        repo, revision, name = "/".join(parts[:2]), "".join(parts[3:4]), "/".join(parts[4:])
-        if not any(repo == known for known, _ in hub.revisions):
-            return self.fail(404, "RepoNotFound")
-        if (repo, revision) not in hub.revisions:
-            return self.fail(404, "RevisionNotFound")
-        if name in hub.faults:
-            return self.fail(*hub.faults[name])
-        commit, files = hub.revisions[repo, revision]
-        if name:
-            return self.reply(
-                200, files[name], {"X-Repo-Commit": commit, "ETag": hashlib.sha1(files[name]).hexdigest()}
-            )
-        siblings = [
-            {"rfilename": n, "size": len(data) if hub.lists_sizes else None} for n, data in files.items()
-        ]
-        return self.reply(200, json.dumps({"id": repo, "sha": commit, "siblings": siblings}).encode(), {})
-
-    do_HEAD = do_GET
-
-    def fail(self, status, code):
-        self.reply(status, b"", {"X-Error-Code": code})
-
-    def reply(self, status, body, headers):
-        self.send_response(status)
-        for key, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(key, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    def log_message(self, *arguments):
-        pass
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +26,7 @@ def files(tmp_path_factory):
 @pytest.fixture
 def hub(monkeypatch, tmp_path, files):
     server = MockHub()
-    endpoint = f"http://127.0.0.1:{server.server_port}"
+    endpoint = server.endpoint
     monkeypatch.setattr(constants, "ENDPOINT", endpoint)
     monkeypatch.setattr(
         constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
@@ -97,11 +35,9 @@ def hub(monkeypatch, tmp_path, files):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     server.publish(REPO, files)
-    yield server
-    server.shutdown()
-    server.server_close()
+    with server:
+        yield server
 
 
 def contents(folder):

@@ -9,19 +9,11 @@ import subprocess
 import psutil
 import pytest
 
+from bundled import CHAT, FRANCE, PARIS
 from gguf_samples import metadata, republish
 from tritforge.gguf_header import read_header
 from tritforge.machine import usable_cores
 from tritforge.paths import KERNEL_LIBRARY
-
-FRANCE, PARIS = "What is the capital of France?\n", "The capital of France is Paris.\n"
-CHAT = ("-cnv", "-temp", "0", "-t", "1")
-
-
-@pytest.fixture(scope="module")
-def ready(module_user):
-    module_user.setup()
-    return module_user
 
 
 def test_the_first_run_sets_up_the_bundled_model_and_says_so(user):
@@ -42,6 +34,10 @@ def test_with_no_model_named_the_last_one_set_up_runs(user):
 def test_piped_input_is_one_turn_a_line(ready):
     lines = f"{FRANCE}\n  \r\nWhat is 12 + 30?\r\n{FRANCE.strip()}"
     assert ready.run(*CHAT, stdin=lines).stdout == f"{PARIS}12 + 30 = 42.\n{PARIS}"
+
+
+def test_without_a_prompt_it_chats(ready):
+    assert ready.run("-temp", "0", stdin=FRANCE).stdout == PARIS
 
 
 def test_a_last_slash_or_backslash_is_text(ready):
@@ -71,7 +67,7 @@ def test_closed_input_ends_the_run(ready):
 
 
 def test_the_long_flags_and_arguments_for_llama_cpp(ready):
-    model = ready.home.models / "tiny-ternary-chat/ggml-model-i2_s.gguf"
+    model = ready.gguf
     flags = ["--model", model, "--prompt", "Once upon a time", "--n-predict", "4", "--threads", "1"]
     result = ready.run(*flags, "--ctx-size", "256", "--temperature", "0", "--verbose", "--", "--top-k", "7")
     assert result.stdout == ", there was a\n"
@@ -108,7 +104,7 @@ def test_a_chat_has_one_bos_where_the_template_puts_it(ready, start, ids):
 
 
 def republished(user, folder, **changes):
-    ours = user.home.models / "tiny-ternary-chat/ggml-model-i2_s.gguf"
+    ours = user.gguf
     return republish(
         ours,
         folder / "published.gguf",
@@ -123,7 +119,7 @@ def test_a_template_that_llama_cpp_cannot_parse_stops_only_chats(ready, tmp_path
 
 
 def test_special_tokens_with_bos_glued_on_are_mended(ready, tmp_path):
-    tokens = metadata(ready.home.models / "tiny-ternary-chat/ggml-model-i2_s.gguf")["tokenizer.ggml.tokens"]
+    tokens = metadata(ready.gguf)["tokenizer.ggml.tokens"]
     glued = ["<|begin_of_text|>" * token.startswith("<|") + token for token in tokens]
     file = republished(ready, tmp_path, ggml__tokens=glued)
     log = ready.run("-m", file, *CHAT, "--verbose", "--", "--verbose-prompt", stdin="a").stderr
@@ -144,7 +140,9 @@ def test_a_full_context_is_reported(ready):
     [
         (["-m", "nowhere.gguf", "-cnv"], 1, "nowhere.gguf does not exist; give -m another file"),
         (["-m", ".", "-cnv"], 1, "is a folder"),
-        ([], 2, "give a prompt with -p, or chat with -cnv"),
+        (["-m", "models/nowhere"], 1, "models/nowhere does not exist"),
+        (["-m", ""], 2, "expected a path, found nothing"),
+        (["-q", "tl1"], 2, "-q needs -m ORG/NAME"),
         (["-cnv", "-t", "0"], 2, "expected a whole number from 1"),
         (["-cnv", "-temp", "nan"], 2, "expected a number from 0 up"),
     ],
@@ -161,7 +159,7 @@ def test_llama_cpps_own_complaint_is_shown(ready):
 
 
 def test_damaged_weights_are_refused_with_the_log(ready, tmp_path):
-    model = ready.home.models / "tiny-ternary-chat/ggml-model-i2_s.gguf"
+    model = ready.gguf
     data = bytearray(model.read_bytes())
     data[next(t.offset for t in read_header(model).tensors if t.name == "blk.3.ffn_up.weight") + 99] = 0x57
     (tmp_path / "bad.gguf").write_bytes(data)
@@ -173,7 +171,7 @@ def test_damaged_weights_are_refused_with_the_log(ready, tmp_path):
 def test_lost_kernels_are_named_by_a_tool_and_rebuilt_by_a_run(user):
     user.setup()
     (user.home.bin / KERNEL_LIBRARY).unlink()
-    model = user.home.models / "tiny-ternary-chat/ggml-model-i2_s.gguf"
+    model = user.gguf
     direct = subprocess.run(
         [user.home.bin / "llama-completion", "-m", model, "-p", "hi"], capture_output=True, text=True
     )

@@ -12,6 +12,7 @@ import sys
 import pytest
 
 import tiny_models
+from bundled import CHAT, FRANCE, PARIS
 from gguf_samples import republish
 from tritforge.files import file_sha256
 from tritforge.gguf_header import read_header
@@ -23,8 +24,6 @@ from tritforge.paths import KERNEL_LIBRARY, ROOT
 from tritforge.shapes.dimensions import Dimensions, Matmul
 
 ISA = choose_isa(find_compilers()).name
-FRANCE, PARIS = "What is the capital of France?\n", "The capital of France is Paris.\n"
-CHAT = ("-cnv", "-temp", "0", "-t", "1")
 SHAPE_FILE = """\
 family: toys
 models:

@@ -1,8 +1,35 @@
 """Fast, exact inference of ternary language models on ordinary CPUs.
 
-The command line is the public interface. Every submodule is private and may change in any release.
+The names in `__all__` are the public interface. Every submodule is private and may change in any release.
 """
 
-__all__ = ["__version__"]
+from typing import TYPE_CHECKING
+
+from tritforge.errors import BuildError, DownloadError, ModelError, ShapeError, TritforgeError
+
+__all__ = [
+    "BuildError",
+    "DownloadError",
+    "ModelError",
+    "ReadyModel",
+    "ShapeError",
+    "TritforgeError",
+    "__version__",
+    "setup",
+]
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from tritforge.api import ReadyModel, setup
+else:
+    # On first use: the launchers import this package before its requirements are installed.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from tritforge import api
+
+        return getattr(api, name)
+
+    def __dir__() -> "list[str]":
+        return sorted({*globals(), *__all__})

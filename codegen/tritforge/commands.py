@@ -1,19 +1,27 @@
 """Running other programs: their output goes to a log, and a failure becomes an error with its cause."""
 
+import ctypes
 import os
 import re
 import shlex
 import signal
 import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NoReturn
 
 from tritforge.errors import BuildError, TritforgeError
 from tritforge.locking import held_locks
 
 Command = Sequence[str | Path]
 
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+if sys.platform != "win32":
+    STOP_SIGNALS.append(signal.SIGHUP)
+
+_PR_SET_PDEATHSIG = 1
 _ERROR = re.compile(r"\berror\b *(:|at\b|in\b)|undefined reference|: cannot find |command not found", re.I)
 _KNOWN_CAUSES = {
     "No space left on device": "the disk is full; free some space and run again",
@@ -58,7 +66,7 @@ def run_logged(
                     record.write(line)
                     on_line(line)
             except BaseException:
-                _stop(process)
+                stop(process)
                 raise
     output = "".join(lines)
     if process.returncode:
@@ -89,9 +97,27 @@ def ending(status: int) -> str:
     return f"stopped by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
 
 
-def _stop(process: "subprocess.Popen[str]") -> None:
+def stop(process: "subprocess.Popen[Any]", patience_seconds: float = 10) -> None:
     # Asked first, ninja stops its compilers and removes their half-written outputs.
-    process.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(10)
-    process.kill()
+    try:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(patience_seconds)
+    finally:  # also on a second Ctrl-C
+        process.kill()
+        process.wait()
+
+
+def become(command: list[str]) -> NoReturn:
+    """Go on as another program. Windows can only wait for one."""
+    if sys.platform == "win32":
+        raise SystemExit(subprocess.call(command))
+    os.execv(command[0], command)
+
+
+def dying_with_us() -> Callable[[], object] | None:
+    """A `preexec_fn` for a child that must not outlive this process, even a killed one. Linux only."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

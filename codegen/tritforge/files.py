@@ -19,7 +19,7 @@ def replacing(path: Path) -> Iterator[Path]:
     partial.unlink(missing_ok=True)
     try:
         yield partial
-        with partial.open("rb") as written:
+        with partial.open("rb+" if os.name == "nt" else "rb") as written:
             os.fsync(written.fileno())
         partial.replace(path)
     except OSError as error:

@@ -1,5 +1,6 @@
 """The CPU and the compilers of this machine."""
 
+import ctypes
 import os
 import platform
 import re
@@ -17,6 +18,7 @@ from tritforge.errors import BuildError
 from tritforge.files import digest
 
 _INSTALL = "install one (apt install g++, dnf install gcc-c++, xcode-select --install) or set CC and CXX"
+_WINDOWS_FEATURES = {"asimd": 19, "avx2": 40, "asimddp": 43}
 _C_AND_CXX = (("clang", "clang++"), ("gcc", "g++"), ("cc", "c++"))
 
 
@@ -32,6 +34,10 @@ class Compilers:
         words = (*self.c, *self.cxx)
         programs = [Path(found).stat() for word in words if (found := shutil.which(word))]
         return digest(words, [(program.st_size, program.st_mtime_ns) for program in programs])
+
+    def version(self) -> str:
+        said = subprocess.run([*self.c, "--version"], capture_output=True, errors="replace").stdout
+        return said.partition("\n")[0]
 
 
 def find_compilers() -> Compilers:
@@ -81,6 +87,9 @@ def cpu_features() -> frozenset[str]:
         listed = "asimd asimddp"  # every Apple processor
     elif sys.platform == "darwin":
         listed = subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.leaf7_features").lower()
+    elif sys.platform == "win32":
+        present = ctypes.windll.kernel32.IsProcessorFeaturePresent
+        listed = " ".join(name for name, number in _WINDOWS_FEATURES.items() if present(number))
     else:
         listed = _cpu_info("flags") or _cpu_info("Features")
     return frozenset(re.findall(r"\b(?:avx|amx|sse|fma|f16c|bmi|asimd|sve|sme|i8mm|bf16)\w*", listed))
@@ -90,6 +99,8 @@ def cpu_name() -> str:
     """As plain text of at most 80 characters. ARM processors give only the number of their design."""
     if sys.platform == "darwin":
         name = subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.brand_string")
+    elif sys.platform == "win32":
+        name = platform.processor()
     else:
         name = _cpu_info("model name") or f"{platform.machine()} {_cpu_info('CPU part')}"
         if family := _cpu_info("cpu family"):  # a virtual machine may call any generation "AMD EPYC"

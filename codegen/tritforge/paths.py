@@ -5,28 +5,34 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+# A wheel carries the checkout's folders under data/.
+_PACKAGE = Path(__file__).resolve().parent
+INSTALLED = (_PACKAGE / "data").is_dir()
+ROOT = _PACKAGE / "data" if INSTALLED else _PACKAGE.parents[1]
 SHAPES = ROOT / "model_shapes"
 TEMPLATES = ROOT / "templates"
 THIRDPARTY = ROOT / "thirdparty"
 BUNDLED_MODEL = ROOT / "demo" / "tiny-ternary-chat"
 
+PROGRAM_SUFFIX = ".exe" if sys.platform == "win32" else ""
+LIBRARY_SUFFIX = {"darwin": ".dylib", "win32": ".dll"}.get(sys.platform, ".so")
+
 # All that the kernels and the engine know of each other: a header, and a file name in build/bin.
 KERNEL_ABI = TEMPLATES / "tritforge_kernels.h"
-KERNEL_LIBRARY = "libtritforge-kernels" + (".dylib" if sys.platform == "darwin" else ".so")
+KERNEL_LIBRARY = "libtritforge-kernels" + LIBRARY_SUFFIX
 
 
 @dataclass(frozen=True)
 class Home:
-    """The folder that receives builds, models and logs: the checkout, or TRITFORGE_HOME."""
+    """The folder that receives builds, models and logs: TRITFORGE_HOME, the checkout, or the user's cache."""
 
     root: Path
     logs: Path
 
     @classmethod
-    def find(cls, logs: Path | None = None) -> "Home":
-        root = Path(os.environ.get("TRITFORGE_HOME") or ROOT).expanduser().resolve()
-        return cls(root, logs or root / "logs")
+    def find(cls, logs: Path | None = None, root: str | os.PathLike[str] | None = None) -> "Home":
+        folder = Path(root or os.environ.get("TRITFORGE_HOME") or _default_home()).expanduser().resolve()
+        return cls(folder, logs or folder / "logs")
 
     @property
     def build(self) -> Path:
@@ -39,3 +45,23 @@ class Home:
     @property
     def models(self) -> Path:
         return self.root / "models"
+
+    @property
+    def shapes(self) -> Path:
+        return self.root / SHAPES.name
+
+    @property
+    def sources(self) -> Path:
+        return self.root / THIRDPARTY.name
+
+
+def program(folder: Path, name: str) -> Path:
+    return folder / (name + PROGRAM_SUFFIX)
+
+
+def _default_home() -> Path:
+    if not INSTALLED:
+        return ROOT
+    import platformdirs  # a checkout's launchers get here before anything is installed
+
+    return platformdirs.user_cache_path("tritforge", appauthor=False)

@@ -127,15 +127,19 @@ def require_tools(home: Home, tools: Sequence[str], reporter: Reporter) -> str:
     workshop = _workshop(home, BuildOptions(), reporter)
     with exclusive(home, reporter):
         isa = installed_isa(home) or workshop.install()[0].isa.name
-        if not engine.is_usable(home, tools):
-            engine.ensure_engine(home, tools, workshop.machine.compilers, engine.last_options(home), reporter)
+        engine.ensure_engine(home, tools, workshop.machine.compilers, engine.last_options(home), reporter)
     return isa
+
+
+def present_options(home: Home) -> BuildOptions:
+    """For a set-up that was given no build options of its own, and so should change none."""
+    return BuildOptions(engine.last_options(home), installed_isa(home))
 
 
 def _workshop(home: Home, options: BuildOptions, reporter: Reporter) -> Workshop:
     compilers = find_compilers()
     machine = Machine(choose_isa(compilers, options.isa), compilers, options.threads or usable_cores())
-    return Workshop(home, machine, load_catalog(options.shape_folders), reporter)
+    return Workshop(home, machine, load_catalog(options.shape_folders, home), reporter)
 
 
 def exclusive(home: Home, reporter: Reporter) -> AbstractContextManager[None]:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from tritforge.commands import ending
 from tritforge.errors import BuildError, ModelError
+from tritforge.paths import LIBRARY_SUFFIX
 
 # Each holds something that tokenizers disagree on.
 PROBES = (
@@ -129,7 +130,7 @@ def engine_ids(gguf_path: Path, bin_dir: Path, texts: Sequence[str]) -> list[lis
 
 
 def find_library(bin_dir: Path) -> Path:
-    library = bin_dir.absolute() / ("libllama.dylib" if sys.platform == "darwin" else "libllama.so")
+    library = bin_dir.absolute() / f"libllama{LIBRARY_SUFFIX}"
     if not library.is_file():
         raise BuildError(f"{library} is missing; run `tritforge build`")
     return library

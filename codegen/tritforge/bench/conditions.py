@@ -2,7 +2,6 @@
 
 import platform
 import re
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,5 +39,4 @@ def _compiler_of(library: Path) -> str:
         return f"clang {clang[1].decode()}"
     if gcc := re.search(rb"GCC: \([^)\0]*\) ([\d.]+)", data):
         return f"GCC {gcc[1].decode()}"
-    version = subprocess.run([*find_compilers().c, "--version"], capture_output=True, text=True).stdout
-    return version.partition("\n")[0]
+    return find_compilers().version()

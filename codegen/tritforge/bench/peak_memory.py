@@ -12,6 +12,8 @@ MARK = "peak resident bytes: "
 
 
 def main(output: str, *command: str) -> str | None:
+    if sys.platform == "win32":
+        return "error: measuring memory needs Linux or macOS; use WSL"
     child = os.fork()
     if child == 0:
         try:

@@ -87,6 +87,18 @@ def download(
     return target
 
 
+def names_a_repo(text: str) -> bool:
+    """Whether a model given as text is ORG/NAME. What is, or could be meant as, a path here is not."""
+    path = Path(text)
+    is_id = "/" in text and _REPO_ID.fullmatch(text) is not None
+    return (
+        is_id
+        and path.suffix.lower() not in (".gguf", ".bin")
+        and path.parent.name != "models"
+        and not path.exists()
+    )
+
+
 def check_finished(folder: Path) -> None:
     """Refuse half a download: without generation_config.json, say, it would convert and be wrong."""
     receipt = _read_receipt(folder)

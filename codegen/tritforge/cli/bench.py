@@ -5,7 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 
 from tritforge.bench import contest, plot
 from tritforge.bench.conditions import Conditions, find_conditions
@@ -15,7 +15,7 @@ from tritforge.bench.peers import Peer
 from tritforge.bench.subjects import BASELINE, QUANTS, Subject, find_subject
 from tritforge.bench.traffic import BANDWIDTH_TOOL
 from tritforge.cli import bench_tables, options
-from tritforge.cli.console import RichReporter
+from tritforge.cli.console import RichReporter, console
 from tritforge.convert import EMBD_TYPES
 from tritforge.machine import usable_cores
 from tritforge.paths import Home
@@ -173,7 +173,4 @@ def _show(
     if as_json:
         report = {"conditions": asdict(conditions), "workload": asdict(work)}
         print(json.dumps({**report, "models": [asdict(model) for model in models]}, indent=2), flush=True)
-    console = Console(stderr=as_json, highlight=False)
-    if not console.is_terminal:
-        console.width = 200  # so that no figure is folded on its way to a file
-    console.print(bench_tables.heading(conditions, work), *tables)
+    console(stderr=as_json).print(bench_tables.heading(conditions, work), *tables)

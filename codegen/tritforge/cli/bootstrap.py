@@ -8,20 +8,19 @@ import sys
 if sys.version_info < (3, 10):  # noqa: UP036
     sys.exit(f"error: tritforge needs Python 3.10 or newer, and this is {sys.version.split()[0]}")
 
-import os
 import re
 import shutil
 from importlib import metadata
 from pathlib import Path
 
 from tritforge.cli.faults import reporting_faults
-from tritforge.commands import run_logged
+from tritforge.commands import become, run_logged
 from tritforge.files import digest, file_sha256, write_if_changed
 from tritforge.locking import locked
-from tritforge.paths import ROOT, Home
+from tritforge.paths import ROOT, Home, program
 
 VENV = ROOT / ".venv"
-_PYTHON = VENV / "bin" / "python"
+_PYTHON = program(VENV / ("Scripts" if sys.platform == "win32" else "bin"), "python")
 _STAMP = VENV / ".tritforge"
 _BEGUN = "begun"
 
@@ -36,7 +35,7 @@ def launch(command: str) -> int:
 
     def go_on_in_venv() -> None:
         ensure_venv()
-        os.execv(_PYTHON, [str(_PYTHON), *sys.argv])
+        become([str(_PYTHON), *sys.argv])
 
     return reporting_faults(go_on_in_venv)
 
@@ -63,7 +62,7 @@ def _wanted() -> str:
 
 
 def _stamp() -> str | None:
-    return _STAMP.read_text() if _STAMP.is_file() else None
+    return _STAMP.read_text("utf-8") if _STAMP.is_file() else None
 
 
 def _is_installed() -> bool:
@@ -85,14 +84,13 @@ def ensure_venv() -> None:
             shutil.rmtree(VENV)
         if not VENV.exists():
             write_if_changed(_STAMP, _BEGUN)
-        if not (_PYTHON.exists() and (VENV / "bin" / "pip").exists()):
-            for link in (VENV / "bin").glob("python*"):
+        no_venv = f"Python could not create {VENV}; on Debian and Ubuntu, install python3-venv"
+        if not _PYTHON.exists():
+            for link in _PYTHON.parent.glob("python*"):
                 link.unlink()  # to a Python that has been removed
-            run_logged(
-                [sys.executable, "-m", "venv", VENV],
-                log,
-                f"Python could not create {VENV}; on Debian and Ubuntu, install python3-venv",
-            )
+            run_logged([sys.executable, "-m", "venv", VENV], log, no_venv)
+        elif not program(_PYTHON.parent, "pip3").exists():  # uv made it
+            run_logged([_PYTHON, "-m", "ensurepip"], log, no_venv)
         run_logged(
             [_PYTHON, "-I", "-m", "pip", "install", "--no-input", "--no-user", "-e", ROOT],
             log,

@@ -6,7 +6,7 @@ from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.cli.naming import find_model
 from tritforge.kernels.build import FLAGS
-from tritforge.kernels.isa import ISAS
+from tritforge.kernels.isa import ISAS, best_on_this_cpu
 from tritforge.kernels.plan import make_plan
 from tritforge.kernels.render import export_sources, render
 from tritforge.paths import Home
@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace, reporter: RichReporter) -> None:
     model = find_model(args.model, load_catalog(args.shapes), reporter)
-    isa = ISAS[args.isa] if args.isa else next(isa for isa in ISAS.values() if isa.is_on_this_cpu)
+    isa = ISAS[args.isa] if args.isa else best_on_this_cpu()
     folder = args.output or Home.find().build / "codegen" / isa.name
 
     sources = render(make_plan(isa, [(model.dimensions, model.tiles)]))

@@ -1,5 +1,6 @@
-"""Progress and messages, on standard error."""
+"""Tables on standard output; progress and messages on standard error."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +15,18 @@ from tritforge.progress import Advance, Reporter
 _PLAIN_UPDATE_SECONDS = 20
 
 
+def console(stderr: bool = False) -> Console:
+    """Rich alone would keep bold text and moving bars under NO_COLOR."""
+    plain = bool(os.environ.get("NO_COLOR"))
+    made = Console(stderr=stderr, soft_wrap=stderr, highlight=False, force_terminal=False if plain else None)
+    if not made.file.isatty():
+        made.width = 400  # so that no name is folded on its way to grep
+    return made
+
+
 class RichReporter(Reporter):
     def __init__(self) -> None:
-        self._console = Console(stderr=True, soft_wrap=True, highlight=False)
+        self._console = console(stderr=True)
 
     def _say(self, message: str, label: str = "", style: str = "") -> None:
         self._console.print(Text.assemble((label, style), printable(message)))

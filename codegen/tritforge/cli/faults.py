@@ -1,26 +1,24 @@
 """The one place where exceptions become messages and exit statuses. Standard library only."""
 
-import errno
 import os
 import signal
 import sys
 import textwrap
 from collections.abc import Callable
 
-from tritforge.errors import TritforgeError
+from tritforge.commands import STOP_SIGNALS
+from tritforge.errors import TritforgeError, describe_os_error
 
-_REMEDIES = {
-    errno.ENOSPC: "the disk is full; free some space and run again",
-    errno.EDQUOT: "the disk quota is used up; free some space and run again",
-    errno.EFBIG: "the file is larger than this file system or `ulimit -f` allows",
-    errno.EACCES: "permission denied; make it accessible, or choose another folder",
-    errno.EROFS: "the file system is read-only; choose another folder, or set TRITFORGE_HOME",
-}
+_BROKEN_PIPE, _INTERRUPTED = 141, 130  # as a shell reports SIGPIPE and SIGINT
 
 
 def reporting_faults(work: Callable[[], object]) -> int:
-    # Unwinding stops our children and removes partial files, which SIGTERM's default would not.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Unwinding stops our children and removes partial files, which a signal's default would not.
+    before = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in STOP_SIGNALS
+        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+    }
     try:
         work()
         sys.stdout.flush()
@@ -28,17 +26,17 @@ def reporting_faults(work: Callable[[], object]) -> int:
         return _fail(str(error), error.detail)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE
     except OSError as error:
-        cause = _REMEDIES.get(error.errno or 0) or error.strerror or str(error)
-        return _fail(f"{error.filename}: {cause}" if error.filename else cause)
+        return _fail(describe_os_error(error))
     except MemoryError:
         return _fail("out of memory; close other programs and run again")
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
+        return _INTERRUPTED
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
     return 0
 
 

@@ -6,14 +6,44 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tritforge import __version__
-from tritforge.cli import bench, build, codegen, convert, models, run, setup, synth, tune, verify
+from tritforge.cli import (
+    bench,
+    build,
+    clean,
+    codegen,
+    convert,
+    doctor,
+    models,
+    run,
+    serve,
+    setup,
+    synth,
+    tune,
+    verify,
+    worker,
+)
 from tritforge.cli.console import RichReporter
 from tritforge.cli.faults import printable, reporting_faults
 
 # Each module has a docstring, EXAMPLE, add_arguments(parser) and main(args, reporter).
 COMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (setup, run, models, verify, convert, tune, bench, build, codegen, synth)
+    for module in (
+        setup,
+        run,
+        serve,
+        worker,
+        models,
+        doctor,
+        verify,
+        convert,
+        tune,
+        bench,
+        build,
+        clean,
+        codegen,
+        synth,
+    )
 }
 
 
@@ -37,11 +67,12 @@ def _parse(words: list[str], launcher: str | None) -> Namespace:
         own[at : at + 2] = [f"--cmake-arg={own[at + 1]}"]
 
     parser = _Parser(allow_abbrev=False) if launcher else _Parser("tritforge", allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"tritforge {__version__}")
     if launcher:
         _describe(parser, launcher, f"python {parser.prog}")
     else:
+        _add_version(parser)
         parser.description = "Run ternary (1.58-bit) language models on the CPU."
+        parser.epilog = "example: tritforge run -m tiiuae/Falcon-E-1B-Instruct"
         commands = parser.add_subparsers(metavar="COMMAND", required=True)
         for name, module in COMMANDS.items():
             _describe(
@@ -49,8 +80,8 @@ def _parse(words: list[str], launcher: str | None) -> Namespace:
             )
 
     args = parser.parse_args(own, Namespace(launcher=launcher, passed_on=passed_on))
-    if passed_on and args.command != "run":
-        args.parser.error("only a run takes arguments after --; pass CMake's with --cmake-arg")
+    if passed_on and args.command not in ("run", "serve"):
+        args.parser.error("only run and serve take arguments after --; pass CMake's with --cmake-arg")
     return args
 
 
@@ -60,4 +91,9 @@ def _describe(parser: ArgumentParser, command: str, called: str) -> None:
     parser.epilog = f"example:\n  {called} {module.EXAMPLE}"
     parser.formatter_class = RawDescriptionHelpFormatter
     parser.set_defaults(command=command, parser=parser)
+    _add_version(parser)
     module.add_arguments(parser)
+
+
+def _add_version(parser: ArgumentParser) -> None:
+    parser.add_argument("--version", action="version", version=f"tritforge {__version__}")

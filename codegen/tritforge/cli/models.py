@@ -4,11 +4,10 @@ import json
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from rich.console import Console
 from rich.table import Table
 
 from tritforge.cli import options
-from tritforge.cli.console import RichReporter
+from tritforge.cli.console import RichReporter, console
 from tritforge.shapes.catalog import load_catalog
 
 EXAMPLE = "--json"
@@ -37,7 +36,4 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     for model in catalog:
         layers, shapes = model.dimensions.num_hidden_layers, map(str, model.dimensions.matmuls())
         table.add_row(model.name, model.family, str(layers), " ".join(shapes), "\n".join(model.repos))
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = 400  # so that no name is folded on its way to grep
-    console.print(table)
+    console().print(table)

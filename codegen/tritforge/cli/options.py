@@ -8,6 +8,7 @@ from pathlib import Path
 from tritforge.convert import EMBD_TYPES, QUANT_TYPES
 from tritforge.engine.build import EngineOptions
 from tritforge.engine.source import PIN
+from tritforge.network import LOOPBACK, Address
 from tritforge.pipeline import BuildOptions
 from tritforge.shapes.tiles import ISAS
 
@@ -40,6 +41,27 @@ def temperature(text: str) -> float:
     except ValueError:
         pass
     raise ArgumentTypeError(f"expected a number from 0 up, found {text!r}")
+
+
+def workers(text: str) -> list[Address]:
+    found = []
+    for entry in text.split(","):
+        host, _, port = entry.strip().rpartition(":")
+        if not host or not port.isdecimal():
+            raise ArgumentTypeError(f"expected HOST:PORT, found {entry!r}")
+        found.append(Address(host, whole_number(1, 65535)(port)))
+    return found
+
+
+def add_listening(parser: ArgumentParser, port: int) -> None:
+    parser.add_argument("--host", default=LOOPBACK, help=f"the address to listen on; default: {LOOPBACK}")
+    parser.add_argument(
+        "--port", type=whole_number(0, 65535), default=port, help=f"0 takes a free one; default: {port}"
+    )
+
+
+def add_verbose(parser: ArgumentParser) -> None:
+    parser.add_argument("--verbose", action="store_true", help="show llama.cpp's log")
 
 
 def add_threads(parser: ArgumentParser) -> None:

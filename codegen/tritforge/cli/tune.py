@@ -5,12 +5,11 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
-from rich.console import Console
 from rich.table import Table
 
 from tritforge import pipeline
 from tritforge.cli import options
-from tritforge.cli.console import RichReporter
+from tritforge.cli.console import RichReporter, console
 from tritforge.cli.naming import NamedModel, find_model
 from tritforge.errors import ModelError
 from tritforge.kernels.isa import Isa
@@ -18,9 +17,9 @@ from tritforge.kernels.plan import choice_of
 from tritforge.kernels.tuning.cache import winning_tiles
 from tritforge.kernels.tuning.search import Outcome
 from tritforge.last_model import recall
-from tritforge.paths import SHAPES, Home
+from tritforge.paths import INSTALLED, SHAPES, Home
 from tritforge.shapes.catalog import load_catalog
-from tritforge.shapes.saving import save_new_model, save_tiles
+from tritforge.shapes.saving import editable, save_new_model, save_tiles
 from tritforge.shapes.shape_file import tile_fields
 from tritforge.shapes.tiles import ISAS, LAYOUTS, Tile
 
@@ -59,18 +58,19 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     (_print_json if args.json else _print_table)(outcomes, isa)
     if args.save:
         with pipeline.exclusive(home, reporter):
-            _save(model, winning_tiles(outcomes), args, reporter)
+            _save(home, model, winning_tiles(outcomes), args, reporter)
 
 
-def _save(model: NamedModel, tiles: list[Tile], args: Namespace, reporter: RichReporter) -> None:
+def _save(home: Home, model: NamedModel, tiles: list[Tile], args: Namespace, reporter: RichReporter) -> None:
     if model.listed and model.listed.dimensions.matmuls() == model.dimensions.matmuls():
-        path = model.listed.path
-        save_tiles(model.listed, tiles)
+        listed = editable(model.listed, home)
+        path = listed.path
+        save_tiles(listed, tiles)
     else:
         name = re.sub(r"[^A-Za-z0-9._+-]+", "-", model.label).strip("._+-")[:64] or "model"
         if any(other.name.lower() == name.lower() for other in load_catalog(args.shapes)):
             name += "-tuned"
-        path = [SHAPES, *args.shapes][-1] / f"{name.lower()}.yaml"
+        path = [home.shapes if INSTALLED else SHAPES, *args.shapes][-1] / f"{name.lower()}.yaml"
         save_new_model(path, name, model.dimensions, tiles)
     reporter.done(f"the tiles are saved in {path}")
 
@@ -95,4 +95,4 @@ def _print_table(outcomes: Sequence[Outcome], isa: Isa) -> None:
         job = f"{choice.job_rows} x {choice.job_tokens if choice.job_tokens < 512 else 'all'}"
         gain = f"{outcome.gain - 1:+.0%}" if outcome.gain > 1 else "default"
         table.add_row(str(choice.shape), str(choice.from_tokens), choice.kernel.name, job, gain)
-    Console(highlight=False).print(table)
+    console().print(table)

@@ -13,6 +13,7 @@ from tritforge.paths import Home
 from tritforge.pipeline import converted_path, require_tools
 from tritforge.shapes.tiles import LAYOUTS
 from tritforge.verify import verify
+from tritforge.verify.engine import PROGRAM
 
 EXAMPLE = "-md models/Falcon-E-1B-Instruct"
 
@@ -35,7 +36,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     files = [args.model] if args.model else _converted_files(args.model_dir)
     for file in files:
         check_runnable(file)
-    require_tools(home, ["tritforge-logits"], reporter)
+    require_tools(home, [PROGRAM], reporter)
 
     wrong = []
     for file in files:

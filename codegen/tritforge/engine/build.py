@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -13,15 +13,18 @@ import cmake
 import ninja
 
 from tritforge.commands import run_logged
+from tritforge.engine import chat_page
 from tritforge.engine.source import PIN, ensure_source
 from tritforge.files import digest, file_sha256, replacing, write_if_changed
 from tritforge.machine import Compilers, build_jobs, cpu_signature
-from tritforge.paths import KERNEL_ABI, KERNEL_LIBRARY, THIRDPARTY, Home
+from tritforge.paths import KERNEL_ABI, KERNEL_LIBRARY, THIRDPARTY, Home, program
 from tritforge.progress import Advance, Reporter
 
 FIRST_TOOLS = ("llama-completion",)
 ALL_TOOLS = (
     *FIRST_TOOLS,
+    "llama-server",
+    "ggml-rpc-server",
     "llama-bench",
     "llama-perplexity",
     "llama-tokenize",
@@ -30,7 +33,9 @@ ALL_TOOLS = (
     "tritforge-logits",
 )
 
+_NINJA = program(Path(ninja.BIN_DIR), "ninja")
 _STAMP = "engine.json"
+_SOURCES = (".cpp", ".h", ".inc", ".patch")
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "LDFLAGS")
 
 
@@ -38,6 +43,7 @@ _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "LDFLAGS")
 class EngineOptions:
     cmake_args: tuple[str, ...] = ()
     archive: Path | None = None
+    keep: bool = False  # a usable build stays, whatever compilers and flags made it
 
 
 @dataclass(frozen=True)
@@ -51,20 +57,27 @@ class _Built:
     tools: list[str]
 
 
-def is_usable(home: Home, tools: Iterable[str]) -> bool:
+def is_usable(home: Home, tools: Sequence[str]) -> bool:
     """Whether these tools are built from today's sources for this CPU, with whatever options."""
     built = _read_stamp(home)
     return (
         built is not None
         and (built.sources, built.cpu) == (sources_digest(), cpu_signature())
-        and all(tool in built.tools and (home.bin / tool).is_file() for tool in tools)
+        and set(tools) <= set(built.tools)
+        and all(program(home.bin, tool).is_file() for tool in tools if tool != chat_page.TARGET)
     )
+
+
+def built_tools(home: Home) -> list[str]:
+    """What the last build made, which may be outdated."""
+    built = _read_stamp(home)
+    return [tool for tool in (built.tools if built else ()) if tool in ALL_TOOLS]
 
 
 def last_options(home: Home) -> EngineOptions:
     """The options of the present build, for commands that rebuild it without being asked to change it."""
     built = _read_stamp(home)
-    return EngineOptions(tuple(built.cmake_args) if built else ())
+    return EngineOptions(tuple(built.cmake_args) if built else (), keep=True)
 
 
 def ensure_engine(
@@ -72,14 +85,16 @@ def ensure_engine(
 ) -> bool:
     """Make build/bin hold these tools, and those it held before. Return whether anything was built."""
     built = _read_stamp(home)
-    tools = sorted({*tools, *(tool for tool in (built.tools if built else ()) if tool in ALL_TOOLS)})
+    tools = sorted({*tools, *built_tools(home)})
     flags = [os.environ.get(variable, "") for variable in _FLAG_VARIABLES]
     settings = digest(compilers.identity(), options.cmake_args, flags)
-    if built and built.settings == settings and is_usable(home, tools):
+    if built and (options.keep or built.settings == settings) and is_usable(home, tools):
         return False
 
     wanted = _Built(sources_digest(), cpu_signature(), settings, list(options.cmake_args), tools)
     source = ensure_source(home, options.archive, reporter)
+    if chat_page.TARGET in tools:
+        chat_page.ensure_chat_page(home, source, reporter)
     # CMake remembers paths and old options, so each set of them has its own folder.
     folder = home.build / "engine" / digest(source, THIRDPARTY, cmake.CMAKE_BIN_DIR, wanted.cpu, settings)
     log = home.logs / "engine.log"
@@ -102,7 +117,7 @@ def _read_stamp(home: Home) -> _Built | None:
 def sources_digest() -> str:
     files = [THIRDPARTY / "CMakeLists.txt", KERNEL_ABI]
     for folder in ("patches", "ggml", "llama", "tools"):
-        files += sorted(file for file in (THIRDPARTY / folder).rglob("*") if file.is_file())
+        files += sorted(file for file in (THIRDPARTY / folder).rglob("*") if file.suffix in _SOURCES)
     return digest(PIN.sha256, [(file.name, file_sha256(file)) for file in files])
 
 
@@ -113,11 +128,11 @@ def _configure(source: Path, folder: Path, compilers: Compilers, options: Engine
     shutil.rmtree(folder, ignore_errors=True)  # an interrupted run caches failed checks as results
     run_logged(
         [
-            Path(cmake.CMAKE_BIN_DIR, "cmake"),
+            program(Path(cmake.CMAKE_BIN_DIR), "cmake"),
             *("-S", THIRDPARTY, "-B", folder, "-G", "Ninja"),
-            f"-DCMAKE_MAKE_PROGRAM={Path(ninja.BIN_DIR, 'ninja')}",
+            f"-DCMAKE_MAKE_PROGRAM={_NINJA.as_posix()}",
             "-DCMAKE_BUILD_TYPE=Release",
-            f"-DLLAMA_SOURCE={source}",
+            f"-DLLAMA_SOURCE={source.as_posix()}",
             f"-DTRITFORGE_KERNEL_LIBRARY={KERNEL_LIBRARY}",
             *options.cmake_args,
         ],
@@ -134,7 +149,7 @@ def _compile(folder: Path, tools: list[str], log: Path, advance: Advance) -> Non
             advance(int(counts[1]), int(counts[2]))
 
     run_logged(
-        [Path(ninja.BIN_DIR, "ninja"), "-C", folder, f"-j{build_jobs()}", *tools],
+        [_NINJA, "-C", folder, f"-j{build_jobs()}", *tools],
         log,
         "llama.cpp did not compile",
         env={"NINJA_STATUS": "[%f/%t] "},

@@ -36,10 +36,10 @@ PIN = Pin(**json.loads((THIRDPARTY / "pin.json").read_bytes()))
 def ensure_source(home: Home, local_archive: Path | None, reporter: Reporter) -> Path:
     """Return the patched tree, making or updating it if need be."""
     # Archived files all have one date, so ninja could not tell two pins apart: each gets its own tree.
-    tree = home.root / "thirdparty" / f"llama.cpp-{PIN.sha256[:12]}"
+    tree = home.sources / f"llama.cpp-{PIN.sha256[:12]}"
     patches = sorted((THIRDPARTY / "patches").glob("*.patch"))
     stamp, wanted = tree / ".patched", digest([file_sha256(patch) for patch in patches])
-    if stamp.is_file() and stamp.read_text() == wanted:
+    if stamp.is_file() and stamp.read_text("utf-8") == wanted:
         return tree
 
     archive = _find_archive(home, local_archive, reporter)
@@ -96,11 +96,18 @@ def _download(target: Path, log: Path) -> None:
             log,
             f"pip could not download {PIN.archive}; check the network, or pass a copy with --llama-archive",
             error=DownloadError,
+            env=_index_of_uv(),
         )
         with replacing(target) as partial:
             _verified(folder / PIN.archive).replace(partial)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _index_of_uv() -> dict[str, str]:
+    """Where uv made the environment, it may be the only one that was told of a mirror."""
+    index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
+    return {"PIP_INDEX_URL": index} if index and "PIP_INDEX_URL" not in os.environ else {}
 
 
 def _unpack(archive: Path, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +16,9 @@ from tritforge.paths import KERNEL_LIBRARY, TEMPLATES, Home
 from tritforge.progress import Advance, Reporter
 
 # A fused multiply-add would round activations differently from training.
-FLAGS = ("-std=c11", "-O3", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-Wall", "-Wextra")
+FLAGS: tuple[str, ...] = ("-std=c11", "-O3", "-ffp-contract=off", "-Wall", "-Wextra")
+if sys.platform != "win32":
+    FLAGS += ("-fPIC", "-fvisibility=hidden")
 
 _STAMP = "kernels.json"
 

@@ -54,6 +54,10 @@ ISAS = {
 }
 
 
+def best_on_this_cpu() -> Isa:
+    return next(isa for isa in ISAS.values() if isa.is_on_this_cpu)
+
+
 def choose_isa(compilers: Compilers, name: str | None = None) -> Isa:
     """The named instruction set, or with no name the best, that the CPU runs and the compiler knows."""
     runnable = [isa for isa in ISAS.values() if isa.is_on_this_cpu]

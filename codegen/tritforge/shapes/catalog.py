@@ -6,16 +6,17 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tritforge.errors import ShapeError
-from tritforge.paths import SHAPES
+from tritforge.paths import SHAPES, Home
 from tritforge.progress import Reporter
 from tritforge.shapes.dimensions import Dimensions
 from tritforge.shapes.shape_file import ListedModel, read_shape_file
 
 
-def load_catalog(more_folders: Sequence[Path] = ()) -> list[ListedModel]:
-    """The models of model_shapes/ and of these folders. A later folder replaces an earlier one's names."""
+def load_catalog(more_folders: Sequence[Path] = (), home: Home | None = None) -> list[ListedModel]:
+    """The shipped models, the home's and these folders'. A later folder replaces an earlier one's names."""
+    own = (home or Home.find()).shapes
     catalog: dict[str, ListedModel] = {}
-    for folder in (SHAPES, *more_folders):
+    for folder in (SHAPES, *[own] * (own != SHAPES and own.is_dir()), *more_folders):
         catalog |= _read_folder(folder)
     return list(catalog.values())
 

@@ -12,10 +12,22 @@ from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 
 from tritforge.errors import ShapeError
-from tritforge.files import replacing
+from tritforge.files import replacing, write_if_changed
+from tritforge.paths import INSTALLED, SHAPES, Home
 from tritforge.shapes.dimensions import Dimensions
 from tritforge.shapes.shape_file import ListedModel, read_shape_file, tile_fields
 from tritforge.shapes.tiles import Tile
+
+
+def editable(listed: ListedModel, home: Home) -> ListedModel:
+    """An installed package's own files are lost at the next upgrade, so the user gets a copy."""
+    if not (INSTALLED and listed.path.is_relative_to(SHAPES)):
+        return listed
+    copy = home.shapes / listed.path.name
+    if copy.exists():
+        raise ShapeError(f"{copy} exists and does not list {listed.name}; add the model to it, or rename it")
+    write_if_changed(copy, listed.path.read_text("utf-8"))
+    return replace(listed, path=copy)
 
 
 def save_tiles(model: ListedModel, tiles: Sequence[Tile]) -> None:

@@ -99,5 +99,6 @@ def _compile(home: Home, machine: Machine, tiles: list[Tile], reporter: Reporter
         library = compile_library(plan, machine.compilers, home.build / "kernels", log, advance)
         check_library(library, plan, log)
     # The loader knows a library by its path, and the next compile writes to this one.
-    with tempfile.TemporaryDirectory(dir=home.build) as folder:
+    # Windows cannot remove a loaded one, which is left for `tritforge clean`.
+    with tempfile.TemporaryDirectory(dir=library.parent, ignore_cleanup_errors=True) as folder:
         return KernelLibrary(Path(shutil.copy(library, folder)))

@@ -1,0 +1,73 @@
+"""The functions that other programs may rely on, which the package exports."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tritforge import pipeline
+from tritforge.checkpoint.hub import names_a_repo
+from tritforge.convert import EMBD_TYPES, QUANT_TYPES
+from tritforge.errors import ModelError, TritforgeError, describe_os_error
+from tritforge.paths import Home
+from tritforge.progress import Reporter
+
+
+@dataclass(frozen=True)
+class ReadyModel:
+    """What `setup` made."""
+
+    gguf: Path
+    """The model's file."""
+    library_dir: Path
+    """The folder with libllama, the kernels and llama.cpp's tools."""
+    warnings: tuple[str, ...] = ()
+    """What the command line would have warned of, such as token ids that differ."""
+
+
+class _Collector(Reporter):
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+
+
+def setup(
+    model: str | os.PathLike[str] | None = None,
+    *,
+    quant: str = "i2_s",
+    revision: str | None = None,
+    embd_type: str | None = None,
+    ternarize: bool = False,
+    pretuned: bool = False,
+    shapes: Iterable[str | os.PathLike[str]] = (),
+    home: str | os.PathLike[str] | None = None,
+) -> ReadyModel:
+    """Download, convert and build whatever is missing, as `tritforge setup` does. Print nothing.
+
+    `model` is a folder, a GGUF file, a hub id as a string, or None for the bundled model. `shapes` are
+    more folders of shape files, and `home` stands for TRITFORGE_HOME. Every fault is a TritforgeError.
+    """
+    quant, embd_type = quant.lower(), embd_type and embd_type.lower()
+    if quant not in QUANT_TYPES:
+        raise ModelError(f"quant is {quant!r}; expected one of {', '.join(QUANT_TYPES)}")
+    if embd_type not in (None, *EMBD_TYPES):
+        raise ModelError(f"embd_type is {embd_type!r}; expected one of {', '.join(EMBD_TYPES)}")
+    if model == "":
+        raise ModelError("model is empty; give a folder, a GGUF file or a hub id")
+    folders = [shapes] if isinstance(shapes, str | os.PathLike) else shapes
+
+    collector = _Collector()
+    try:
+        repo = model if isinstance(model, str) and names_a_repo(model) else None
+        if revision is not None and repo is None:
+            raise ModelError("revision needs a hub id, written ORG/NAME")
+        folder = None if model is None or repo else Path(model).expanduser()
+        request = pipeline.ModelRequest(folder, repo, revision, quant, embd_type, ternarize, pretuned)
+        place = Home.find(root=home)
+        options = replace(pipeline.present_options(place), shape_folders=list(map(Path, folders)))
+        result = pipeline.set_up(place, request, options, collector)
+    except OSError as error:
+        raise TritforgeError(describe_os_error(error)) from error
+    return ReadyModel(result.selection.path.absolute(), place.bin, tuple(collector.warnings))

@@ -1,0 +1,47 @@
+"""Building llama.cpp's chat page with npm, for llama-server's build to embed."""
+
+import shutil
+from pathlib import Path
+
+from tritforge.commands import run_logged
+from tritforge.errors import BuildError
+from tritforge.paths import Home
+from tritforge.progress import Reporter
+
+TARGET = "llama-ui"
+
+_APP = Path("apps", "chat")
+
+
+def find_npm() -> str | None:
+    return shutil.which("node") and shutil.which("npm")
+
+
+def require_npm() -> str:
+    if not (npm := find_npm()):
+        raise BuildError("the chat page is built with npm; install Node.js 20 or newer, or leave out --ui")
+    return npm
+
+
+def ensure_chat_page(home: Home, source: Path, reporter: Reporter) -> None:
+    # llama.cpp's own build could run npm, but goes on without the page if that fails.
+    page = source / "ui" / _APP / "dist"
+    if page.is_dir():
+        return
+    npm, stage, log = require_npm(), home.build / "chat-page", home.logs / "chat-page.log"
+    shutil.rmtree(stage, ignore_errors=True)
+    try:
+        shutil.copytree(source / "ui", stage)
+        with reporter.step("Downloading the chat page's packages"):
+            run_logged(
+                [npm, "ci", "--ignore-scripts", "--no-audit", "--no-fund"],
+                log,
+                "npm could not install the chat page's packages; it needs the network and Node.js 20+",
+                cwd=stage / _APP,
+            )
+        with reporter.step("Building the chat page"):
+            for script in ("prepare", "build"):
+                run_logged([npm, "run", script], log, "npm could not build the chat page", cwd=stage / _APP)
+        shutil.move(stage / _APP / "dist", page)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)  # most of a gigabyte

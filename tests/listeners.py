@@ -1,0 +1,66 @@
+"""A server or worker that a test has started, on the loopback interface."""
+
+import json
+import select
+import subprocess
+import tempfile
+from contextlib import closing, suppress
+from http.client import HTTPConnection
+
+import psutil
+
+
+class Listener:
+    def __init__(self, user, program, *args, env=None):
+        with tempfile.NamedTemporaryFile(dir=user.cwd, delete=False) as errors:
+            self._errors = user.cwd / errors.name
+            self.launcher = subprocess.Popen(
+                user.command(program, *args),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+                cwd=user.cwd,
+                env=user.env | (env or {}),
+                start_new_session=True,
+            )
+        spoke = select.select([self.launcher.stdout], [], [], 900)[0]
+        self.shown = self.launcher.stdout.readline().strip() if spoke else ""
+        if not self.shown:
+            self.launcher.kill()
+            raise AssertionError(self.said())
+        self.port = int(self.shown.rpartition(":")[2])
+        (self.engine,) = psutil.Process(self.launcher.pid).children()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *failure):
+        self.launcher.terminate()
+        self.launcher.communicate(timeout=60)
+        assert "Traceback" not in self.said()
+
+    def said(self):
+        return self._errors.read_text("utf-8")
+
+    def engine_has_ended(self):
+        with suppress(psutil.NoSuchProcess):
+            for _ in range(100):
+                if self.engine.status() == psutil.STATUS_ZOMBIE:
+                    return True
+                with suppress(psutil.TimeoutExpired):
+                    self.engine.wait(0.1)
+            return False
+        return True
+
+    def connection(self):
+        return closing(HTTPConnection("127.0.0.1", self.port, timeout=120))
+
+    def ask(self, path, body=None, headers=None, method=None):
+        """The response, with its content as `data`."""
+        body = json.dumps(body) if isinstance(body, dict) else body
+        with self.connection() as connection:
+            connection.request(method or ("GET" if body is None else "POST"), path, body, headers or {})
+            response = connection.getresponse()
+            response.data = response.read()
+        return response
