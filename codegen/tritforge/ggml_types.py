@@ -1,6 +1,6 @@
 """Tensor type ids, their sizes, and what other forks of llama.cpp store under the same ids."""
 
-F32, F16, Q4_0, Q8_0, TQ1_0, TQ2_0, I2_S = 0, 1, 2, 8, 34, 35, 36
+F32, F16, Q4_0, Q8_0, TQ2_0, I2_S = 0, 1, 2, 8, 35, 36
 
 I2_S_TAIL = 32
 """Bytes after an I2_S tensor's codes: a float32 scale, then padding."""

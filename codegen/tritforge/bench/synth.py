@@ -57,7 +57,7 @@ def synthesize(
             f"A packed checkpoint needs at least {256 + len(_SPECIAL_TOKENS)} tokens, and a multiple of 4 "
             "rows in every matrix. Change the dimensions."
         )
-    tensors = list(_tensors(dimensions, architecture, tied, np.random.default_rng(abs(seed))))
+    tensors = list(_tensors(dimensions, architecture, tied, np.random.default_rng(seed)))
     total = sum(tensor.nbytes for tensor in tensors)
     old_weights = _replaceable_weights(folder)
     with writing(folder, total - sum(path.stat().st_size for path in old_weights)):

@@ -2,7 +2,7 @@
 
 from tritforge.checkpoint.folder import read_checkpoint
 from tritforge.checkpoint.hub import download
-from tritforge.checkpoint.records import Checkpoint, Config, Layer, Llama3Scaling
+from tritforge.checkpoint.records import Checkpoint, Config, Layer
 from tritforge.checkpoint.stored import StoredTensor
 from tritforge.checkpoint.weights import Dialect, Projection, Ternary
 
@@ -11,7 +11,6 @@ __all__ = [
     "Config",
     "Dialect",
     "Layer",
-    "Llama3Scaling",
     "Projection",
     "StoredTensor",
     "Ternary",

@@ -1,5 +1,5 @@
 """Shows that a conversion is right, by comparing the engine's predictions with the source checkpoint's."""
 
-from tritforge.verify.comparison import Verdict, verify
+from tritforge.verify.comparison import verify
 
-__all__ = ["Verdict", "verify"]
+__all__ = ["verify"]
