@@ -11,6 +11,7 @@ from threading import Barrier
 import numpy as np
 
 from tritforge.kernels.binding import KernelLibrary, Product, aligned
+from tritforge.kernels.plan import ANY_SHAPE
 from tritforge.machine import cache_bytes
 from tritforge.shapes.dimensions import Matmul
 
@@ -21,8 +22,8 @@ _SAMPLE_SECONDS = 0.004  # long enough that waking the threads does not count
 class Weights:
     """Random packed weights, several times what the caches hold. Any part of them is a valid matrix."""
 
-    def __init__(self, library: KernelLibrary, layout: str, least_bytes: int = 0) -> None:
-        kernel = library.choose(layout, Matmul(0, 0), 1)
+    def __init__(self, library: KernelLibrary, layout: str, least_bytes: int) -> None:
+        kernel = library.choose(layout, ANY_SHAPE, 1)
         block = kernel.pack(np.random.default_rng(0).integers(-1, 2, (64, 6144), np.int8))
         self._pool = aligned(
             math.ceil(max(_LEAST_POOL, 4 * cache_bytes(), least_bytes) / block.size) * block.size
@@ -53,18 +54,19 @@ class Race:
         weights: dict[str, Weights],
     ) -> None:
         """A contestant is a layout and the shape that it is listed under. `weights` gains what it lacks."""
-        self._threads, self._weights = threads, weights
-        self._x = np.random.default_rng(0).standard_normal((tokens, shape.k), np.float32)
-        self._y = np.zeros((tokens, shape.m), np.float32)
-        self._kernels = [library.choose(layout, key, tokens) for layout, key in contestants]
+        self._threads = threads
+        self._weights = weights  # kept alive: the rotations are bare addresses into them
+        x = np.random.default_rng(0).standard_normal((tokens, shape.k), np.float32)
+        y = np.zeros((tokens, shape.m), np.float32)
+        kernels = [library.choose(layout, key, tokens) for layout, key in contestants]
         self._layouts = [layout for layout, _ in contestants]
         self._rotations = {}
-        for layout, kernel in zip(self._layouts, self._kernels, strict=True):
+        for layout, kernel in zip(self._layouts, kernels, strict=True):
             size = kernel.packed_size(shape)
             if layout not in weights:
                 weights[layout] = Weights(library, layout, 4 * size)
             self._rotations[layout] = weights[layout].rotation(size)
-        self._products = [Product(kernel, self._x, self._y, threads) for kernel in self._kernels]
+        self._products = [Product(kernel, x, y, threads) for kernel in kernels]
         self._repeats = 1
         with ThreadPoolExecutor(threads) as pool:
             self._repeats = math.ceil(_SAMPLE_SECONDS / min(self._time(0, pool) for _ in range(3)))
