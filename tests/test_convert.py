@@ -9,7 +9,6 @@ import sys
 import tracemalloc
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import gguf
@@ -22,9 +21,9 @@ from tritforge.bench.synth import synthesize
 from tritforge.checkpoint import stored
 from tritforge.convert import convert_file, ensure_gguf, open_model
 from tritforge.errors import ModelError, TritforgeError
+from tritforge.paths import BUNDLED_MODEL, ROOT
 from tritforge.progress import SILENT, Reporter
 
-ROOT = Path(__file__).parents[1]
 Q = "model.layers.0.self_attn.q_proj.weight"
 
 
@@ -93,7 +92,7 @@ def test_i2s_holds_exactly_the_real_weights(tmp_path, dialect, architecture, tie
 
 def test_the_bundled_model_has_the_ternary_bytes_that_bitnet_cpp_writes(tmp_path):
     """The hash is of bitnet.cpp's own file: each I2_S tensor's codes and scale, sorted by name."""
-    path = convert_file(ROOT / "demo" / "tiny-ternary-chat", tmp_path / "out.gguf", quant="i2_s").path
+    path = convert_file(BUNDLED_MODEL, tmp_path / "out.gguf", quant="i2_s").path
     types = tensor_types(path)
     ternary = [data[:-28] for name, data in sorted(tensor_bytes(path).items()) if types[name] == "I2_S"]
     assert hashlib.sha256(b"".join(ternary)).hexdigest() == (

@@ -2,15 +2,16 @@
 
 import pytest
 
-from tokenizer_fixtures import DEMO, PIPELINES, convert, save, tokenizer_json, write_gguf
+from tokenizer_fixtures import PIPELINES, convert, save, tokenizer_json, write_gguf
 from tritforge.convert.vocabulary import read_vocabulary
 from tritforge.errors import BuildError, ModelError
+from tritforge.paths import BUNDLED_MODEL
 from tritforge.token_check import ReferenceUnavailableError, compare_tokenizers, has_reference
 
 
 def test_the_bundled_model_agrees(engine_bin, tmp_path):
-    path = write_gguf(tmp_path / "mod\xe8le \xe0 moi.gguf", read_vocabulary(DEMO, 2048))
-    assert compare_tokenizers(DEMO, path, engine_bin) == []
+    path = write_gguf(tmp_path / "mod\xe8le \xe0 moi.gguf", read_vocabulary(BUNDLED_MODEL, 2048))
+    assert compare_tokenizers(BUNDLED_MODEL, path, engine_bin) == []
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def test_truncation_padding_and_an_appended_eos_are_not_differences(engine_bin, 
 
 
 def test_no_reference_is_not_a_pass(tmp_path):
-    assert has_reference(DEMO)
+    assert has_reference(BUNDLED_MODEL)
     assert not has_reference(tmp_path)
     with pytest.raises(ReferenceUnavailableError, match=r"no tokenizer\.json"):
         compare_tokenizers(tmp_path, tmp_path / "v.gguf", tmp_path)
@@ -56,6 +57,6 @@ def test_no_reference_is_not_a_pass(tmp_path):
 def test_a_missing_engine_or_a_broken_model_is_named(engine_bin, tmp_path):
     (tmp_path / "broken.gguf").write_bytes(b"GGUF\3\0\0\0")
     with pytest.raises(BuildError, match="libllama"):
-        compare_tokenizers(DEMO, tmp_path / "broken.gguf", tmp_path)
+        compare_tokenizers(BUNDLED_MODEL, tmp_path / "broken.gguf", tmp_path)
     with pytest.raises(ModelError, match=r"broken\.gguf"):
-        compare_tokenizers(DEMO, tmp_path / "broken.gguf", engine_bin)
+        compare_tokenizers(BUNDLED_MODEL, tmp_path / "broken.gguf", engine_bin)

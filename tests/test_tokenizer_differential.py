@@ -9,7 +9,6 @@ import tokenizers
 from gguf import GGUFValue, GGUFValueType
 
 from tokenizer_fixtures import (
-    DEMO,
     DIGITS,
     LLAMA2_NORMALIZER,
     PIPELINES,
@@ -28,6 +27,7 @@ from tokenizer_fixtures import (
 )
 from tritforge.convert.vocabulary import read_vocabulary
 from tritforge.errors import ModelError
+from tritforge.paths import BUNDLED_MODEL
 from tritforge.token_check import PROBES, load_reference
 
 BEHAVIOURS = ["Removed", "Isolated", "Contiguous", "MergedWithPrevious", "MergedWithNext"]
@@ -53,8 +53,10 @@ def test_published_pipelines(check, name):
 
 
 def test_bundled_model(engine_bin, tmp_path):
-    engine = Engine(engine_bin, write_gguf(tmp_path / "demo.gguf", read_vocabulary(DEMO, 2048)))
-    assert_same_ids(engine, DEMO, 2000, [(DEMO / "heldout.txt").read_text(encoding="utf-8")])
+    engine = Engine(engine_bin, write_gguf(tmp_path / "demo.gguf", read_vocabulary(BUNDLED_MODEL, 2048)))
+    assert_same_ids(
+        engine, BUNDLED_MODEL, 2000, [(BUNDLED_MODEL / "heldout.txt").read_text(encoding="utf-8")]
+    )
 
 
 @pytest.mark.skipif(not hasattr(tokenizers.Tokenizer, "compile"), reason="format 2.0 needs tokenizers 1.0")

@@ -9,7 +9,6 @@ import pytest
 from gguf import GGUFValue, GGUFValueType
 
 from tokenizer_fixtures import (
-    DEMO,
     LLAMA2_NORMALIZER,
     LLAMA3,
     MARK,
@@ -35,7 +34,7 @@ from tritforge.convert.vocabulary import read_llama2c_vocabulary, read_vocabular
 from tritforge.convert.vocabulary.patterns import checked_pattern
 from tritforge.convert.vocabulary.records import Stage
 from tritforge.errors import ModelError
-from tritforge.progress import SILENT
+from tritforge.paths import BUNDLED_MODEL
 from tritforge.token_check import engine_ids, load_reference
 
 
@@ -145,12 +144,12 @@ def test_a_special_end_of_turn_stops_even_if_the_checkpoint_forgot_to_list_it(lo
 
 
 def test_generation_passes_over_padding_and_ends_at_an_ordinary_stop_token(engine_bin, tmp_path):
-    folder = shutil.copytree(DEMO, tmp_path / "model", ignore=shutil.ignore_patterns("*.gguf"))
+    folder = shutil.copytree(BUNDLED_MODEL, tmp_path / "model", ignore=shutil.ignore_patterns("*.gguf"))
 
     def generate(*options):
         path = tmp_path / "model.gguf"
         path.unlink(missing_ok=True)
-        convert_file(folder, path, quant="i2_s", embd_type=None, ternarize=False, reporter=SILENT)
+        convert_file(folder, path, quant="i2_s")
         command = [engine_bin / "llama-completion", "-m", path, "-no-cnv", "--no-display-prompt", "-t", "1"]
         command += ["-p", "Once upon a time", "-n", "24", "-c", "64", "--temp", "0", *options]
         result = subprocess.run(

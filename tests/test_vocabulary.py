@@ -7,7 +7,6 @@ import gguf
 import pytest
 
 from tokenizer_fixtures import (
-    DEMO,
     PIPELINES,
     byte_level,
     convert,
@@ -25,6 +24,7 @@ from tritforge.convert.vocabulary import read_llama2c_vocabulary, read_vocabular
 from tritforge.convert.vocabulary.records import Added, TokenType
 from tritforge.convert.vocabulary.writer import nearest_upstream_name
 from tritforge.errors import ModelError
+from tritforge.paths import BUNDLED_MODEL
 
 
 def metadata(path):
@@ -37,10 +37,9 @@ def read(folder, rows=2000, **files):
 
 def test_the_stored_format(tmp_path):
     """Files in users' hands have these keys and values. Changing one needs a new version number."""
-    keys = metadata(write_gguf(tmp_path / "v.gguf", read_vocabulary(DEMO, 2048)))
-    pattern = json.loads((DEMO / "tokenizer.json").read_bytes())["pre_tokenizer"]["pretokenizers"][0][
-        "pattern"
-    ]
+    keys = metadata(write_gguf(tmp_path / "v.gguf", read_vocabulary(BUNDLED_MODEL, 2048)))
+    source = json.loads((BUNDLED_MODEL / "tokenizer.json").read_bytes())
+    pattern = source["pre_tokenizer"]["pretokenizers"][0]["pattern"]
     assert {key.split(".")[2]: value for key, value in keys.items() if ".tritforge." in key} == {
         "version": 1,
         "pre_tokenizers": ["split", pattern["Regex"], "Isolated", "byte_level", "", ""],
@@ -72,7 +71,7 @@ def test_other_runtimes_get_the_nearest_name(tmp_path, pipeline, name):
 
 def test_more_tokens_than_rows_gives_both_counts():
     with pytest.raises(ModelError, match=r"tokenizer\.json has 2011 tokens .* 2010 embedding rows"):
-        read_vocabulary(DEMO, 2010)
+        read_vocabulary(BUNDLED_MODEL, 2010)
 
 
 def test_a_filler_never_takes_the_name_of_a_real_token(tmp_path):
@@ -182,10 +181,11 @@ def test_chat_templates_in_each_place(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_as_people_save_them_give_the_same_result(tmp_path, encoding):
-    for path in DEMO.glob("*.json"):
+    for path in BUNDLED_MODEL.glob("*.json"):
         (tmp_path / f"{path.stem}.JSON").write_text(path.read_text("utf-8"), encoding, newline="\r\n")
     clean, saved = (
-        write_gguf(tmp_path / f"{at}.gguf", read_vocabulary(f, 2048)) for at, f in enumerate((DEMO, tmp_path))
+        write_gguf(tmp_path / f"{at}.gguf", read_vocabulary(f, 2048))
+        for at, f in enumerate((BUNDLED_MODEL, tmp_path))
     )
     assert saved.read_bytes() == clean.read_bytes()
 

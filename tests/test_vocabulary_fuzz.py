@@ -8,7 +8,6 @@ import random
 import pytest
 
 from tokenizer_fixtures import (
-    DEMO,
     PIPELINES,
     llama2c_tokenizer,
     save,
@@ -20,6 +19,7 @@ from tokenizer_fixtures import (
 from tritforge.convert.vocabulary import read_llama2c_vocabulary, read_vocabulary
 from tritforge.errors import ModelError
 from tritforge.jsonfile import MAX_NESTING, read_json
+from tritforge.paths import BUNDLED_MODEL
 
 HOSTILE_VALUES = [
     None,
@@ -98,7 +98,10 @@ def test_wrong_values_in_json(tmp_path, pipeline):
 def test_corrupt_bytes(tmp_path, name):
     path = tmp_path / name
     data, read = {
-        "tokenizer.json": ((DEMO / "tokenizer.json").read_bytes(), lambda: read_vocabulary(tmp_path, 2048)),
+        "tokenizer.json": (
+            (BUNDLED_MODEL / "tokenizer.json").read_bytes(),
+            lambda: read_vocabulary(tmp_path, 2048),
+        ),
         "tokenizer.model": (sentencepiece_model(), lambda: read_vocabulary(tmp_path, 2000)),
         "tokenizer.bin": (llama2c_tokenizer(), lambda: read_llama2c_vocabulary(path, len(scored_pieces()))),
     }[name]

@@ -47,7 +47,6 @@ class Tiny:
     folder: Path
     dimensions: Dimensions
     weights: dict  # Hugging Face tensor name -> the real weights, as float32
-    ternary: dict  # the same names, for ternary projections -> (int8 values, scale)
 
 
 def build(
@@ -68,7 +67,7 @@ def build(
     dict of arrays before it is stored; float32 is stored as bfloat16.
     """
     class_name, model_type, activation, sub_norm_names = ARCHITECTURES[architecture]
-    stored, weights, ternary = _draw(dimensions, dialect, sub_norm_names, tied, seed)
+    stored, weights = _draw(dimensions, dialect, sub_norm_names, tied, seed)
     if edit:
         edit(stored)
     settings = {
@@ -91,12 +90,12 @@ def build(
     )
     write_tokenizer(folder, dimensions.vocab_size)
     _save(folder, stored, shards)
-    return Tiny(folder, dimensions, weights, ternary)
+    return Tiny(folder, dimensions, weights)
 
 
 def build_llama2c(folder, *, tied=True, version=0, dimensions=TINY, seed=0, context=128):
     """Write model.bin and tokenizer.bin, with the weights of `build(dialect="float")` for the same seed."""
-    _, weights, _ = _draw(dimensions, "float", (), tied, seed)
+    _, weights = _draw(dimensions, "float", (), tied, seed)
     hidden, inner, layers, heads, kv_heads, head_dim, vocabulary = asdict(dimensions).values()
 
     def of_layers(*names):
@@ -123,7 +122,7 @@ def build_llama2c(folder, *, tied=True, version=0, dimensions=TINY, seed=0, cont
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "model.bin").write_bytes(data + (b"" if tied else exported("lm_head.weight")))
     (folder / "tokenizer.bin").write_bytes(_llama2c_tokenizer(vocabulary))
-    return Tiny(folder, dimensions, weights, {})
+    return Tiny(folder, dimensions, weights)
 
 
 def adjacent_pair_order(rows, head_dim):
@@ -140,7 +139,7 @@ def bfloat16(values):
 def _draw(dimensions, dialect, sub_norm_names, tied, seed):
     rng = np.random.RandomState(seed)  # whose stream, unlike Generator's, is the same in every NumPy
     hidden, shapes = dimensions.hidden_size, dimensions.projections()
-    stored, real, ternary = {}, {}, {}
+    stored, real = {}, {}
     for name in ["model.embed_tokens"] if tied else ["model.embed_tokens", "lm_head"]:
         stored[f"{name}.weight"] = bfloat16(rng.normal(0, 2 / hidden**0.5, (dimensions.vocab_size, hidden)))
     stored["model.norm.weight"] = bfloat16(rng.uniform(0.5, 1.5, hidden))
@@ -156,8 +155,8 @@ def _draw(dimensions, dialect, sub_norm_names, tied, seed):
             if stored_scale is not None:
                 stored[f"{key}_scale"] = stored_scale
             if dialect != "float":
-                ternary[key], real[key] = (values, scale), values * np.float32(scale)
-    return stored, {k: v for k, v in stored.items() if not k.endswith("_scale")} | real, ternary
+                real[key] = values * np.float32(scale)
+    return stored, {k: v for k, v in stored.items() if not k.endswith("_scale")} | real
 
 
 def _store(latent, dialect):

@@ -5,7 +5,6 @@ import json
 import random
 import struct
 from functools import cache
-from pathlib import Path
 
 import gguf
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from tritforge.convert.vocabulary import read_vocabulary, write_vocabulary
 from tritforge.token_check import EngineVocabulary, find_library
 
-DEMO = Path(__file__).parents[1] / "demo" / "tiny-ternary-chat"
 MARK = "\u2581"
 
 LLAMA3 = (
@@ -277,10 +275,8 @@ def scored_pieces():
     return reserved + [(f"<0x{byte:02X}>", 0.0, 6) for byte in range(256)] + learnt
 
 
-def sentencepiece_model(pieces=None, trainer=((3, 2),), normalizer=((4, 0),)):
-    entries = [
-        protobuf((1, text.encode()), (2, score), (3, kind)) for text, score, kind in pieces or scored_pieces()
-    ]
+def sentencepiece_model(trainer=((3, 2),), normalizer=((4, 0),)):
+    entries = [protobuf((1, text.encode()), (2, score), (3, kind)) for text, score, kind in scored_pieces()]
     return protobuf(*((1, entry) for entry in entries), (2, protobuf(*trainer)), (3, protobuf(*normalizer)))
 
 
