@@ -231,7 +231,7 @@ def test_a_truncated_or_missing_shard_is_named(tmp_path):
     shard = tmp_path / "model-00002-of-00002.safetensors"
     os.truncate(shard, shard.stat().st_size // 2)
     assert f"{shard} is damaged: it is truncated" in refusal(tmp_path)
-    shard.write_text("version https://git-lfs.github.com/spec/v1\n")
+    shard.write_text("version https://git-lfs.github.com/spec/v1\n", encoding="utf-8")
     assert "git lfs pull" in refusal(tmp_path)
     shard.unlink()
     assert f"{shard} is missing" in refusal(tmp_path)
@@ -241,7 +241,7 @@ def test_an_index_cannot_lead_out_of_its_folder(tmp_path):
     build(tmp_path)
     build(tmp_path / "inner", shards=2)
     index = tmp_path / "inner" / "model.safetensors.index.json"
-    index.write_text(json.dumps({"weight_map": {Q: "../model.safetensors"}}))
+    index.write_text(json.dumps({"weight_map": {Q: "../model.safetensors"}}), encoding="utf-8")
     assert "its own folder" in refusal(tmp_path / "inner")
 
 
@@ -265,7 +265,7 @@ def test_a_path_without_a_model_is_explained(tmp_path):
 def test_files_as_people_save_them(tmp_path):
     tiny = build(tmp_path / "my modèle", shards=2)
     for name in ("config.json", "model.safetensors.index.json"):
-        text = (tiny.folder / name).read_text()
+        text = (tiny.folder / name).read_text(encoding="utf-8")
         (tiny.folder / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
     (tiny.folder / "._model-00001-of-00002.safetensors").write_bytes(b"macOS leaves these")
     for path in list(tiny.folder.iterdir()):
@@ -278,7 +278,7 @@ def test_a_hub_cache_of_symbolic_links(tmp_path):
     snapshot = tmp_path / "snapshots" / "abc"
     for folder in (snapshot, tmp_path / "snapshots" / "0ld", tmp_path / "refs"):
         folder.mkdir(parents=True)
-    (tmp_path / "refs" / "main").write_text("abc")
+    (tmp_path / "refs" / "main").write_text("abc", encoding="utf-8")
     for number, path in enumerate(list(tiny.folder.iterdir())):
         (snapshot / path.name).symlink_to(f"../../blobs/{number}")
         path.rename(path.with_name(str(number)))

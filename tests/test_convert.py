@@ -255,8 +255,8 @@ def test_a_trainer_s_folder_converts_by_its_config_and_runs_none_of_its_code(tmp
         "trainer_state.json",
     ):
         (folder / name).write_bytes(b"\x80\x02 clutter")
-    (folder / "modeling.py").write_text("raise SystemExit")
-    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}!")
+    (folder / "modeling.py").write_text("raise SystemExit", encoding="utf-8")
+    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}!", encoding="utf-8")
     path = convert(folder, embd_type="f16").path
     assert_holds(path, expected_tensors(tiny), rtol=0)
     assert metadata(path)["tokenizer.chat_template"] == "{{ messages[0].content }}!"
@@ -275,7 +275,7 @@ def test_work_is_done_only_when_the_source_or_an_option_changes(tmp_path):
     for name in ("model.safetensors", "config.json", "tokenizer.json"):
         os.utime(folder / name, (1, 1))
         assert convert(folder).converted
-    (folder / "chat_template.jinja").write_text("new")
+    (folder / "chat_template.jinja").write_text("new", encoding="utf-8")
     assert convert(folder).converted
     assert convert(folder, embd_type="q4_0").converted
     assert [path.name for path in folder.glob("*.gguf*")] == ["ggml-model-i2_s.gguf"]
@@ -289,7 +289,7 @@ def test_a_current_file_is_recognised_without_the_slow_packages(tmp_path):
         " [name for name in ('gguf', 'huggingface_hub', 'tokenizers') if name in sys.modules])"
     )
     result = subprocess.run(
-        [sys.executable, "-c", script, path], cwd=ROOT / "codegen", capture_output=True, text=True
+        [sys.executable, "-c", script, path], cwd=ROOT / "codegen", capture_output=True, encoding="utf-8"
     )
     assert result.stdout == "False []\n", result.stderr
 

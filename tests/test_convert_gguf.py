@@ -111,7 +111,7 @@ def test_files_that_the_engine_would_misread_are_refused(ours, tmp_path):
 @pytest.mark.parametrize("name", ["ggml-model-i2_s.gguf", "Model.GGUF"])
 def test_a_published_file_runs_untouched_under_any_kernel(ours, tmp_path, architecture, name):
     path = republish(ours, tmp_path / name, architecture=architecture)
-    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "config.json").write_text("{}", encoding="utf-8")
     os.utime(path, (1, 1))
     for source, quant in [(tmp_path, "i2_s"), (tmp_path, "tl1"), (path, "tl2")]:
         model, reporter = open_model(source), Recorder()

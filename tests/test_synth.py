@@ -59,7 +59,7 @@ def test_a_large_model_is_sharded_and_replaces_an_earlier_synthetic_one(tmp_path
 def test_a_folder_that_holds_something_else_is_left_alone(tmp_path):
     build(tmp_path / "model")
     (tmp_path / "notes").mkdir()
-    (tmp_path / "notes" / "tokenizer.json").write_text("mine")
+    (tmp_path / "notes" / "tokenizer.json").write_text("mine", encoding="utf-8")
     for folder in tmp_path.iterdir():
         before = contents(folder)
         with pytest.raises(ModelError, match="empty folder"):

@@ -109,7 +109,7 @@ def test_a_flipped_scale_is_caught(embd_type, tmp_path, convert, check):
     flipped = shutil.copytree(BUNDLED_MODEL, tmp_path / "flipped", copy_function=shutil.copyfile)
     config = json.loads((flipped / "config.json").read_bytes())
     config["quantization_config"] = DIALECTS["packed-multiply"]
-    (flipped / "config.json").write_text(json.dumps(config))
+    (flipped / "config.json").write_text(json.dumps(config), encoding="utf-8")
     assert_caught(check(BUNDLED_MODEL, convert(flipped, embd_type=embd_type)))
 
 

@@ -137,7 +137,7 @@ def test_brackets_in_strings_are_not_nesting(tmp_path):
     value = {'"' + "[" * 100: "\\", "": "{" * 100}
     for _ in range(MAX_NESTING - 1):
         value = {"a": value}
-    (tmp_path / "a.json").write_text(json.dumps(value))
+    (tmp_path / "a.json").write_text(json.dumps(value), encoding="utf-8")
     assert read_json(tmp_path / "a.json", 10_000) == value
 
 

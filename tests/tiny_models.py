@@ -86,7 +86,7 @@ def build(
     } | (config or {})
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(
-        json.dumps({k: v for k, v in settings.items() if v is not ...}, indent=2)
+        json.dumps({k: v for k, v in settings.items() if v is not ...}, indent=2), encoding="utf-8"
     )
     write_tokenizer(folder, dimensions.vocab_size)
     _save(folder, stored, shards)
@@ -192,7 +192,7 @@ def _save(folder, arrays, shards):
         write_safetensors(folder / file, tensors[shard::shards])
         weight_map |= {each.name: file for each in tensors[shard::shards]}
     (folder / "model.safetensors.index.json").write_text(
-        json.dumps({"metadata": {}, "weight_map": weight_map}, indent=2)
+        json.dumps({"metadata": {}, "weight_map": weight_map}, indent=2), encoding="utf-8"
     )
 
 

@@ -225,7 +225,7 @@ def save(folder, **files):
     """Write each keyword as a JSON file of that name."""
     folder.mkdir(exist_ok=True)
     for name, content in files.items():
-        (folder / f"{name}.json").write_text(json.dumps(content))
+        (folder / f"{name}.json").write_text(json.dumps(content), encoding="utf-8")
     return folder
 
 

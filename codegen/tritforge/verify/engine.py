@@ -24,7 +24,7 @@ def engine_logits(
         raise BuildError(f"{program} is missing. Run `tritforge build --all`.")
     with tempfile.TemporaryDirectory(prefix="tritforge-") as scratch:
         ids_file, logits_file = Path(scratch, "ids.txt"), Path(scratch, "logits.f32")
-        ids_file.write_text(" ".join(map(str, ids)))
+        ids_file.write_text(" ".join(map(str, ids)), encoding="utf-8")
         files = [program.absolute(), gguf_path, ids_file, logits_file]
         settings = [str(threads), str(min(SINGLE_STEPS, len(ids) // 2)), *([kernel] if kernel else [])]
         run_logged([*files, *settings], log, f"The engine could not run {gguf_path}", error=ModelError)
