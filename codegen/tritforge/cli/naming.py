@@ -1,5 +1,6 @@
 """A MODEL argument: a listed name or hub id, a model's folder, or a GGUF file."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +25,7 @@ class NamedModel:
 
 
 def find_model(text: str, catalog: Sequence[ListedModel], reporter: Reporter) -> NamedModel:
-    path = Path(text).absolute()
+    path = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path.expanduser raises for ~nobody)
     if not path.exists() and path.suffix.lower() != ".gguf":
         listed = find_listed(catalog, text)
         return NamedModel(listed.name, listed.dimensions, listed)
