@@ -9,7 +9,6 @@ import sys
 import tracemalloc
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import gguf
@@ -22,9 +21,9 @@ from tritforge.bench.synth import synthesize
 from tritforge.checkpoint import stored
 from tritforge.convert import convert_file, ensure_gguf, open_model
 from tritforge.errors import ModelError, TritforgeError
+from tritforge.paths import BUNDLED_MODEL, ROOT
 from tritforge.progress import SILENT, Reporter
 
-ROOT = Path(__file__).parents[1]
 Q = "model.layers.0.self_attn.q_proj.weight"
 
 
@@ -93,7 +92,7 @@ def test_i2s_holds_exactly_the_real_weights(tmp_path, dialect, architecture, tie
 
 def test_the_bundled_model_has_the_ternary_bytes_that_bitnet_cpp_writes(tmp_path):
     """The hash is of bitnet.cpp's own file: each I2_S tensor's codes and scale, sorted by name."""
-    path = convert_file(ROOT / "demo" / "tiny-ternary-chat", tmp_path / "out.gguf", quant="i2_s").path
+    path = convert_file(BUNDLED_MODEL, tmp_path / "out.gguf", quant="i2_s").path
     types = tensor_types(path)
     ternary = [data[:-28] for name, data in sorted(tensor_bytes(path).items()) if types[name] == "I2_S"]
     assert hashlib.sha256(b"".join(ternary)).hexdigest() == (
@@ -256,8 +255,8 @@ def test_a_trainer_s_folder_converts_by_its_config_and_runs_none_of_its_code(tmp
         "trainer_state.json",
     ):
         (folder / name).write_bytes(b"\x80\x02 clutter")
-    (folder / "modeling.py").write_text("raise SystemExit")
-    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}!")
+    (folder / "modeling.py").write_text("raise SystemExit", encoding="utf-8")
+    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}!", encoding="utf-8")
     path = convert(folder, embd_type="f16").path
     assert_holds(path, expected_tensors(tiny), rtol=0)
     assert metadata(path)["tokenizer.chat_template"] == "{{ messages[0].content }}!"
@@ -276,7 +275,7 @@ def test_work_is_done_only_when_the_source_or_an_option_changes(tmp_path):
     for name in ("model.safetensors", "config.json", "tokenizer.json"):
         os.utime(folder / name, (1, 1))
         assert convert(folder).converted
-    (folder / "chat_template.jinja").write_text("new")
+    (folder / "chat_template.jinja").write_text("new", encoding="utf-8")
     assert convert(folder).converted
     assert convert(folder, embd_type="q4_0").converted
     assert [path.name for path in folder.glob("*.gguf*")] == ["ggml-model-i2_s.gguf"]
@@ -290,7 +289,7 @@ def test_a_current_file_is_recognised_without_the_slow_packages(tmp_path):
         " [name for name in ('gguf', 'huggingface_hub', 'tokenizers') if name in sys.modules])"
     )
     result = subprocess.run(
-        [sys.executable, "-c", script, path], cwd=ROOT / "codegen", capture_output=True, text=True
+        [sys.executable, "-c", script, path], cwd=ROOT / "codegen", capture_output=True, encoding="utf-8"
     )
     assert result.stdout == "False []\n", result.stderr
 
