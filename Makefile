@@ -21,6 +21,7 @@ sanitize cross: engine
 	$(BIN)/pytest -m $@
 
 test-ui: engine
+	$(BIN)/python -m pip install --quiet -e '.[test-ui]'
 	$(BIN)/pytest -m ui
 
 .venv/.dev-tools: pyproject.toml requirements.txt

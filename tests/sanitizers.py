@@ -30,8 +30,8 @@ def put_sanitized_server(user, reports):
     settings = {
         "LD_LIBRARY_PATH": libraries,
         "LD_PRELOAD": runtime,
-        # A small quarantine, so that memory can be seen to be flat. llama.cpp does not free all at exit.
-        "ASAN_OPTIONS": f"log_path='{reports}/asan':quarantine_size_mb=1:detect_leaks=0",
+        # Its own records of freed blocks and of stacks are kept small, so that memory can be seen to be flat.
+        "ASAN_OPTIONS": f"log_path='{reports}/asan':quarantine_size_mb=1:malloc_context_size=2",
         "UBSAN_OPTIONS": f"log_path='{reports}/ubsan':print_stacktrace=1",
     }
     command = shlex.join(["env", *(f"{name}={value}" for name, value in settings.items()), str(real)])

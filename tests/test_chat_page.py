@@ -1,12 +1,10 @@
 """llama.cpp's chat page: built with npm, and used in headless Chromium."""
 
-import os
 import shutil
-import subprocess
 
 import pytest
 
-from bundled import PARIS
+from bundled import FRANCE, PARIS
 from toolchains import require
 from tritforge import pipeline
 from tritforge.engine import chat_page
@@ -23,21 +21,19 @@ def host(engine_bin, request):
     return request.getfixturevalue("user")
 
 
-def test_a_question_in_the_address_is_answered_on_the_page(host, tmp_path):
-    browser = shutil.which("google-chrome") or require("chromium")
-    flags = ["--headless", "--disable-gpu", "--no-first-run", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-    ]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
-    with host.serve("--ui") as server:
-        address = f"{server.shown}/?q=What%20is%20the%20capital%20of%20France%3F"
-        command = [browser, *flags, "--virtual-time-budget=20000", "--dump-dom", address]
-        page = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=180, check=True).stdout
-    assert PARIS.strip() in page
+def test_a_chat_on_the_page(host, tmp_path):
+    from playwright.sync_api import expect, sync_playwright  # only `make test-ui` installs it
+
+    with host.serve("--ui") as server, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which(require("chromium")))
+        page = browser.new_page(viewport={"width": 1000, "height": 640})
+        page.goto(server.shown)
+        for question, answer in ((FRANCE, PARIS), ("What is 12 + 30?", "12 + 30 = 42.")):
+            page.get_by_role("textbox").last.fill(question.strip())
+            page.keyboard.press("Enter")
+            expect(page.get_by_text(answer.strip()).first).to_be_visible(timeout=60_000)
+            page.wait_for_timeout(2000)  # for the page to finish the turn
+        page.screenshot(path=tmp_path / "chat-page.png")  # the one in docs/
 
 
 def test_the_page_opens_without_the_key_and_only_when_asked_for(host):

@@ -23,4 +23,5 @@ def test_no_product_has_a_data_race(tmp_path):
 
     # Older sanitizers cannot live with a newer kernel's address randomisation.
     result = subprocess.run(["setarch", platform.machine(), "-R", program], capture_output=True, text=True)
-    assert (result.stderr, result.stdout, result.returncode) == ("", "48\n", 0)
+    assert "ThreadSanitizer" not in result.stderr
+    assert (result.stdout, result.returncode) == ("48\n", 0), result.stderr

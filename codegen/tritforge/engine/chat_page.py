@@ -10,6 +10,7 @@ from tritforge.progress import Reporter
 
 TARGET = "llama-ui"
 
+_NODE = "Node.js 20.19 or newer"
 _APP = Path("apps", "chat")
 
 
@@ -19,7 +20,7 @@ def find_npm() -> str | None:
 
 def require_npm() -> str:
     if not (npm := find_npm()):
-        raise BuildError("the chat page is built with npm; install Node.js 20 or newer, or leave out --ui")
+        raise BuildError(f"the chat page is built with npm; install {_NODE}, or leave out --ui")
     return npm
 
 
@@ -33,15 +34,21 @@ def ensure_chat_page(home: Home, source: Path, reporter: Reporter) -> None:
     try:
         shutil.copytree(source / "ui", stage)
         with reporter.step("Downloading the chat page's packages"):
+            # Some packages ask for Node.js 22, though the page builds with 20.19.
             run_logged(
-                [npm, "ci", "--ignore-scripts", "--no-audit", "--no-fund"],
+                [npm, "ci", "--ignore-scripts", "--engine-strict=false", "--no-audit", "--no-fund"],
                 log,
-                "npm could not install the chat page's packages; it needs the network and Node.js 20+",
+                "npm could not install the chat page's packages; check the network and run again",
                 cwd=stage / _APP,
             )
         with reporter.step("Building the chat page"):
             for script in ("prepare", "build"):
-                run_logged([npm, "run", script], log, "npm could not build the chat page", cwd=stage / _APP)
+                run_logged(
+                    [npm, "run", script],
+                    log,
+                    f"npm could not build the chat page; it needs {_NODE}",
+                    cwd=stage / _APP,
+                )
         shutil.move(stage / _APP / "dist", page)
     finally:
-        shutil.rmtree(stage, ignore_errors=True)  # most of a gigabyte
+        shutil.rmtree(stage, ignore_errors=True)  # half a gigabyte
