@@ -19,6 +19,7 @@ static int in_place(const tf_product * p) { return !p->packed && p->n <= MOST_TO
 typedef struct {
     const tf_kernel * kernel;
     int batch, batches, job_rows, blocks;
+    int full_blocks, last_rows;  // the blocks after these have fewer rows
     size_t scales, prepared, q, sums, scratch, packed;  // sizes
 } division;
 
@@ -45,6 +46,14 @@ static division divide(const tf_product * p) {
     }
     d.job_rows = whole_steps(steps(p->m, blocks));
     d.blocks   = steps(p->m, d.job_rows);
+
+    // A token's product is short, and cores are never equally fast. Small last jobs let them end together.
+    const int tapered = p->n == 1 && p->threads > 1 ? smaller(d.blocks, p->threads) : 0;
+    d.full_blocks = d.blocks - tapered;
+    d.last_rows   = whole_steps(d.job_rows / 4);
+    if (tapered) {
+        d.blocks = d.full_blocks + steps(p->m - d.full_blocks * d.job_rows, d.last_rows);
+    }
     return d;
 }
 
@@ -77,8 +86,10 @@ void tf_run_job(const tf_product * p, int job, int thread) {
     int32_t * sums    = (int32_t *) (work + thread_at(&d, thread) + d.q);
     uint8_t * scratch = (uint8_t *) sums + d.sums;
 
-    const int batch = job % d.batches, first_token = batch * d.batch, first_row = job / d.batches * d.job_rows;
-    const int tokens = smaller(d.batch, p->n - first_token), real_rows = smaller(d.job_rows, p->m - first_row);
+    const int batch = job % d.batches, first_token = batch * d.batch, tokens = smaller(d.batch, p->n - first_token);
+    const int block = job / d.batches, full = smaller(block, d.full_blocks);
+    const int first_row = full * d.job_rows + (block - full) * d.last_rows;
+    const int real_rows = smaller(block < d.full_blocks ? d.job_rows : d.last_rows, p->m - first_row);
     const int rows = in_place(p) ? real_rows : whole_steps(real_rows);
 
     const uint8_t * packed = scratch + d.scratch;
