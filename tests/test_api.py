@@ -87,6 +87,12 @@ def test_run_takes_a_hub_id_and_then_needs_no_hub(user, hub_env):
     hub.requests.clear()
     assert user.tritforge(*arguments, stdin=FRANCE, env=env).stdout == PARIS
     assert not hub.requests
+
+    user.setup("-hr", "acme/tiny", "-q", "tl1", "--quant-embd", env=env)
+    file = user.home.models / "tiny/ggml-model-tl1.gguf"
+    chosen = file.read_bytes()
+    assert user.tritforge(*arguments, stdin=FRANCE, env=env).stdout == PARIS
+    assert file.read_bytes() == chosen
     assert "acme/other" in user.tritforge("run", "-m", "acme/other", env=env, status=1).stderr
 
 
@@ -95,9 +101,10 @@ def test_run_takes_a_hub_id_and_then_needs_no_hub(user, hub_env):
     [
         ({"model": "nowhere"}, tritforge.ModelError, "nowhere"),
         ({"model": "models/nowhere"}, tritforge.ModelError, "nowhere"),
+        ({"model": "~no-such-user/a"}, tritforge.ModelError, "no-such-user"),
         ({"model": ""}, tritforge.ModelError, "model is empty"),
-        ({"quant": "q9"}, tritforge.ModelError, "expected one of i2_s"),
-        ({"embd_type": "q9"}, tritforge.ModelError, "embd_type is 'q9'"),
+        ({"quant": "q9"}, tritforge.ModelError, "Choose from i2_s"),
+        ({"embd_type": "q9"}, tritforge.ModelError, "'q9' is not an embedding type"),
         ({"revision": "main"}, tritforge.ModelError, "revision needs a hub id"),
         ({"shapes": "nowhere"}, tritforge.ShapeError, "nowhere is not a folder"),
         ({"home": __file__}, tritforge.TritforgeError, "Not a directory"),

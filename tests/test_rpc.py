@@ -10,6 +10,9 @@ import psutil
 import pytest
 
 from bundled import CHAT, CHATS, FRANCE, PARIS
+from tritforge.engine.rpc import check_workers
+from tritforge.errors import EngineError
+from tritforge.network import Address
 from tritforge.paths import KERNEL_LIBRARY
 
 
@@ -61,16 +64,26 @@ def test_an_absent_worker_is_named(ready, workers):
             assert not said.stdout
 
 
-def test_another_program_is_no_worker(ready):
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [(b"HTTP/1.1 400 Bad Request\r\n\r\n", "is some other program"), (b"", "a tunnel that leads nowhere")],
+)
+def test_what_is_no_worker_is_named(ready, reply, message):
     def refuse():
         with other.accept()[0] as connection:
             connection.recv(100)
-            connection.sendall(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n"[:36])
+            connection.sendall(reply)
 
     with socket.create_server(("127.0.0.1", 0)) as other:
         threading.Thread(target=refuse, daemon=True).start()
         said = ready.run("--rpc", f"127.0.0.1:{other.getsockname()[1]}", "-cnv", status=1).stderr
-    assert "is some other program or version" in said
+    assert message in said
+
+
+def test_one_worker_cannot_take_two_places(workers):
+    address = Address("127.0.0.1", workers[0].port)
+    with pytest.raises(EngineError, match="is named twice"):
+        check_workers([address, address])
 
 
 @pytest.mark.parametrize("when", ["between answers", "during an answer"])

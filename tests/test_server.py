@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -31,6 +32,15 @@ WEATHER = {
         },
     },
 }
+# A call opens with words that the toy says anyway, and the server's grammar then holds it to the tool.
+TEMPLATE_WITH_TOOLS = """\
+{% if tools %}{{ '<|im_start|>system\\n' }}{% for tool in tools %}{{ tool | tojson }}{% endfor %}
+{{- '<|im_end|>\\n' }}{% endif %}
+{%- for message in messages %}{{ '<|im_start|>' + message.role + '\\n' + (message.content or '') }}
+{%- for call in message.tool_calls or [] -%}
+The capital of{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
+{%- endfor %}{{ '<|im_end|>\\n' }}{% endfor %}
+{%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"""
 
 
 @pytest.fixture(scope="module", params=["plain", pytest.param("sanitized", marks=pytest.mark.sanitize)])
@@ -118,6 +128,22 @@ def test_a_json_schema_is_obeyed(client):
 def test_tools_get_an_answer_from_a_model_that_knows_none(client):
     answer = chat(client, tools=[WEATHER]).choices[0]
     assert (answer.message.content, answer.message.tool_calls) == (ANSWER, None)
+
+
+def test_a_template_that_describes_tools_gets_a_call(host):
+    with host.serve("--", "--chat-template", TEMPLATE_WITH_TOOLS) as server:
+        answer = chat(client_of(server), tools=[WEATHER], tool_choice="required", max_tokens=300)
+    call = answer.choices[0].message.tool_calls[0].function
+    assert call.name == "weather"
+    assert json.loads(call.arguments)["city"] in ("Paris", "Rome")
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{"tools": [{"type": "function"}]}, {"messages": [{"role": "user", "content": "a", "tool_calls": [7]}]}],
+)
+def test_malformed_tools_are_a_400(server, more):
+    assert server.ask("/v1/chat/completions", {"messages": QUESTION} | more).status == 400
 
 
 def test_eight_clients_at_once_get_what_one_gets(client):
@@ -208,7 +234,12 @@ def test_bitnet_cpps_flags_and_a_page_that_is_allowed(host):
 
 
 @pytest.mark.parametrize(
-    ("flags", "env"), [(["--api-key", KEY], {}), ([f"--api-key={KEY}"], {}), ([], {"TRITFORGE_API_KEY": KEY})]
+    ("flags", "env"),
+    [
+        (["--api-key", KEY], {}),
+        (["--api-key", KEY[:-1], f"--api-key={KEY}"], {}),
+        ([], {"TRITFORGE_API_KEY": KEY}),
+    ],
 )
 def test_a_key_is_needed_once_set_and_shows_nowhere(host, flags, env):
     with host.serve(*flags, env=env) as server:
@@ -247,6 +278,11 @@ def test_a_mistake_gets_one_line(ready, arguments, status, message):
     assert not said.stdout
 
 
+def test_a_context_beyond_the_trained_one_is_cut_and_said_to_be(ready):
+    with ready.serve("-c", 1 << 24, "--parallel", 2) as server:
+        assert "trained on 1024 tokens" in server.said()
+
+
 def test_a_busy_port_is_named(ready):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -259,6 +295,8 @@ def test_a_server_that_cannot_start_says_why(ready, tmp_path):
     said = ready.tritforge("serve", "--port", 0, "--", "--no-such", status=1)
     assert "failed: invalid argument: --no-such" in said.stderr
     assert not said.stdout
+    said = ready.tritforge("serve", "--port", 0, "--", "--top-k", "x", status=1)
+    assert 'failed: error while handling argument "--top-k"' in said.stderr
     file = republish(
         ready.gguf, tmp_path / "a.gguf", changes={"tokenizer.chat_template": "{% raw %}x{% endraw %}"}
     )
@@ -267,8 +305,9 @@ def test_a_server_that_cannot_start_says_why(ready, tmp_path):
     )
 
 
-def test_the_chat_page_without_node_is_refused_at_once(ready):
-    said = ready.tritforge("serve", "--port", 0, "--ui", env={"PATH": ""}, status=1).stderr
+def test_the_chat_page_without_node_is_refused_at_once(user):
+    shutil.rmtree(user.home.bin)  # which may have the page already
+    said = user.tritforge("serve", "--port", 0, "--ui", env={"PATH": ""}, status=1).stderr
     assert "install Node.js" in said
 
 

@@ -48,7 +48,7 @@ def test_doctor_says_what_to_fix_and_changes_nothing(ready, tmp_path):
 
 def test_doctor_sees_a_broken_compiler_build_and_model(user):
     user.setup("--isa", "portable")
-    (user.home.bin / "llama-completion").unlink()
+    min(user.home.bin.glob("libllama-common.*")).unlink()
     os.truncate(user.gguf, 100_000)
     found = doctor(user, 1, CXX="false", CC="cc")
     assert "cannot build C++17" in found["compiler"]["found"]
@@ -71,16 +71,21 @@ def test_clean_frees_what_we_built_and_nothing_else(user):
     user.setup("--isa", "portable")
     home, elsewhere = user.home.root, user.copy_of_demo()
     theirs = ["build/notes.txt", "build/codegen/x/mine.GGUF", "logs/diary.log", "model_shapes/a.yaml"]
-    theirs += ["thirdparty/llama.cpp-fork/a.c", "models/bench/a.gguf"]
+    theirs += [
+        "thirdparty/llama.cpp-fork/a.c",
+        "models/bench/a.gguf",
+        "build/downloads/notes.txt",
+        "build/tuning/a.bin",
+    ]
     for name in (
         *theirs,
         "thirdparty/llama.cpp-0123456789ab/a.c",
-        "build/engine/a/b.o",
+        "build/engine/a/CMakeDetermineCompilerABI_C.bin",
         "logs/server-80.log",
     ):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text("content", "utf-8")
-    (home / "build/downloads").symlink_to(elsewhere)
+    (home / "build/cross").symlink_to(elsewhere)
     (home / "build/engine/link").symlink_to(elsewhere)
     before, models, linked = files_in(home), files_in(user.home.models), files_in(elsewhere)
 
@@ -92,6 +97,17 @@ def test_clean_frees_what_we_built_and_nothing_else(user):
     assert files_in(home) == {*theirs, "build/lock", *(f"models/{name}" for name in models)}
     assert files_in(elsewhere) == linked
     assert json.loads(user.tritforge("clean", "--json").stdout) == []
+
+
+def test_clean_leaves_another_projects_folder_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITFORGE_HOME", str(tmp_path))
+    theirs = {"build/bin/app", "build/engine/a.o", "logs/install.log"}
+    for name in theirs:
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    assert (main(["clean"]), files_in(tmp_path)) == (0, theirs)
+    (tmp_path / "build/lock").touch()
+    assert (main(["clean"]), files_in(tmp_path)) == (0, {"build/bin/app", "build/lock"})
 
 
 def parse(words):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tritforge import pipeline
 from tritforge.checkpoint.hub import names_a_repo
-from tritforge.convert import EMBD_TYPES, QUANT_TYPES
+from tritforge.convert.conversion import check_options
 from tritforge.errors import ModelError, TritforgeError, describe_os_error
-from tritforge.paths import Home
+from tritforge.paths import Home, users_path
 from tritforge.progress import Reporter
 
 
@@ -49,11 +49,8 @@ def setup(
     `model` is a folder, a GGUF file, a hub id as a string, or None for the bundled model. `shapes` are
     more folders of shape files, and `home` stands for TRITFORGE_HOME. Every fault is a TritforgeError.
     """
-    quant, embd_type = quant.lower(), embd_type and embd_type.lower()
-    if quant not in QUANT_TYPES:
-        raise ModelError(f"quant is {quant!r}; expected one of {', '.join(QUANT_TYPES)}")
-    if embd_type not in (None, *EMBD_TYPES):
-        raise ModelError(f"embd_type is {embd_type!r}; expected one of {', '.join(EMBD_TYPES)}")
+    quant, embd_type = str(quant).lower(), embd_type and str(embd_type).lower()
+    check_options(quant, embd_type)  # before a download
     if model == "":
         raise ModelError("model is empty; give a folder, a GGUF file or a hub id")
     folders = [shapes] if isinstance(shapes, str | os.PathLike) else shapes
@@ -63,10 +60,10 @@ def setup(
         repo = model if isinstance(model, str) and names_a_repo(model) else None
         if revision is not None and repo is None:
             raise ModelError("revision needs a hub id, written ORG/NAME")
-        folder = None if model is None or repo else Path(model).expanduser()
+        folder = None if model is None or repo else users_path(model)
         request = pipeline.ModelRequest(folder, repo, revision, quant, embd_type, ternarize, pretuned)
         place = Home.find(root=home)
-        options = replace(pipeline.present_options(place), shape_folders=list(map(Path, folders)))
+        options = replace(pipeline.present_options(place), shape_folders=list(map(users_path, folders)))
         result = pipeline.set_up(place, request, options, collector)
     except OSError as error:
         raise TritforgeError(describe_os_error(error)) from error

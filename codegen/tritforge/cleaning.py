@@ -8,11 +8,11 @@ from pathlib import Path
 from tritforge.paths import Home
 
 _IN_BUILD = (
-    "bin",
     "chat-page",
     "codegen",
     "cross",
-    "downloads",
+    "downloads/llama_cpp_python-*.tar.gz",
+    "downloads/pip",
     "engine",
     "kernels",
     "sanitize",
@@ -33,7 +33,7 @@ _LOGS = (
     "verify",
     "worker-[0-9]*",
 )
-_MODEL_SUFFIXES = (".gguf", ".safetensors")
+_MODEL_SUFFIXES = (".bin", ".gguf", ".pt", ".pth", ".safetensors")
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,12 @@ class Disposable:
 
 
 def find_disposable(home: Home) -> list[Disposable]:
-    paths = [home.build / name for name in _IN_BUILD]
+    paths = [path for pattern in _IN_BUILD for path in sorted(home.build.glob(pattern))]
+    if any((home.bin / stamp).is_file() for stamp in ("engine.json", "kernels.json")):
+        paths.append(home.bin)
     paths += sorted(home.sources.glob("llama.cpp-" + "[0-9a-f]" * 12 + "*"))
     paths += [log for name in _LOGS for log in sorted(home.logs.glob(f"{name}.log"))]
-    return [_inspect(path) for path in paths if os.path.lexists(path)]
+    return [_inspect(path) for path in paths]
 
 
 def remove(path: Path) -> None:
@@ -64,5 +66,7 @@ def _inspect(path: Path) -> Disposable:
     files = [path]
     if path.is_dir() and not path.is_symlink():
         files = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
-    model = next((file for file in files if file.suffix.lower() in _MODEL_SUFFIXES), None)
-    return Disposable(path, sum(file.lstat().st_size for file in files), model)
+    models = (
+        f for f in files if f.suffix.lower() in _MODEL_SUFFIXES and not f.name.startswith("CMakeDetermine")
+    )
+    return Disposable(path, sum(file.lstat().st_size for file in files), next(models, None))

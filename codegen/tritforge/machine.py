@@ -92,7 +92,7 @@ def cpu_features() -> frozenset[str]:
         listed = " ".join(name for name, number in _WINDOWS_FEATURES.items() if present(number))
     else:
         listed = _cpu_info("flags") or _cpu_info("Features")
-    return frozenset(re.findall(r"\b(?:avx|amx|sse|fma|f16c|bmi|asimd|sve|sme|i8mm|bf16)\w*", listed))
+    return frozenset(re.findall(r"\b(?:avx|amx|sse|fma|f16c|bmi|asimd|sve|sme(?!p)|i8mm|bf16)\w*", listed))
 
 
 def cpu_name() -> str:

@@ -31,7 +31,7 @@ class Home:
 
     @classmethod
     def find(cls, logs: Path | None = None, root: str | os.PathLike[str] | None = None) -> "Home":
-        folder = Path(root or os.environ.get("TRITFORGE_HOME") or _default_home()).expanduser().resolve()
+        folder = users_path(root or os.environ.get("TRITFORGE_HOME") or _default_home()).resolve()
         return cls(folder, logs or folder / "logs")
 
     @property
@@ -41,6 +41,10 @@ class Home:
     @property
     def bin(self) -> Path:
         return self.build / "bin"
+
+    @property
+    def lock(self) -> Path:
+        return self.build / "lock"
 
     @property
     def models(self) -> Path:
@@ -53,6 +57,10 @@ class Home:
     @property
     def sources(self) -> Path:
         return self.root / THIRDPARTY.name
+
+
+def users_path(text: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for ~nobody)
 
 
 def program(folder: Path, name: str) -> Path:

@@ -9,6 +9,7 @@ from pathlib import Path
 from tritforge import token_check
 from tritforge.checkpoint import download
 from tritforge.convert import Model, ensure_gguf, open_model
+from tritforge.convert.conversion import Prepared
 from tritforge.convert.options import KERNEL_KEY
 from tritforge.engine import build as engine
 from tritforge.engine.build import EngineOptions
@@ -49,6 +50,7 @@ class ModelRequest:
     embd_type: str | None = None
     ternarize: bool = False
     pretuned: bool = False
+    reuse: bool = False  # a converted file stays, whatever options made it
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,19 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
     workshop = _workshop(home, options, reporter)
     with exclusive(home, reporter):
         source = _obtain(home, request, reporter)
-        model = open_model(source, ternarize=request.ternarize)
+        output = converted_path(source, request.quant)
+        reused = request.reuse and output.is_file()
+        model = open_model(source, ternarize=request.ternarize or (reused and request.quant in LAYOUTS))
         listed = recognise(
             workshop.catalog, model.dimensions, request.repo or source.resolve().name, reporter
         )
-        output = converted_path(source, request.quant)
-        gguf = ensure_gguf(model, output, quant=request.quant, embd_type=request.embd_type, reporter=reporter)
+        gguf = (
+            Prepared(output, converted=False)
+            if reused
+            else ensure_gguf(
+                model, output, quant=request.quant, embd_type=request.embd_type, reporter=reporter
+            )
+        )
         header = read_header(gguf.path)
         layout = layout_of(header, request.quant)
 
@@ -143,7 +152,7 @@ def _workshop(home: Home, options: BuildOptions, reporter: Reporter) -> Workshop
 
 
 def exclusive(home: Home, reporter: Reporter) -> AbstractContextManager[None]:
-    return locked(home.build / "lock", lambda: reporter.note("Waiting for another set-up to finish..."))
+    return locked(home.lock, lambda: reporter.note("Waiting for another set-up to finish..."))
 
 
 def converted_path(source: Path, quant: str) -> Path:

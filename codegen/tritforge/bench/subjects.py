@@ -1,6 +1,5 @@
 """The models under test, and a file of the same tensors for each contestant, kept below models/bench/."""
 
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -13,7 +12,7 @@ from tritforge.convert.options import TYPE_IDS
 from tritforge.errors import ModelError
 from tritforge.files import digest
 from tritforge.gguf_header import Header, TensorInfo
-from tritforge.paths import Home
+from tritforge.paths import Home, users_path
 from tritforge.pipeline import exclusive, layout_of
 from tritforge.progress import Reporter
 from tritforge.shapes.catalog import find_listed
@@ -39,7 +38,7 @@ class Files:
 
 
 def find_subject(text: str, catalog: Sequence[ListedModel]) -> Subject:
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for ~nobody)
+    path = users_path(text)
     if path.exists():
         whole = path.resolve()
         name = whole.parent.name if whole.name.startswith("ggml-model-") else whole.name.removesuffix(".gguf")

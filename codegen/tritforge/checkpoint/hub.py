@@ -91,12 +91,8 @@ def names_a_repo(text: str) -> bool:
     """Whether a model given as text is ORG/NAME. What is, or could be meant as, a path here is not."""
     path = Path(text)
     is_id = "/" in text and _REPO_ID.fullmatch(text) is not None
-    return (
-        is_id
-        and path.suffix.lower() not in (".gguf", ".bin")
-        and path.parent.name != "models"
-        and not path.exists()
-    )
+    is_file = path.suffix.lower() in (".gguf", ".bin")
+    return is_id and not (is_file or path.parent.name == "models" or path.parent.is_dir())
 
 
 def check_finished(folder: Path) -> None:

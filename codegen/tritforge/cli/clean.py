@@ -2,6 +2,7 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
 
 from rich.filesize import decimal
 
@@ -21,8 +22,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace, reporter: RichReporter) -> None:
     home, freed = Home.find(), []
-    with exclusive(home, reporter):
-        for item in find_disposable(home):
+    ours = home.lock.exists()  # or nothing was ever built here, and a build/ is somebody else's
+    with exclusive(home, reporter) if ours else nullcontext():
+        for item in find_disposable(home) if ours else ():
             if item.model:
                 reporter.warn(f"{item.path} stays, because it holds the model {item.model}")
                 continue

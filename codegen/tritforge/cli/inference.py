@@ -91,7 +91,7 @@ def _select(home: Home, args: Namespace, reporter: RichReporter) -> Selection:
         return pipeline.set_up(home, request, pipeline.present_options(home), reporter).selection
 
     if args.model and names_a_repo(args.model):
-        return set_up(pipeline.ModelRequest(repo=args.model, quant=args.quant_type or "i2_s"))
+        return set_up(pipeline.ModelRequest(repo=args.model, quant=args.quant_type or "i2_s", reuse=True))
     if args.quant_type:
         args.parser.error("-q needs -m ORG/NAME; for a file, choose the kernels with --kernel")
     if args.model == "":

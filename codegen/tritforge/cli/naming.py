@@ -1,11 +1,10 @@
 """A MODEL argument: a listed name or hub id, a model's folder, or a GGUF file."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from tritforge.convert import open_model
+from tritforge.paths import users_path
 from tritforge.progress import Reporter
 from tritforge.shapes.catalog import find_listed, recognise
 from tritforge.shapes.dimensions import Dimensions
@@ -25,7 +24,7 @@ class NamedModel:
 
 
 def find_model(text: str, catalog: Sequence[ListedModel], reporter: Reporter) -> NamedModel:
-    path = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path.expanduser raises for ~nobody)
+    path = users_path(text).absolute()
     if not path.exists() and path.suffix.lower() != ".gguf":
         listed = find_listed(catalog, text)
         return NamedModel(listed.name, listed.dimensions, listed)

@@ -9,6 +9,7 @@ from tritforge.convert import EMBD_TYPES, QUANT_TYPES
 from tritforge.engine.build import EngineOptions
 from tritforge.engine.source import PIN
 from tritforge.network import LOOPBACK, Address
+from tritforge.paths import users_path
 from tritforge.pipeline import BuildOptions
 from tritforge.shapes.tiles import ISAS
 
@@ -16,10 +17,7 @@ from tritforge.shapes.tiles import ISAS
 def path(text: str) -> Path:
     if not text:
         raise ArgumentTypeError("expected a path, found nothing")
-    try:
-        return Path(text).expanduser()
-    except RuntimeError:  # ~nobody
-        return Path(text)
+    return users_path(text)
 
 
 def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:

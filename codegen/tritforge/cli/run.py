@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "-cnv",
         "--conversation",
         action="store_true",
-        help="chat, which is the default without -p; piped input is one turn a line",
+        help="chat, which is the default without -p and --; piped input is one turn a line",
     )
     parser.add_argument(
         "-p", "--prompt", metavar="TEXT", help="the text to continue; with -cnv, the system prompt"

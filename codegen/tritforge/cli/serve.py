@@ -3,6 +3,7 @@
 import os
 import sys
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 
 from tritforge.cli import inference, options
 from tritforge.cli.console import RichReporter
@@ -66,6 +67,10 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     if "tokenizer.chat_template" not in settings.model.metadata:
         reporter.warn("this model has no chat template, so it may be a base model; use /v1/completions")
 
+    if settings.context_tokens > settings.trained_tokens:  # llama-server would reserve it, and never use it
+        reporter.warn(f"this model was trained on {settings.trained_tokens} tokens, so -c is cut to that")
+        settings = replace(settings, context=0)
+
     wanted = Serving(args.n_predict, args.parallel, args.prompt, key, args.ui)
     url = f"http://{address.from_here}"
     ready = f"the API is at {url}/v1" + f", and the chat page at {url}" * args.ui
@@ -76,9 +81,12 @@ def main(args: Namespace, reporter: RichReporter) -> None:
 
 def _take_off_the_command_line(key: str) -> None:
     """Start again with the key in the environment, where other users of this machine cannot read it."""
-    words = list(sys.orig_argv)
-    for secret in (["--api-key", key], [f"--api-key={key}"]):
-        for at in range(len(words)):
-            if words[at : at + len(secret)] == secret:
-                os.environ[KEY_VARIABLE] = key
-                become([sys.executable, *words[1:at], *words[at + len(secret) :]])
+    words, kept = iter(sys.orig_argv), []
+    for word in words:
+        if word == "--api-key":
+            next(words, None)
+        elif not word.startswith("--api-key="):
+            kept.append(word)
+    if kept != sys.orig_argv:
+        os.environ[KEY_VARIABLE] = key
+        become([sys.executable, *kept[1:]])

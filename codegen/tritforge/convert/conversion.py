@@ -26,7 +26,7 @@ def ensure_gguf(
     model: Model, output: Path, *, quant: str, embd_type: str | None = None, reporter: Reporter = SILENT
 ) -> Prepared:
     """Convert a checkpoint unless `output` is current. A GGUF runs as it is, or is exported as TQ2_0."""
-    _check_options(quant, embd_type)
+    check_options(quant, embd_type)
     if model.checkpoint is not None:
         return _convert(model.checkpoint, output, quant, embd_type, reporter)
     header = model.choose_gguf(quant, preferred=output)
@@ -51,12 +51,12 @@ def convert_file(
     reporter: Reporter = SILENT,
 ) -> Prepared:
     """Write a checkpoint, or a GGUF file of ternary weights, to `output`."""
-    _check_options(quant, embd_type)
+    check_options(quant, embd_type)
     model = open_model(source, ternarize=ternarize)
     return _convert(model.checkpoint or model.choose_gguf("i2_s"), output, quant, embd_type, reporter)
 
 
-def _check_options(quant: str, embd_type: str | None) -> None:
+def check_options(quant: str, embd_type: str | None) -> None:
     if quant not in QUANT_TYPES:
         raise ModelError(f"{quant!r} is not a type. Choose from {', '.join(QUANT_TYPES)}.")
     if embd_type not in (None, *EMBD_TYPES):

@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import cmake
@@ -55,6 +55,7 @@ class _Built:
     settings: str
     cmake_args: list[str]
     tools: list[str]
+    files: list[str] = field(default_factory=list)
 
 
 def is_usable(home: Home, tools: Sequence[str]) -> bool:
@@ -64,7 +65,7 @@ def is_usable(home: Home, tools: Sequence[str]) -> bool:
         built is not None
         and (built.sources, built.cpu) == (sources_digest(), cpu_signature())
         and set(tools) <= set(built.tools)
-        and all(program(home.bin, tool).is_file() for tool in tools if tool != chat_page.TARGET)
+        and all((home.bin / name).exists() for name in built.files)
     )
 
 
@@ -160,7 +161,10 @@ def _compile(folder: Path, tools: list[str], log: Path, advance: Advance) -> Non
 def _publish(outputs: Path, home: Home, built: _Built) -> None:
     """Copy by renaming, which programs that are running survive. A failed build never gets this far."""
     (home.bin / _STAMP).unlink(missing_ok=True)
-    for file in sorted(outputs.iterdir(), key=lambda file: -len(file.name)):  # libx.so.1 before its links
+    files = sorted(outputs.iterdir(), key=lambda file: -len(file.name))  # libx.so.1 before its links
+    for file in files:
         with replacing(home.bin / file.name) as partial:
             shutil.copy2(file, partial, follow_symlinks=False)
-    write_if_changed(home.bin / _STAMP, json.dumps(asdict(built), indent=2))
+    write_if_changed(
+        home.bin / _STAMP, json.dumps(asdict(replace(built, files=[file.name for file in files])), indent=2)
+    )

@@ -21,11 +21,15 @@ class Inference:
     extra: Sequence[str] = ()
 
     @property
-    def context_tokens(self) -> int:
+    def trained_tokens(self) -> int:
         trained = self.model.metadata.get(f"{self.model.architecture}.context_length")
-        if not isinstance(trained, int):
-            trained = DEFAULT_CONTEXT
-        return min(DEFAULT_CONTEXT, trained) if self.context is None else self.context or trained
+        return trained if isinstance(trained, int) else DEFAULT_CONTEXT
+
+    @property
+    def context_tokens(self) -> int:
+        if self.context is None:
+            return min(DEFAULT_CONTEXT, self.trained_tokens)
+        return self.context or self.trained_tokens
 
     def arguments(self, conversations: int = 1) -> list[str]:
         """All but `extra`, which goes last so that it overrules."""

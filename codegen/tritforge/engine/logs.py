@@ -13,7 +13,7 @@ from tritforge.progress import Reporter
 QUIET_ABORTS = {"GGML_NO_BACKTRACE": "1"}  # or an abort starts a debugger
 
 _NOTICE = re.compile(r"\bW tritforge: (.*)")  # a line that our own C++ means for the user
-_ERROR = re.compile(r"^(?:[\d.]+ E |error\b(?:: )?|\S+:\d+: )(?:\w+: |srv +\w+: )?(\S.*)")
+_ERROR = re.compile(r"^(?:[\d.]+ E |error: |(?=error\b)|\S+:\d+: )(?:\w+: |srv +\w+: )?(\S.*)")
 _KILLED = -9
 
 

@@ -3,11 +3,13 @@
 import socket
 import struct
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from tritforge.errors import EngineError
 from tritforge.network import Address
 
 _PATIENCE_SECONDS = 5
+_UNREACHABLE = "cannot be reached ({}); start it there with `tritforge worker`"
 
 # From ggml-rpc.cpp: a command, a length, and capabilities. The reply puts a version before its own.
 _HELLO = struct.pack("<BQ24x", 14, 24)
@@ -24,26 +26,33 @@ def resolve_workers(workers: Sequence[Address]) -> list[Address]:
 
 
 def check_workers(workers: Sequence[Address]) -> None:
-    for worker in workers:
-        if fault := _fault_of(worker):
-            raise EngineError(f"the worker at {worker} {fault}")
+    """All at once, as a run needs them: one worker behind two addresses would leave it waiting for ever."""
+    with ExitStack() as connections:
+        for worker in workers:
+            if fault := _fault_of(worker, connections):
+                raise EngineError(f"the worker at {worker} {fault}")
 
 
 def answers(worker: Address) -> bool:
-    return _fault_of(worker) is None
+    with ExitStack() as connections:
+        return _fault_of(worker, connections) is None
 
 
-def _fault_of(worker: Address) -> str | None:
+def _fault_of(worker: Address, connections: ExitStack) -> str | None:
     try:
-        with socket.create_connection(worker, _PATIENCE_SECONDS) as connection:
-            try:
-                connection.sendall(_HELLO)
-                with connection.makefile("rb") as replies:
-                    reply = replies.read(_REPLY.size)
-            except TimeoutError:
-                return "does not reply: it is serving another run, or is some other program"
+        connection = connections.enter_context(socket.create_connection(worker, _PATIENCE_SECONDS))
     except OSError as error:
-        return f"cannot be reached ({error.strerror or error}); start it there with `tritforge worker`"
+        return _UNREACHABLE.format(error.strerror or error)
+    try:
+        connection.sendall(_HELLO)
+        with connection.makefile("rb") as replies:
+            reply = replies.read(_REPLY.size)
+    except TimeoutError:
+        return "does not reply: it is serving another run, is named twice, or is some other program"
+    except ConnectionError:
+        reply = b""
+    if not reply:
+        return _UNREACHABLE.format("the connection was closed, as by a tunnel that leads nowhere")
     if len(reply) != _REPLY.size or _REPLY.unpack(reply) != (_REPLY.size - 8, _PROTOCOL):
         return "is some other program or version; start it with the same release of `tritforge worker`"
     return None

@@ -12,7 +12,7 @@ from pathlib import Path
 from tritforge.commands import run_logged
 from tritforge.errors import BuildError, DownloadError
 from tritforge.files import digest, file_sha256, replacing, write_if_changed
-from tritforge.paths import THIRDPARTY, Home
+from tritforge.paths import THIRDPARTY, Home, users_path
 from tritforge.progress import Reporter
 
 ARCHIVE_VARIABLE = "TRITFORGE_LLAMA_ARCHIVE"
@@ -60,7 +60,7 @@ def ensure_source(home: Home, local_archive: Path | None, reporter: Reporter) ->
 
 def _find_archive(home: Home, local: Path | None, reporter: Reporter) -> Path:
     if local is None and os.environ.get(ARCHIVE_VARIABLE):
-        local = Path(os.environ[ARCHIVE_VARIABLE]).expanduser()
+        local = users_path(os.environ[ARCHIVE_VARIABLE])
     if local is not None:
         if not local.is_file():
             raise DownloadError(
