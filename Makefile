@@ -11,7 +11,7 @@ lint: .venv/.dev-tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy --platform win32 codegen
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 
 engine: .venv/.dev-tools
 	$(BIN)/tritforge build --all

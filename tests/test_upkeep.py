@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from tritforge import __version__, diagnosis
+from tritforge.cleaning import find_disposable
 from tritforge.cli.main import COMMANDS, _parse, main
 from tritforge.kernels.build import installed_isa
 from tritforge.machine import cpu_features
@@ -80,7 +81,7 @@ def test_clean_frees_what_we_built_and_nothing_else(user):
     for name in (
         *theirs,
         "thirdparty/llama.cpp-0123456789ab/a.c",
-        "build/engine/a/CMakeDetermineCompilerABI_C.bin",
+        "build/engine/a/CMakeFiles/probe.bin",
         "logs/server-80.log",
     ):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
@@ -97,6 +98,12 @@ def test_clean_frees_what_we_built_and_nothing_else(user):
     assert files_in(home) == {*theirs, "build/lock", *(f"models/{name}" for name in models)}
     assert files_in(elsewhere) == linked
     assert json.loads(user.tritforge("clean", "--json").stdout) == []
+
+
+def test_nothing_in_a_real_build_is_taken_for_a_model(engine_bin):
+    found = {item.path: item.model for item in find_disposable(Home.find())}
+    assert {engine_bin, engine_bin.parent / "engine"} <= found.keys()
+    assert not any(found.values())
 
 
 def test_clean_leaves_another_projects_folder_alone(tmp_path, monkeypatch):

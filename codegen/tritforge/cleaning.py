@@ -66,7 +66,9 @@ def _inspect(path: Path) -> Disposable:
     files = [path]
     if path.is_dir() and not path.is_symlink():
         files = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
-    models = (
-        f for f in files if f.suffix.lower() in _MODEL_SUFFIXES and not f.name.startswith("CMakeDetermine")
-    )
+    models = (file for file in files if _may_be_a_model(file))
     return Disposable(path, sum(file.lstat().st_size for file in files), next(models, None))
+
+
+def _may_be_a_model(file: Path) -> bool:
+    return file.suffix.lower() in _MODEL_SUFFIXES and "CMakeFiles" not in file.parts  # whose probes are .bin
