@@ -31,7 +31,8 @@ def put_sanitized_server(user, reports):
         "LD_LIBRARY_PATH": libraries,
         "LD_PRELOAD": runtime,
         # Its own records of freed blocks and of stacks are kept small, so that memory can be seen to be flat.
-        "ASAN_OPTIONS": f"log_path='{reports}/asan':quarantine_size_mb=1:malloc_context_size=2",
+        "ASAN_OPTIONS": f"log_path='{reports}/asan':malloc_context_size=2:quarantine_size_mb=1"
+        ":thread_local_quarantine_size_kb=64:allocator_release_to_os_interval_ms=0",
         "UBSAN_OPTIONS": f"log_path='{reports}/ubsan':print_stacktrace=1",
     }
     command = shlex.join(["env", *(f"{name}={value}" for name, value in settings.items()), str(real)])

@@ -195,7 +195,7 @@ def test_a_thousand_requests_leave_memory_flat(server):
         return server.engine.memory_info().rss
 
     warm = load(range(200))
-    assert load(range(200, 1000)) - warm < 8 << 20  # kept prompts would take 100 MB
+    assert load(range(200, 1000)) - warm < 8 << 20
 
 
 @pytest.mark.parametrize(
