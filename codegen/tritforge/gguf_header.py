@@ -67,6 +67,10 @@ class Header:
         return str(self.metadata.get("general.architecture", ""))
 
     @property
+    def has_chat_template(self) -> bool:
+        return "tokenizer.chat_template" in self.metadata
+
+    @property
     def has_i2s(self) -> bool:
         return any(tensor.type_id == I2_S for tensor in self.tensors)
 

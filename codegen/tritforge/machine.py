@@ -139,6 +139,10 @@ def usable_cores(system: Path = Path("/sys")) -> int:
     return max(1, min([len(cores), *_cpu_quotas(system / "fs/cgroup")]))
 
 
+def threads_in_words(threads: int) -> str:
+    return f"{threads} thread{'s' * (threads > 1)}"
+
+
 def _cpu_quotas(cgroups: Path) -> list[int]:
     """Whole CPUs allowed by each control group that holds this process. More threads would be throttled."""
     membership = Path("/proc/self/cgroup")

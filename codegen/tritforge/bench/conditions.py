@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tritforge import __version__
 from tritforge.engine.source import PIN
-from tritforge.machine import cpu_name, find_compilers
+from tritforge.machine import cpu_name, find_compilers, threads_in_words
 from tritforge.paths import KERNEL_LIBRARY, Home
 
 
@@ -22,8 +22,7 @@ class Conditions:
     llama_cpp: str
 
     def __str__(self) -> str:
-        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
-        return f"{self.cpu}, {threads}, {self.isa} kernels, {self.compiler}"
+        return f"{self.cpu}, {threads_in_words(self.threads)}, {self.isa} kernels, {self.compiler}"
 
 
 def find_conditions(home: Home, threads: int, isa: str) -> Conditions:

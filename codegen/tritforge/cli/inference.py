@@ -12,7 +12,7 @@ from tritforge.engine.inference import DEFAULT_CONTEXT, Inference
 from tritforge.engine.rpc import check_workers, resolve_workers
 from tritforge.errors import ModelError
 from tritforge.last_model import Selection, recall
-from tritforge.machine import usable_cores
+from tritforge.machine import threads_in_words, usable_cores
 from tritforge.paths import INSTALLED, Home
 from tritforge.shapes.tiles import LAYOUTS
 
@@ -79,7 +79,7 @@ def prepare(home: Home, args: Namespace, tools: Sequence[str], reporter: RichRep
             reporter.warn(f"workers run i2_s kernels, not {layout}; the results are the same")
     else:
         kernels = f"{layout} kernels on {isa}" if layout else "llama.cpp's own kernels"
-        where = f"{kernels}, {threads} thread{'s' * (threads > 1)}"
+        where = f"{kernels}, {threads_in_words(threads)}"
     reporter.note(f"{model.path}: {where}")
     return Inference(
         model, threads, args.temperature, args.ctx_size, kernel, workers, args.verbose, args.passed_on

@@ -37,7 +37,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find()
     settings = inference.prepare(home, args, FIRST_TOOLS, reporter)
     chat = args.conversation or (args.prompt is None and not args.passed_on)  # which may hold a prompt
-    if chat and "tokenizer.chat_template" not in settings.model.metadata:
+    if chat and not settings.model.has_chat_template:
         reporter.warn("this model has no chat template, so it may be a base model; try -p without -cnv")
     if chat and sys.stdin and sys.stdin.isatty():
         reporter.note("Ctrl-C stops an answer, Ctrl-D ends the chat.")

@@ -64,7 +64,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         chat_page.require_npm()
     settings = inference.prepare(home, args, tools, reporter)
     address = vacant(address)  # again: a build takes minutes
-    if "tokenizer.chat_template" not in settings.model.metadata:
+    if not settings.model.has_chat_template:
         reporter.warn("this model has no chat template, so it may be a base model; use /v1/completions")
 
     if settings.context_tokens > settings.trained_tokens:  # llama-server would reserve it, and never use it

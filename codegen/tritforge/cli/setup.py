@@ -98,5 +98,5 @@ def _next_command(selection: Selection, from_launcher: bool) -> str:
         words = ["tritforge" if shutil.which("tritforge") else _shown(program), "run"]
     words += ["-m", _shown(selection.path)]
     words += ["--kernel", selection.kernel] if selection.kernel else []
-    chats = "tokenizer.chat_template" in read_header(selection.path).metadata
+    chats = read_header(selection.path).has_chat_template
     return shlex.join([*words, *(["-cnv"] if chats else ["-p", "Once upon a time"])])

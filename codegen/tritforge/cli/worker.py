@@ -6,7 +6,7 @@ from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.cli.listening import run_until_stopped
 from tritforge.engine.worker import TOOL, worker
-from tritforge.machine import usable_cores
+from tritforge.machine import threads_in_words, usable_cores
 from tritforge.network import Address, vacant
 from tritforge.paths import Home
 from tritforge.pipeline import require_tools
@@ -31,5 +31,5 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     home, threads = Home.find(), args.threads or usable_cores()
     isa = require_tools(home, [TOOL], reporter)
     address = vacant(address)  # again: a build takes minutes
-    ready = f"a worker with i2_s kernels on {isa}, {threads} thread{'s' * (threads > 1)}"
+    ready = f"a worker with i2_s kernels on {isa}, {threads_in_words(threads)}"
     run_until_stopped(worker(home, address, threads, args.verbose), str(address), ready, reporter)

@@ -16,7 +16,7 @@ from tritforge.kernels.self_check import check_library
 from tritforge.kernels.timing import Race, Weights
 from tritforge.kernels.tuning.candidates import RANGES, BatchRange, candidates, tile_for
 from tritforge.kernels.tuning.contest import hold_contest
-from tritforge.machine import Compilers, cpu_name
+from tritforge.machine import Compilers, cpu_name, threads_in_words
 from tritforge.paths import Home
 from tritforge.progress import Reporter
 from tritforge.shapes.dimensions import Matmul
@@ -69,7 +69,7 @@ def search(
     library = _compile(home, machine, entrants, reporter)
 
     outcomes, weights = [], dict[str, Weights]()
-    tuned_on = f"{cpu_name()}, {machine.threads} thread{'s' * (machine.threads > 1)}"
+    tuned_on = f"{cpu_name()}, {threads_in_words(machine.threads)}"
     with reporter.step(f"Tuning {layout} for this CPU") as advance:
         for done, (batches, tiles) in enumerate(heats):
             advance(done, len(heats))
