@@ -11,6 +11,7 @@ INSTALLED = (_PACKAGE / "data").is_dir()
 ROOT = _PACKAGE / "data" if INSTALLED else _PACKAGE.parents[1]
 SHAPES = ROOT / "model_shapes"
 TEMPLATES = ROOT / "templates"
+NATIVE = ROOT / "native"
 THIRDPARTY = ROOT / "thirdparty"
 BUNDLED_MODEL = ROOT / "demo" / "tiny-ternary-chat"
 

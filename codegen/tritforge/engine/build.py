@@ -17,7 +17,7 @@ from tritforge.engine import chat_page
 from tritforge.engine.source import PIN, ensure_source
 from tritforge.files import digest, file_sha256, replacing, write_if_changed
 from tritforge.machine import Compilers, build_jobs, cpu_signature
-from tritforge.paths import KERNEL_ABI, KERNEL_LIBRARY, THIRDPARTY, Home, program
+from tritforge.paths import KERNEL_ABI, KERNEL_LIBRARY, NATIVE, THIRDPARTY, Home, program
 from tritforge.progress import Advance, Reporter
 
 FIRST_TOOLS = ("llama-completion",)
@@ -97,7 +97,7 @@ def ensure_engine(
     if chat_page.TARGET in tools:
         chat_page.ensure_chat_page(home, source, reporter)
     # CMake remembers paths and old options, so each set of them has its own folder.
-    folder = home.build / "engine" / digest(source, THIRDPARTY, cmake.CMAKE_BIN_DIR, wanted.cpu, settings)
+    folder = home.build / "engine" / digest(source, NATIVE, cmake.CMAKE_BIN_DIR, wanted.cpu, settings)
     log = home.logs / "engine.log"
     log.unlink(missing_ok=True)
     with reporter.step("Configuring llama.cpp"):
@@ -116,9 +116,9 @@ def _read_stamp(home: Home) -> _Built | None:
 
 
 def sources_digest() -> str:
-    files = [THIRDPARTY / "CMakeLists.txt", KERNEL_ABI]
-    for folder in ("patches", "ggml", "llama", "tools"):
-        files += sorted(file for file in (THIRDPARTY / folder).rglob("*") if file.suffix in _SOURCES)
+    files = [NATIVE / "CMakeLists.txt", KERNEL_ABI]
+    for folder in (THIRDPARTY / "patches", NATIVE):
+        files += sorted(file for file in folder.rglob("*") if file.suffix in _SOURCES)
     return digest(PIN.sha256, [(file.name, file_sha256(file)) for file in files])
 
 
@@ -130,7 +130,7 @@ def _configure(source: Path, folder: Path, compilers: Compilers, options: Engine
     run_logged(
         [
             program(Path(cmake.CMAKE_BIN_DIR), "cmake"),
-            *("-S", THIRDPARTY, "-B", folder, "-G", "Ninja"),
+            *("-S", NATIVE, "-B", folder, "-G", "Ninja"),
             f"-DCMAKE_MAKE_PROGRAM={_NINJA.as_posix()}",
             "-DCMAKE_BUILD_TYPE=Release",
             f"-DLLAMA_SOURCE={source.as_posix()}",

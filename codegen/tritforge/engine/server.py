@@ -43,7 +43,7 @@ def server(home: Home, inference: Inference, address: Address, wanted: Serving) 
     command += ["--cors-origins", "localhost"]  # to llama.cpp, this means its own pages and no others
     # Each conversation has its own context, so none can crowd out another; and no prompts pile up in memory.
     command += ["--parallel", str(wanted.conversations), "--no-kv-unified", "--cache-ram", "0"]
-    env = {"TRITFORGE_SYSTEM_PROMPT": wanted.system_prompt or ""}  # see thirdparty/tools/server/
+    env = {"TRITFORGE_SYSTEM_PROMPT": wanted.system_prompt or ""}  # see native/hooks/
     if wanted.api_key:
         env[UPSTREAM_KEY_VARIABLE] = wanted.api_key  # anyone can read a command line
     log = home.logs / f"server-{address.port}.log"
