@@ -4,7 +4,7 @@ import json
 
 import jinja2
 
-from tritforge.paths import BUNDLED_MODEL
+from tritforge.host.paths import BUNDLED_MODEL
 
 FRANCE, PARIS = "What is the capital of France?\n", "The capital of France is Paris.\n"
 CHAT = ("-cnv", "-temp", "0", "-t", "1")

@@ -5,13 +5,13 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
-
 from listeners import Listener
+
 from tritforge import pipeline
 from tritforge.engine.build import ALL_TOOLS
 from tritforge.engine.source import ARCHIVE_VARIABLE
-from tritforge.paths import BUNDLED_MODEL, ROOT, Home
-from tritforge.progress import SILENT
+from tritforge.host.paths import BUNDLED_MODEL, ROOT, Home
+from tritforge.host.progress import SILENT
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 import gguf
 import numpy as np
 
-from tritforge import i2s
-from tritforge.ggml_types import I2_S
-from tritforge.gguf_header import Array, read_header
-from tritforge.progress import Reporter
+from tritforge.formats import i2s
+from tritforge.formats.ggml_types import I2_S
+from tritforge.formats.gguf_header import Array, read_header
+from tritforge.host.progress import Reporter
 
 
 class Recorder(Reporter):

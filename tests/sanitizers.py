@@ -6,8 +6,9 @@ import subprocess
 
 from side_builds import build_aside
 from toolchains import require
-from tritforge.kernels.isa import choose_isa
-from tritforge.machine import Compilers
+
+from tritforge.host.compilers import Compilers
+from tritforge.targets import choose_isa
 
 
 def compilers_with(sanitizers):

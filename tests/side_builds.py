@@ -6,10 +6,10 @@ from pathlib import Path
 
 from tritforge.engine.build import EngineOptions, ensure_engine
 from tritforge.engine.source import ARCHIVE_VARIABLE, PIN
+from tritforge.host.paths import Home
+from tritforge.host.progress import SILENT
 from tritforge.kernels.build import compile_library
 from tritforge.kernels.plan import make_plan
-from tritforge.paths import Home
-from tritforge.progress import SILENT
 
 
 def pinned_archive():

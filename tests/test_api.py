@@ -7,13 +7,13 @@ import subprocess
 import sys
 
 import pytest
-
-import tritforge
 from bundled import CHATS, FRANCE, PARIS
 from mock_hub import MockHub
 from side_builds import pinned_archive
-from tritforge.gguf_header import read_header
-from tritforge.paths import BUNDLED_MODEL, ROOT
+
+import tritforge
+from tritforge.formats.gguf_header import read_header
+from tritforge.host.paths import BUNDLED_MODEL, ROOT
 
 
 def python(user, script, **env):

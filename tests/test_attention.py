@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tritforge import i2s
-from tritforge.ggml_types import F16, I2_S, Q4_0, Q8_0
+from tritforge.formats import i2s
+from tritforge.formats.ggml_types import F16, I2_S, Q4_0, Q8_0
 from tritforge.kernels import reference
 
 F32 = 0

@@ -16,8 +16,8 @@ from tritforge.bench.llama_bench import Dialect, Run, Trial, Workload, read_resu
 from tritforge.bench.peers import Peer
 from tritforge.bench.traffic import Contents
 from tritforge.cli.main import main
-from tritforge.gguf_header import read_header
-from tritforge.paths import BUNDLED_MODEL
+from tritforge.formats.gguf_header import read_header
+from tritforge.host.paths import BUNDLED_MODEL
 
 # Arguments: a dialect, a file that records the calls, then llama-bench's. A token always takes a millisecond.
 MOCK = r"""

@@ -5,9 +5,9 @@ import re
 import subprocess
 
 import pytest
-
 from bundled import CASES, EXPECTED, SURE, prompt_of
-from tritforge.paths import BUNDLED_MODEL
+
+from tritforge.host.paths import BUNDLED_MODEL
 from tritforge.shapes.tiles import LAYOUTS
 
 

@@ -3,13 +3,13 @@
 import shutil
 
 import pytest
-
 from bundled import FRANCE, PARIS
 from toolchains import require
+
 from tritforge import pipeline
 from tritforge.engine import chat_page
-from tritforge.paths import Home
-from tritforge.progress import SILENT
+from tritforge.host.paths import Home
+from tritforge.host.progress import SILENT
 
 pytestmark = pytest.mark.ui
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
 from tiny_models import ARCHITECTURES, TINY, build, build_llama2c
+
 from tritforge.checkpoint import Dialect, read_checkpoint
 from tritforge.errors import ModelError
 

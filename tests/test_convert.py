@@ -14,15 +14,15 @@ from types import SimpleNamespace
 import gguf
 import numpy as np
 import pytest
-
 from gguf_samples import Recorder, decoded, metadata, republish, tensor_bytes, tensor_types
 from tiny_models import TINY, adjacent_pair_order, build, build_llama2c
+
 from tritforge.bench.synth import synthesize
 from tritforge.checkpoint import stored
 from tritforge.convert import convert_file, ensure_gguf, open_model
 from tritforge.errors import ModelError, TritforgeError
-from tritforge.paths import BUNDLED_MODEL, ROOT
-from tritforge.progress import SILENT, Reporter
+from tritforge.host.paths import BUNDLED_MODEL, ROOT
+from tritforge.host.progress import SILENT, Reporter
 
 Q = "model.layers.0.self_attn.q_proj.weight"
 

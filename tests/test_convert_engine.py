@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
 from gguf_samples import republish
 from tiny_models import TINY, build
+
 from tritforge.convert import convert_file
 from tritforge.verify.engine import engine_logits
 

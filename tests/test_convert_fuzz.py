@@ -5,12 +5,12 @@ import random
 import tracemalloc
 
 import pytest
-
 from tiny_models import build, build_llama2c
+
+from tritforge.architectures.dimensions import Dimensions
 from tritforge.convert import convert_file
 from tritforge.errors import ModelError
-from tritforge.gguf_header import read_header
-from tritforge.shapes.dimensions import Dimensions
+from tritforge.formats.gguf_header import read_header
 
 pytestmark = pytest.mark.filterwarnings("error")
 

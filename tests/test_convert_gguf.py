@@ -7,13 +7,13 @@ from dataclasses import replace
 import gguf
 import numpy as np
 import pytest
-
 from gguf_samples import Recorder, decoded, metadata, republish, tensor_bytes, tensor_types, write_gguf
 from tiny_models import TINY, build
+
 from tritforge.convert import check_runnable, convert_file, ensure_gguf, open_model
 from tritforge.errors import ModelError
-from tritforge.ggml_types import STOCK_TYPES
-from tritforge.gguf_header import read_header
+from tritforge.formats.ggml_types import STOCK_TYPES
+from tritforge.formats.gguf_header import read_header
 
 M, K = 96, 1024
 

@@ -3,13 +3,13 @@
 import subprocess
 
 import pytest
-
 from bundled import CONFIDENT, prompt_of
 from side_builds import build_aside, put_kernels
 from toolchains import EMULATED_CPU, OTHER, require
-from tritforge.kernels.isa import ISAS
-from tritforge.machine import Compilers
+
+from tritforge.host.compilers import Compilers
 from tritforge.shapes.tiles import LAYOUTS
+from tritforge.targets import ISAS
 
 pytestmark = pytest.mark.cross
 

@@ -5,17 +5,18 @@ import subprocess
 import tarfile
 
 import pytest
-
 from side_builds import pinned_archive
 from toolchains import require
+
 from tritforge.cli.bootstrap import has_requirements
-from tritforge.commands import first_error, run_logged
 from tritforge.engine import source
 from tritforge.errors import BuildError, DownloadError
-from tritforge.files import file_sha256
-from tritforge.machine import find_compilers, usable_cores
-from tritforge.paths import Home
-from tritforge.progress import SILENT
+from tritforge.host.commands import first_error, run_logged
+from tritforge.host.compilers import find_compilers
+from tritforge.host.cpu import usable_cores
+from tritforge.host.files import file_sha256
+from tritforge.host.paths import Home
+from tritforge.host.progress import SILENT
 
 PATCH = "--- a/a.c\n+++ b/a.c\n@@ -1 +1 @@\n-old\n+{}\n"
 

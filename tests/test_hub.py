@@ -5,14 +5,13 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from huggingface_hub import constants
-
 from gguf_samples import Recorder
+from huggingface_hub import constants
 from mock_hub import Handler, MockHub
 from tiny_models import build
-from tritforge.checkpoint import download, read_checkpoint
-from tritforge.checkpoint.hub import RECEIPT
+
 from tritforge.errors import DownloadError, ModelError, TritforgeError
+from tritforge.store.hub import RECEIPT, check_finished, download
 
 REPO = "acme/tiny"
 
@@ -76,7 +75,7 @@ def test_an_interrupted_download_is_refused_then_finished_at_the_same_commit(hub
     with pytest.raises(DownloadError):
         download(REPO, folder)
     with pytest.raises(ModelError, match=f"unfinished: {last} is missing.*-hr {REPO}"):
-        read_checkpoint(folder)
+        check_finished(folder)
 
     leftover = folder / ".cache" / "huggingface" / "download" / "killed.incomplete"
     leftover.write_bytes(b"half")

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from toolchains import EMULATED_CPU, HOST, Driver, Toolchain
-from tritforge import i2s
+
+from tritforge.formats import i2s
 from tritforge.kernels import reference
-from tritforge.kernels.isa import ISAS
 from tritforge.kernels.plan import make_plan
 from tritforge.shapes.tiles import MOST_TILE_TOKENS, TILE_ROWS, TOKEN_TABLE_TOKENS
+from tritforge.targets import ISAS
 
 TOOLCHAINS = [
     Toolchain(compiler, machine, isa, sanitized)

@@ -1,8 +1,9 @@
 """What a MODEL argument may be."""
 
 from tiny_models import TINY, build
-from tritforge.cli.naming import find_model
-from tritforge.progress import SILENT
+
+from tritforge.host.progress import SILENT
+from tritforge.store.naming import find_model
 
 
 def test_a_tilde_that_no_shell_expanded_is_the_home_folder(tmp_path, monkeypatch):

@@ -10,11 +10,11 @@ import tarfile
 from pathlib import Path
 
 import pytest
-
 from bundled import CHAT, FRANCE, PARIS
 from side_builds import pinned_archive
+
 from tritforge import __version__
-from tritforge.paths import ROOT
+from tritforge.host.paths import ROOT
 
 SHAPE = """\
 family: acme
@@ -140,7 +140,9 @@ def test_under_uv_it_chats(under_uv):
 def test_under_uv_it_fetches_patches_and_compiles_llama_cpp_in_another_home(under_uv):
     """All the steps of a first build, but only of the library that holds our ggml sources."""
     script = """
-from tritforge import machine, paths, progress
+from tritforge.host import cpu as machine
+from tritforge.host import paths
+from tritforge.host import progress
 from tritforge.engine import build
 quick = build.EngineOptions(("-DCMAKE_C_FLAGS_RELEASE=-O0", "-DCMAKE_CXX_FLAGS_RELEASE=-O0"))
 build.ensure_engine(paths.Home.find(), ["ggml-cpu"], machine.find_compilers(), quick, progress.SILENT)
@@ -165,7 +167,7 @@ def test_shape_files_are_found_in_the_home_and_through_shapes(under_uv):
 
 def test_tiles_for_a_shipped_model_are_saved_in_the_home(under_uv):
     script = """
-from tritforge import paths
+from tritforge.host import paths
 from tritforge.shapes import catalog, saving
 model = catalog.find_listed(catalog.load_catalog(), "Falcon-E-1B")
 saving.save_tiles(saving.editable(model, paths.Home.find()), model.tiles[:1])

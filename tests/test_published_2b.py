@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from gguf.vocab import bytes_to_unicode
 
-from tritforge.ggml_types import I2_S
+from tritforge.formats.ggml_types import I2_S
 from tritforge.shapes.catalog import find_listed, load_catalog
 
 SIZES = find_listed(load_catalog(), "BitNet-2B-4T").dimensions

@@ -8,12 +8,12 @@ from contextlib import suppress
 
 import psutil
 import pytest
-
 from bundled import CHAT, CHATS, FRANCE, PARIS
-from tritforge.engine.rpc import check_workers
+
 from tritforge.errors import EngineError
-from tritforge.network import Address
-from tritforge.paths import KERNEL_LIBRARY
+from tritforge.host.network import Address
+from tritforge.host.paths import KERNEL_LIBRARY
+from tritforge.runtime.rpc import check_workers
 
 
 @pytest.fixture(scope="module")

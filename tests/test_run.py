@@ -8,12 +8,12 @@ import subprocess
 
 import psutil
 import pytest
-
 from bundled import CHAT, FRANCE, PARIS
 from gguf_samples import metadata, republish
-from tritforge.gguf_header import read_header
-from tritforge.machine import usable_cores
-from tritforge.paths import KERNEL_LIBRARY
+
+from tritforge.formats.gguf_header import read_header
+from tritforge.host.cpu import usable_cores
+from tritforge.host.paths import KERNEL_LIBRARY
 
 
 def test_the_first_run_sets_up_the_bundled_model_and_says_so(user):

@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import psutil
 import pytest
-
 from bundled import CHATS, CONFIDENT, FRANCE, PARIS
 from gguf_samples import republish
 from sanitizers import assert_clean, put_sanitized_server
-from tritforge.engine.server import check_access
+
 from tritforge.errors import EngineError
-from tritforge.network import Address
+from tritforge.host.network import Address
+from tritforge.runtime.server import check_access
 
 QUESTION, ANSWER = [{"role": "user", "content": FRANCE.strip()}], PARIS.strip()
 KEY = "s3cret-k3y"

@@ -10,18 +10,18 @@ import subprocess
 import sys
 
 import pytest
-
 import tiny_models
 from bundled import CHAT, FRANCE, PARIS
 from gguf_samples import republish
-from tritforge.files import file_sha256
-from tritforge.gguf_header import read_header
+
+from tritforge.architectures.dimensions import Dimensions, Matmul
+from tritforge.formats.gguf_header import read_header
+from tritforge.host.compilers import find_compilers
+from tritforge.host.files import file_sha256
+from tritforge.host.locking import locked
+from tritforge.host.paths import KERNEL_LIBRARY, ROOT
 from tritforge.kernels.binding import KernelLibrary
-from tritforge.kernels.isa import choose_isa
-from tritforge.locking import locked
-from tritforge.machine import find_compilers
-from tritforge.paths import KERNEL_LIBRARY, ROOT
-from tritforge.shapes.dimensions import Dimensions, Matmul
+from tritforge.targets import choose_isa
 
 ISA = choose_isa(find_compilers()).name
 SHAPE_FILE = """\

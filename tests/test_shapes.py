@@ -4,14 +4,14 @@ import random
 from dataclasses import replace
 
 import pytest
-
 from gguf_samples import Recorder
+
+from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.errors import ShapeError
-from tritforge.kernels.isa import ISAS
 from tritforge.kernels.plan import ANY_SHAPE, make_plan
 from tritforge.shapes.catalog import find_listed, load_catalog, recognise
-from tritforge.shapes.dimensions import Dimensions, Matmul
 from tritforge.shapes.shape_file import read_shape_file
+from tritforge.targets import ISAS
 
 GOOD = """\
 family: acme

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
 from gguf_samples import metadata
 from tiny_models import TINY, build
+
 from tritforge.bench import synth
 from tritforge.bench.synth import synthesize
 from tritforge.checkpoint import Dialect, read_checkpoint

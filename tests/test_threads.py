@@ -5,7 +5,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-
 from sanitizers import build_backend, compilers_with
 
 

@@ -1,12 +1,12 @@
 """The comparison that set-up runs."""
 
 import pytest
-
 from tokenizer_fixtures import PIPELINES, convert, save, tokenizer_json, write_gguf
+
 from tritforge.convert.vocabulary import read_vocabulary
 from tritforge.errors import BuildError, ModelError
-from tritforge.paths import BUNDLED_MODEL
-from tritforge.token_check import ReferenceUnavailableError, compare_tokenizers, has_reference
+from tritforge.host.paths import BUNDLED_MODEL
+from tritforge.verify.token_check import ReferenceUnavailableError, compare_tokenizers, has_reference
 
 
 def test_the_bundled_model_agrees(engine_bin, tmp_path):

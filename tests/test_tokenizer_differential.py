@@ -7,7 +7,6 @@ import unicodedata
 import pytest
 import tokenizers
 from gguf import GGUFValue, GGUFValueType
-
 from tokenizer_fixtures import (
     DIGITS,
     LLAMA2_NORMALIZER,
@@ -25,10 +24,11 @@ from tokenizer_fixtures import (
     tokenizer_json,
     write_gguf,
 )
+
 from tritforge.convert.vocabulary import read_vocabulary
 from tritforge.errors import ModelError
-from tritforge.paths import BUNDLED_MODEL
-from tritforge.token_check import PROBES, load_reference
+from tritforge.host.paths import BUNDLED_MODEL
+from tritforge.verify.token_check import PROBES, load_reference
 
 BEHAVIOURS = ["Removed", "Isolated", "Contiguous", "MergedWithPrevious", "MergedWithNext"]
 

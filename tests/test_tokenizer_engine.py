@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 from gguf import GGUFValue, GGUFValueType
-
 from tokenizer_fixtures import (
     LLAMA2_NORMALIZER,
     LLAMA3,
@@ -29,13 +28,14 @@ from tokenizer_fixtures import (
     tokenizer_json,
     write_gguf,
 )
+
 from tritforge.convert import convert_file
 from tritforge.convert.vocabulary import read_llama2c_vocabulary, read_vocabulary
 from tritforge.convert.vocabulary.patterns import checked_pattern
 from tritforge.convert.vocabulary.records import Stage
 from tritforge.errors import ModelError
-from tritforge.paths import BUNDLED_MODEL
-from tritforge.token_check import engine_ids, load_reference
+from tritforge.host.paths import BUNDLED_MODEL
+from tritforge.verify.token_check import engine_ids, load_reference
 
 
 @pytest.fixture

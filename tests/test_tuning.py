@@ -7,28 +7,28 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tiny_models
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import tiny_models
+from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.errors import ShapeError
+from tritforge.host.compilers import Compilers, find_compilers
+from tritforge.host.paths import KERNEL_LIBRARY, Home
 from tritforge.kernels import reference
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.build import compile_library
-from tritforge.kernels.isa import ISAS, choose_isa
 from tritforge.kernels.plan import Plan, choice_of, make_plan, tiles_in_force
 from tritforge.kernels.tuning.cache import Results
 from tritforge.kernels.tuning.candidates import RANGES, candidates, tile_for
 from tritforge.kernels.tuning.contest import hold_contest
 from tritforge.kernels.tuning.search import Machine, Outcome
-from tritforge.machine import Compilers, find_compilers
-from tritforge.paths import KERNEL_LIBRARY, Home
 from tritforge.shapes.catalog import load_catalog
-from tritforge.shapes.dimensions import Dimensions, Matmul
 from tritforge.shapes.saving import save_tiles
 from tritforge.shapes.shape_file import read_shape_file, read_tiles, tile_fields
 from tritforge.shapes.tiles import LAYOUTS, Tile
 from tritforge.shapes.yaml_fields import read_document
+from tritforge.targets import ISAS, choose_isa
 
 SMALL = Dimensions(1024, 2048, 1, 8, 8, 128, 512)  # just large enough to be tuned
 SQUARE = Matmul(1024, 1024)
@@ -94,10 +94,10 @@ def test_every_candidate_can_be_saved_and_read_back(isa, tmp_path):
 
 
 def test_an_instruction_set_that_the_compiler_lacks_is_passed_over(monkeypatch):
-    monkeypatch.setattr("tritforge.kernels.isa.cpu_features", lambda: frozenset(["avx2", "avx_vnni"]))
+    monkeypatch.setattr("tritforge.targets.cpu_features", lambda: frozenset(["avx2", "avx_vnni"]))
     assert choose_isa(Compilers(("true",), ())).name == "avx_vnni"
     assert choose_isa(Compilers(("false",), ())).name == "avx2"
-    monkeypatch.setattr("tritforge.kernels.isa.cpu_features", frozenset)
+    monkeypatch.setattr("tritforge.targets.cpu_features", frozenset)
     assert choose_isa(Compilers(("true",), ())).name == "portable"
 
 

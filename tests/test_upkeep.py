@@ -12,12 +12,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from tritforge import __version__, diagnosis
-from tritforge.cleaning import find_disposable
+from tritforge import __version__
 from tritforge.cli.main import COMMANDS, _parse, main
+from tritforge.host.cpu import cpu_features
+from tritforge.host.paths import ROOT, Home
 from tritforge.kernels.build import installed_isa
-from tritforge.machine import cpu_features
-from tritforge.paths import ROOT, Home
+from tritforge.upkeep import diagnosis
+from tritforge.upkeep.cleaning import find_disposable
 
 LAUNCHERS = {"setup_env.py": "setup", "run_inference.py": "run", "run_inference_server.py": "serve"}
 

@@ -7,17 +7,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
 from reference.cases import CASES, FLOAT_CASES, NEEDS_TERNARIZE
 from tiny_models import DIALECTS, TINY, adjacent_pair_order, build
+
 from tritforge.convert import EMBD_TYPES, QUANT_TYPES, convert_file
 from tritforge.errors import BuildError, ModelError
-from tritforge.gguf_header import read_header
-from tritforge.paths import BUNDLED_MODEL
-from tritforge.token_check import engine_ids
-from tritforge.verify import verify
+from tritforge.formats.gguf_header import read_header
+from tritforge.host.paths import BUNDLED_MODEL
+from tritforge.verify.comparison import verify
 from tritforge.verify.divergence import log_softmax
 from tritforge.verify.engine import engine_logits
+from tritforge.verify.token_check import engine_ids
 
 KERNELS = ("i2_s", "tl1", "tl2")
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
-
 from reference.cases import CASES, COLUMNS, FLOAT_CASES, LOGITS, NEEDS_TERNARIZE, SEQUENCES
+from threadpoolctl import threadpool_limits
 from tiny_models import TINY, build
+
 from tritforge.checkpoint import read_checkpoint
-from tritforge.paths import BUNDLED_MODEL
+from tritforge.host.paths import BUNDLED_MODEL
 from tritforge.verify.comparison import judge
 from tritforge.verify.divergence import kl_divergences
 from tritforge.verify.forward import ACTIVATIONS, Rounding, forward, int8_per_token

@@ -5,7 +5,6 @@ import re
 
 import gguf
 import pytest
-
 from tokenizer_fixtures import (
     PIPELINES,
     byte_level,
@@ -20,11 +19,12 @@ from tokenizer_fixtures import (
     tokenizer_json,
     write_gguf,
 )
+
 from tritforge.convert.vocabulary import read_llama2c_vocabulary, read_vocabulary
 from tritforge.convert.vocabulary.records import Added, TokenType
 from tritforge.convert.vocabulary.writer import nearest_upstream_name
 from tritforge.errors import ModelError
-from tritforge.paths import BUNDLED_MODEL
+from tritforge.host.paths import BUNDLED_MODEL
 
 
 def metadata(path):

@@ -6,7 +6,6 @@ import os
 import random
 
 import pytest
-
 from tokenizer_fixtures import (
     PIPELINES,
     llama2c_tokenizer,
@@ -16,10 +15,11 @@ from tokenizer_fixtures import (
     tokenizer_json,
     write_gguf,
 )
+
 from tritforge.convert.vocabulary import read_llama2c_vocabulary, read_vocabulary
 from tritforge.errors import ModelError
-from tritforge.jsonfile import MAX_NESTING, read_json
-from tritforge.paths import BUNDLED_MODEL
+from tritforge.formats.jsonfile import MAX_NESTING, read_json
+from tritforge.host.paths import BUNDLED_MODEL
 
 HOSTILE_VALUES = [
     None,

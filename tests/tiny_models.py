@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tritforge.architectures.dimensions import Dimensions
 from tritforge.bench.synth import write_tokenizer
 from tritforge.checkpoint.safetensors import NewTensor, write_safetensors
-from tritforge.shapes.dimensions import Dimensions
 
 TINY = Dimensions(
     hidden_size=256,

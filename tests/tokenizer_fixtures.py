@@ -10,7 +10,7 @@ import gguf
 import numpy as np
 
 from tritforge.convert.vocabulary import read_vocabulary, write_vocabulary
-from tritforge.token_check import EngineVocabulary, find_library
+from tritforge.verify.token_check import EngineVocabulary, find_library
 
 MARK = "\u2581"
 

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tritforge import i2s
+from tritforge.architectures.dimensions import Matmul
+from tritforge.formats import i2s
+from tritforge.host.cpu import build_jobs
 from tritforge.kernels.build import FLAGS
-from tritforge.kernels.isa import ISAS
 from tritforge.kernels.plan import Choice, Plan
 from tritforge.kernels.render import render, write_sources
-from tritforge.machine import build_jobs
-from tritforge.shapes.dimensions import Matmul
 from tritforge.shapes.tiles import LAYOUTS
+from tritforge.targets import ISAS
 
 HOST = "aarch64" if platform.machine() in ("aarch64", "arm64") else "x86_64"
 OTHER = "x86_64" if HOST == "aarch64" else "aarch64"

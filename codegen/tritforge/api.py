@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tritforge import pipeline
-from tritforge.checkpoint.hub import names_a_repo
 from tritforge.convert.conversion import check_options
 from tritforge.errors import ModelError, TritforgeError, describe_os_error
-from tritforge.paths import Home, users_path
-from tritforge.progress import Reporter
+from tritforge.host.paths import Home, users_path
+from tritforge.host.progress import Reporter
+from tritforge.store.hub import names_a_repo
 
 
 @dataclass(frozen=True)

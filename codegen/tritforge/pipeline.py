@@ -6,29 +6,30 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tritforge import token_check
-from tritforge.checkpoint import download
+from tritforge.architectures.dimensions import Dimensions
 from tritforge.convert import Model, ensure_gguf, open_model
 from tritforge.convert.conversion import Prepared
 from tritforge.convert.options import KERNEL_KEY
 from tritforge.engine import build as engine
 from tritforge.engine.build import EngineOptions
-from tritforge.files import digest, replacing, write_if_changed
-from tritforge.gguf_header import Header, read_header
+from tritforge.formats.gguf_header import Header, read_header
+from tritforge.host.compilers import find_compilers
+from tritforge.host.cpu import usable_cores
+from tritforge.host.files import digest, replacing, write_if_changed
+from tritforge.host.locking import locked
+from tritforge.host.paths import BUNDLED_MODEL, Home
+from tritforge.host.progress import Reporter
 from tritforge.kernels.build import installed_isa
-from tritforge.kernels.isa import Isa, choose_isa
 from tritforge.kernels.plan import Plan
 from tritforge.kernels.tuning.search import Machine, Outcome
 from tritforge.kernels.workshop import Workshop
-from tritforge.last_model import Selection, remember
-from tritforge.locking import locked
-from tritforge.machine import find_compilers, usable_cores
-from tritforge.paths import BUNDLED_MODEL, Home
-from tritforge.progress import Reporter
 from tritforge.shapes.catalog import load_catalog, recognise
-from tritforge.shapes.dimensions import Dimensions
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import LAYOUTS, Tile
+from tritforge.store.hub import check_finished, download
+from tritforge.store.last_model import Selection, remember
+from tritforge.targets import Isa, choose_isa
+from tritforge.verify import token_check
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
     workshop = _workshop(home, options, reporter)
     with exclusive(home, reporter):
         source = _obtain(home, request, reporter)
+        check_finished(source)
         output = converted_path(source, request.quant)
         reused = request.reuse and output.is_file()
         model = open_model(source, ternarize=request.ternarize or (reused and request.quant in LAYOUTS))

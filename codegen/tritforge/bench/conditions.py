@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tritforge import __version__
 from tritforge.engine.source import PIN
-from tritforge.machine import cpu_name, find_compilers, threads_in_words
-from tritforge.paths import KERNEL_LIBRARY, Home
+from tritforge.host.compilers import find_compilers
+from tritforge.host.cpu import cpu_name, threads_in_words
+from tritforge.host.paths import KERNEL_LIBRARY, Home
 
 
 @dataclass(frozen=True)

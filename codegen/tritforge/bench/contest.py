@@ -12,10 +12,10 @@ from tritforge.bench.peers import MODEL_FLAGS, Peer
 from tritforge.bench.subjects import BASELINE, QUANTS, Files, Subject, prepare_files
 from tritforge.bench.traffic import BANDWIDTH_TOOL, Contents, contents_of, read_bandwidth
 from tritforge.errors import ModelError
-from tritforge.gguf_header import read_header
+from tritforge.formats.gguf_header import read_header
+from tritforge.host.paths import KERNEL_LIBRARY, Home
+from tritforge.host.progress import Reporter
 from tritforge.kernels.binding import KernelLibrary
-from tritforge.paths import KERNEL_LIBRARY, Home
-from tritforge.progress import Reporter
 from tritforge.shapes.tiles import LAYOUTS
 
 TOOLS = ("llama-bench", BANDWIDTH_TOOL)

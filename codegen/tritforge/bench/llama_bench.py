@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from tritforge.bench import peak_memory
 from tritforge.bench.errors import BenchError
-from tritforge.commands import run_logged
+from tritforge.host.commands import run_logged
 
 _HELP_SECONDS = 60
 

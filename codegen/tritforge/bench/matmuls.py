@@ -7,10 +7,10 @@ from tritforge.bench.figures import Figure
 from tritforge.bench.llama_bench import Workload
 from tritforge.bench.subjects import Subject
 from tritforge.bench.traffic import read_bandwidth
+from tritforge.host.paths import KERNEL_LIBRARY, Home
+from tritforge.host.progress import Reporter
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.timing import time_kernels
-from tritforge.paths import KERNEL_LIBRARY, Home
-from tritforge.progress import Reporter
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,18 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from tritforge.architectures.dimensions import Dimensions
 from tritforge.bench.synth import synthesize
 from tritforge.convert import convert_file, open_model
 from tritforge.convert.model import projection_type
 from tritforge.convert.options import TYPE_IDS
 from tritforge.errors import ModelError
-from tritforge.files import digest
-from tritforge.gguf_header import Header, TensorInfo
-from tritforge.paths import Home, users_path
+from tritforge.formats.gguf_header import Header, TensorInfo
+from tritforge.host.files import digest
+from tritforge.host.paths import Home, users_path
+from tritforge.host.progress import Reporter
 from tritforge.pipeline import exclusive, layout_of
-from tritforge.progress import Reporter
 from tritforge.shapes.catalog import find_listed
-from tritforge.shapes.dimensions import Dimensions
 from tritforge.shapes.shape_file import Architecture, ListedModel
 from tritforge.shapes.tiles import LAYOUTS
 

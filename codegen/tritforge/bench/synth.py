@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.architectures.dimensions import Dimensions
 from tritforge.checkpoint import names
 from tritforge.checkpoint.config import MAX_CONFIG_BYTES
 from tritforge.checkpoint.safetensors import NewTensor, write_safetensors
-from tritforge.checkpoint.space import writing
 from tritforge.checkpoint.stored import slabs
 from tritforge.errors import ModelError
-from tritforge.files import write_if_changed
-from tritforge.jsonfile import read_json
-from tritforge.progress import SILENT, Reporter
-from tritforge.shapes.dimensions import Dimensions
+from tritforge.formats.jsonfile import read_json
+from tritforge.host.files import write_if_changed
+from tritforge.host.progress import SILENT, Reporter
+from tritforge.host.space import writing
 from tritforge.shapes.shape_file import Architecture
 
 SHARD_BYTES = 2 << 30

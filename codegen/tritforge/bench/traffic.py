@@ -7,15 +7,15 @@ from pathlib import Path
 
 import psutil
 
+from tritforge.architectures.dimensions import Matmul
 from tritforge.bench.errors import BenchError
 from tritforge.bench.subjects import head_of
-from tritforge.commands import run_logged
-from tritforge.ggml_types import I2_S
-from tritforge.gguf_header import Header
+from tritforge.formats.ggml_types import I2_S
+from tritforge.formats.gguf_header import Header
+from tritforge.host.commands import run_logged
+from tritforge.host.cpu import cache_bytes
+from tritforge.host.paths import Home
 from tritforge.kernels.binding import KernelLibrary
-from tritforge.machine import cache_bytes
-from tritforge.paths import Home
-from tritforge.shapes.dimensions import Matmul
 
 BANDWIDTH_TOOL = "tritforge-bandwidth"
 

@@ -1,7 +1,6 @@
 """Readers of model checkpoints. Every format gives the same records, and weights stay on disk until used."""
 
 from tritforge.checkpoint.folder import read_checkpoint
-from tritforge.checkpoint.hub import download
 from tritforge.checkpoint.records import Checkpoint, Config, Layer
 from tritforge.checkpoint.stored import StoredTensor
 from tritforge.checkpoint.weights import Dialect, Projection, Ternary
@@ -14,6 +13,5 @@ __all__ = [
     "Projection",
     "StoredTensor",
     "Ternary",
-    "download",
     "read_checkpoint",
 ]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+from tritforge.architectures.dimensions import LIMITS, Dimensions
 from tritforge.checkpoint.records import Activation, Config, Llama3Scaling
 from tritforge.errors import ModelError
-from tritforge.jsonfile import read_json
-from tritforge.shapes.dimensions import LIMITS, Dimensions
+from tritforge.formats.jsonfile import read_json
 
 MAX_CONFIG_BYTES = 4 << 20
 MAX_CONTEXT = 1 << 30

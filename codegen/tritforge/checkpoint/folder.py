@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 from tritforge.checkpoint import llama2c, names
-from tritforge.checkpoint.hub import check_finished
 from tritforge.checkpoint.huggingface import read_huggingface
 from tritforge.checkpoint.records import Checkpoint
 from tritforge.errors import ModelError
@@ -51,7 +50,6 @@ def locate(path: Path) -> Path:
         raise ModelError(f"{path} is only part of a model. Give its folder, {path.parent}.")
     if (path / "snapshots").is_dir() and (path / "blobs").is_dir():
         return _cached_snapshot(path)
-    check_finished(path)
     return path
 
 

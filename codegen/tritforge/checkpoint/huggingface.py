@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tritforge.architectures.dimensions import Matmul
 from tritforge.checkpoint import names
 from tritforge.checkpoint.config import Storage, read_config
 from tritforge.checkpoint.records import Checkpoint, Config, Layer
@@ -11,8 +12,7 @@ from tritforge.checkpoint.safetensors import MAX_HEADER_BYTES, read_safetensors
 from tritforge.checkpoint.stored import FLOAT_DTYPES, StoredTensor, slabs
 from tritforge.checkpoint.weights import Dialect, Projection, float_dialect
 from tritforge.errors import ModelError
-from tritforge.jsonfile import read_json
-from tritforge.shapes.dimensions import Matmul
+from tritforge.formats.jsonfile import read_json
 
 _EMBEDDINGS, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 _FIRST_PROJECTION = "model.layers.0.self_attn.q_proj"

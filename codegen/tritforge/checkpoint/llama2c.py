@@ -5,13 +5,13 @@ import struct
 from dataclasses import asdict
 from pathlib import Path
 
+from tritforge.architectures.dimensions import LIMITS, Dimensions
 from tritforge.checkpoint import names
 from tritforge.checkpoint.config import MAX_CONTEXT
 from tritforge.checkpoint.records import Checkpoint, Config, Layer
 from tritforge.checkpoint.stored import StoredTensor
 from tritforge.checkpoint.weights import Projection, float_dialect
 from tritforge.errors import ModelError
-from tritforge.shapes.dimensions import LIMITS, Dimensions
 
 _MAGIC = b"24ka"
 _LEGACY_HEADER, _VERSIONED_HEADER = 28, 256

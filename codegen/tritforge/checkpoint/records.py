@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.architectures.dimensions import Dimensions
 from tritforge.checkpoint.stored import StoredTensor
 from tritforge.checkpoint.weights import Dialect, Projection
-from tritforge.shapes.dimensions import Dimensions
 
 Activation = Literal["silu", "relu2"]
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from tritforge.checkpoint.stored import DTYPES, StoredTensor
 from tritforge.errors import ModelError
-from tritforge.files import replacing
-from tritforge.jsonfile import parse_json
+from tritforge.formats.jsonfile import parse_json
+from tritforge.host.files import replacing
 
 MAX_HEADER_BYTES = 32 << 20  # a tensor takes about 120
 

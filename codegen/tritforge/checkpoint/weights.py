@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.architectures.dimensions import Matmul
 from tritforge.checkpoint.stored import Floats, StoredTensor, slabs
 from tritforge.errors import ModelError
-from tritforge.shapes.dimensions import Matmul
 
 Element = TypeVar("Element", bound=np.generic)
 

@@ -14,10 +14,10 @@ from importlib import metadata
 from pathlib import Path
 
 from tritforge.cli.faults import reporting_faults
-from tritforge.commands import become, run_logged
-from tritforge.files import digest, file_sha256, write_if_changed
-from tritforge.locking import locked
-from tritforge.paths import ROOT, Home, program
+from tritforge.host.commands import become, run_logged
+from tritforge.host.files import digest, file_sha256, write_if_changed
+from tritforge.host.locking import locked
+from tritforge.host.paths import ROOT, Home, program
 
 VENV = ROOT / ".venv"
 _PYTHON = program(VENV / ("Scripts" if sys.platform == "win32" else "bin"), "python")

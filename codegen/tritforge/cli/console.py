@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tritforge.cli.faults import printable
-from tritforge.progress import Advance, Reporter
+from tritforge.host.progress import Advance, Reporter
 
 _PLAIN_UPDATE_SECONDS = 20
 

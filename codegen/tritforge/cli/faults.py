@@ -6,8 +6,8 @@ import sys
 import textwrap
 from collections.abc import Callable
 
-from tritforge.commands import STOP_SIGNALS
 from tritforge.errors import TritforgeError, describe_os_error
+from tritforge.host.commands import STOP_SIGNALS
 
 _BROKEN_PIPE, _INTERRUPTED = 141, 130  # as a shell reports SIGPIPE and SIGINT
 

@@ -4,17 +4,17 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from tritforge import pipeline
-from tritforge.checkpoint.hub import names_a_repo
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.convert import QUANT_TYPES, check_runnable
-from tritforge.engine.inference import DEFAULT_CONTEXT, Inference
-from tritforge.engine.rpc import check_workers, resolve_workers
 from tritforge.errors import ModelError
-from tritforge.last_model import Selection, recall
-from tritforge.machine import threads_in_words, usable_cores
-from tritforge.paths import INSTALLED, Home
+from tritforge.host.cpu import threads_in_words, usable_cores
+from tritforge.host.paths import INSTALLED, Home
+from tritforge.runtime.inference import DEFAULT_CONTEXT, Inference
+from tritforge.runtime.rpc import check_workers, resolve_workers
 from tritforge.shapes.tiles import LAYOUTS
+from tritforge.store.hub import names_a_repo
+from tritforge.store.last_model import Selection, recall
 
 _SETUP = "tritforge setup" if INSTALLED else "python setup_env.py"
 

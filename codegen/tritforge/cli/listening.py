@@ -1,7 +1,7 @@
 """What `serve` and `worker` share: running until they are told to stop."""
 
 from tritforge.cli.console import RichReporter
-from tritforge.engine.service import Service, run_service
+from tritforge.runtime.service import Service, run_service
 
 
 def run_until_stopped(service: Service, shown: str, ready: str, reporter: RichReporter) -> None:

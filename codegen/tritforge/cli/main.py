@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tritforge import __version__
-from tritforge.cli import (
+from tritforge.cli.commands import (
     bench,
     build,
     clean,
@@ -25,7 +25,6 @@ from tritforge.cli import (
 from tritforge.cli.console import RichReporter
 from tritforge.cli.faults import printable, reporting_faults
 
-# Each module has a docstring, EXAMPLE, add_arguments(parser) and main(args, reporter).
 COMMANDS = {
     module.__name__.rpartition(".")[2]: module
     for module in (

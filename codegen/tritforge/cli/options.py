@@ -8,8 +8,8 @@ from pathlib import Path
 from tritforge.convert import EMBD_TYPES, QUANT_TYPES
 from tritforge.engine.build import EngineOptions
 from tritforge.engine.source import PIN
-from tritforge.network import LOOPBACK, Address
-from tritforge.paths import users_path
+from tritforge.host.network import LOOPBACK, Address
+from tritforge.host.paths import users_path
 from tritforge.pipeline import BuildOptions
 from tritforge.shapes.tiles import ISAS
 

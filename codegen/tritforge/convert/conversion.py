@@ -7,13 +7,13 @@ from pathlib import Path
 
 from tritforge import __version__
 from tritforge.checkpoint import Checkpoint
-from tritforge.checkpoint.space import writing
 from tritforge.convert.model import Model, open_model, projection_type
 from tritforge.convert.options import CONVERTER_VERSION, EMBD_TYPES, QUANT_TYPES, SOURCE_KEY, TYPE_IDS
 from tritforge.errors import ModelError
-from tritforge.files import digest, replacing
-from tritforge.gguf_header import Header, read_header
-from tritforge.progress import SILENT, Reporter
+from tritforge.formats.gguf_header import Header, read_header
+from tritforge.host.files import digest, replacing
+from tritforge.host.progress import SILENT, Reporter
+from tritforge.host.space import writing
 
 
 @dataclass(frozen=True)

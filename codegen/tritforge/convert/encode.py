@@ -7,14 +7,25 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from tritforge import i2s
 from tritforge.checkpoint import Ternary
 from tritforge.checkpoint.stored import Floats, slabs
 from tritforge.checkpoint.weights import not_ternary
 from tritforge.convert.gguf_file import Chunks, PlannedTensor
 from tritforge.errors import ModelError
-from tritforge.ggml_types import F16, F32, I2_S, I2_S_TAIL, Q4_0, Q8_0, STOCK_TYPES, TQ2_0, fits_i2s, size_of
-from tritforge.progress import Reporter
+from tritforge.formats import i2s
+from tritforge.formats.ggml_types import (
+    F16,
+    F32,
+    I2_S,
+    I2_S_TAIL,
+    Q4_0,
+    Q8_0,
+    STOCK_TYPES,
+    TQ2_0,
+    fits_i2s,
+    size_of,
+)
+from tritforge.host.progress import Reporter
 
 Shape = tuple[int, int]
 

@@ -15,8 +15,8 @@ from tritforge.convert.gguf_file import Chunks, PlannedFile, PlannedTensor
 from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, TYPE_IDS
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
-from tritforge.ggml_types import F16, I2_S, Q8_0, TQ2_0
-from tritforge.progress import Reporter
+from tritforge.formats.ggml_types import F16, I2_S, Q8_0, TQ2_0
+from tritforge.host.progress import Reporter
 
 Element = TypeVar("Element", bound=np.generic)
 

@@ -7,7 +7,6 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from tritforge import i2s
 from tritforge.checkpoint import StoredTensor, Ternary
 from tritforge.checkpoint.stored import Floats, slabs
 from tritforge.checkpoint.weights import single_scale
@@ -17,9 +16,10 @@ from tritforge.convert.model import gguf_dimensions
 from tritforge.convert.options import KERNEL_KEY, SOURCE_KEY, TYPE_IDS
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
-from tritforge.ggml_types import I2_S, I2_S_TAIL, TQ2_0
-from tritforge.gguf_header import ARRAY, Array, Header, TensorInfo
-from tritforge.progress import Reporter
+from tritforge.formats import i2s
+from tritforge.formats.ggml_types import I2_S, I2_S_TAIL, TQ2_0
+from tritforge.formats.gguf_header import ARRAY, Array, Header, TensorInfo
+from tritforge.host.progress import Reporter
 
 _ARCHITECTURES = ("llama", "bitnet", "bitnet-25", "bitnet-b1.58")
 _PROJECTION = re.compile(r"blk\.\d+\.(attn_(q|k|v|output)|ffn_(gate|up|down))\.weight")

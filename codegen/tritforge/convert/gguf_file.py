@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tritforge.convert.options import KERNEL_KEY, NAMED_KERNELS, SOURCE_KEY, TYPE_IDS
-from tritforge.ggml_types import F16, I2_S, Q4_0, Q8_0, TQ2_0
-from tritforge.progress import Advance
+from tritforge.formats.ggml_types import F16, I2_S, Q4_0, Q8_0, TQ2_0
+from tritforge.host.progress import Advance
 
 Chunks = Iterable[NDArray[Any]]
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritforge.architectures.dimensions import LIMITS, Dimensions
 from tritforge.checkpoint import Checkpoint, names, read_checkpoint
 from tritforge.checkpoint.folder import holds_checkpoint, locate
 from tritforge.convert.options import TYPE_IDS
 from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
-from tritforge.gguf_header import Array, Header
-from tritforge.shapes.dimensions import LIMITS, Dimensions
+from tritforge.formats.gguf_header import Array, Header
 
 
 @dataclass(frozen=True)

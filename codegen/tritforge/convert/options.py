@@ -1,6 +1,6 @@
 """The types that can be asked for, and the metadata keys that record the choice."""
 
-from tritforge.ggml_types import F16, I2_S, Q4_0, Q8_0, TQ2_0
+from tritforge.formats.ggml_types import F16, I2_S, Q4_0, Q8_0, TQ2_0
 
 TYPE_IDS = {"i2_s": I2_S, "tl1": I2_S, "tl2": I2_S, "tq2_0": TQ2_0, "f16": F16, "q8_0": Q8_0, "q4_0": Q4_0}
 QUANT_TYPES = tuple(TYPE_IDS)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, KERNEL_KEY, NAMED_KERNELS
 from tritforge.errors import ModelError
-from tritforge.ggml_types import I2_S, RUNNABLE_NAMES, STOCK_TYPES, fits_i2s
-from tritforge.gguf_header import Header, TensorInfo, read_header
+from tritforge.formats.ggml_types import I2_S, RUNNABLE_NAMES, STOCK_TYPES, fits_i2s
+from tritforge.formats.gguf_header import Header, TensorInfo, read_header
 
 
 def check_runnable(path: Path) -> Header:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from tritforge.architectures.dimensions import Dimensions
 from tritforge.errors import ModelError
-from tritforge.shapes.dimensions import Dimensions
 
 
 def check_stock_can_run(source: Path, architecture: str, dimensions: Dimensions, *, tied: bool) -> None:

@@ -1,1 +1,1 @@
-"""Fetching, patching and building llama.cpp, and the command lines of its tools."""
+"""Fetching, patching and building llama.cpp."""

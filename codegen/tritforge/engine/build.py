@@ -12,13 +12,14 @@ from pathlib import Path
 import cmake
 import ninja
 
-from tritforge.commands import run_logged
 from tritforge.engine import chat_page
 from tritforge.engine.source import PIN, ensure_source
-from tritforge.files import digest, file_sha256, replacing, write_if_changed
-from tritforge.machine import Compilers, build_jobs, cpu_signature
-from tritforge.paths import KERNEL_ABI, KERNEL_LIBRARY, NATIVE, THIRDPARTY, Home, program
-from tritforge.progress import Advance, Reporter
+from tritforge.host.commands import run_logged
+from tritforge.host.compilers import Compilers
+from tritforge.host.cpu import build_jobs, cpu_signature
+from tritforge.host.files import digest, file_sha256, replacing, write_if_changed
+from tritforge.host.paths import KERNEL_ABI, KERNEL_LIBRARY, NATIVE, THIRDPARTY, Home, program
+from tritforge.host.progress import Advance, Reporter
 
 FIRST_TOOLS = ("llama-completion",)
 ALL_TOOLS = (

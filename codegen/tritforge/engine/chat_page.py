@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from tritforge.commands import run_logged
 from tritforge.errors import BuildError
-from tritforge.paths import Home
-from tritforge.progress import Reporter
+from tritforge.host.commands import run_logged
+from tritforge.host.paths import Home
+from tritforge.host.progress import Reporter
 
 TARGET = "llama-ui"
 

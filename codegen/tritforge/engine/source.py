@@ -9,11 +9,11 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tritforge.commands import run_logged
 from tritforge.errors import BuildError, DownloadError
-from tritforge.files import digest, file_sha256, replacing, write_if_changed
-from tritforge.paths import THIRDPARTY, Home, users_path
-from tritforge.progress import Reporter
+from tritforge.host.commands import run_logged
+from tritforge.host.files import digest, file_sha256, replacing, write_if_changed
+from tritforge.host.paths import THIRDPARTY, Home, users_path
+from tritforge.host.progress import Reporter
 
 ARCHIVE_VARIABLE = "TRITFORGE_LLAMA_ARCHIVE"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tritforge import i2s
-from tritforge.shapes.dimensions import Matmul
+from tritforge.architectures.dimensions import Matmul
+from tritforge.formats import i2s
 from tritforge.shapes.tiles import ROW_STEP
 
 _ALIGNMENT = 64

@@ -6,14 +6,15 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tritforge.commands import run_logged
-from tritforge.files import digest, file_sha256, replacing, write_if_changed
+from tritforge.host.commands import run_logged
+from tritforge.host.compilers import Compilers
+from tritforge.host.cpu import build_jobs, cpu_signature
+from tritforge.host.files import digest, file_sha256, replacing, write_if_changed
+from tritforge.host.paths import KERNEL_LIBRARY, TEMPLATES, Home
+from tritforge.host.progress import Advance, Reporter
 from tritforge.kernels.plan import Plan
 from tritforge.kernels.render import render, write_sources
 from tritforge.kernels.self_check import check_library
-from tritforge.machine import Compilers, build_jobs, cpu_signature
-from tritforge.paths import KERNEL_LIBRARY, TEMPLATES, Home
-from tritforge.progress import Advance, Reporter
 
 # A fused multiply-add would round activations differently from training.
 FLAGS: tuple[str, ...] = ("-std=c11", "-O3", "-ffp-contract=off", "-Wall", "-Wextra")

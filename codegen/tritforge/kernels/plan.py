@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tritforge.kernels.isa import Isa
-from tritforge.shapes.dimensions import Dimensions, Matmul
+from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.shapes.tiles import LAYOUTS, MOST_JOB_TOKENS, ROW_STEP, TOKEN_TABLES, Tile
+from tritforge.targets import Isa
 
 ANY_SHAPE = Matmul(0, 0)
 

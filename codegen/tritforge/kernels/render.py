@@ -6,9 +6,9 @@ from pathlib import Path
 import jinja2
 
 from tritforge.errors import BuildError
-from tritforge.files import write_if_changed
+from tritforge.host.files import write_if_changed
+from tritforge.host.paths import TEMPLATES
 from tritforge.kernels.plan import Kernel, Plan
-from tritforge.paths import TEMPLATES
 from tritforge.shapes.tiles import LAYOUTS
 
 _MARK = "// Generated from templates/"

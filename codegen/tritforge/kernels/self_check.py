@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tritforge.commands import run_logged
-from tritforge.files import write_if_changed
+from tritforge.architectures.dimensions import Matmul
+from tritforge.host.commands import run_logged
+from tritforge.host.files import write_if_changed
 from tritforge.kernels import reference
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.plan import Plan
-from tritforge.shapes.dimensions import Matmul
 from tritforge.shapes.tiles import MOST_TILE_TOKENS, ROW_STEP
 
 _ODD_WIDTH = 1372  # for the tiles that take any matrix: ends inside a block, a group and a run

@@ -10,10 +10,10 @@ from threading import Barrier
 
 import numpy as np
 
+from tritforge.architectures.dimensions import Matmul
+from tritforge.host.cpu import cache_bytes
 from tritforge.kernels.binding import KernelLibrary, Product, aligned
 from tritforge.kernels.plan import ANY_SHAPE
-from tritforge.machine import cache_bytes
-from tritforge.shapes.dimensions import Matmul
 
 _LEAST_POOL = 256 << 20
 _SAMPLE_SECONDS = 0.004  # long enough that waking the threads does not count

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from tritforge.architectures.dimensions import Dimensions
+from tritforge.host.paths import Home
+from tritforge.host.progress import Reporter
 from tritforge.kernels.build import ensure_kernels
 from tritforge.kernels.plan import Plan, make_plan
 from tritforge.kernels.tuning.cache import Results
 from tritforge.kernels.tuning.search import Machine, Outcome, search
-from tritforge.paths import Home
-from tritforge.progress import Reporter
-from tritforge.shapes.dimensions import Dimensions
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import Tile
 

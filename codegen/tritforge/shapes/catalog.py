@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from tritforge.architectures.dimensions import Dimensions
 from tritforge.errors import ShapeError
-from tritforge.paths import SHAPES, Home
-from tritforge.progress import Reporter
-from tritforge.shapes.dimensions import Dimensions
+from tritforge.host.paths import SHAPES, Home
+from tritforge.host.progress import Reporter
 from tritforge.shapes.shape_file import ListedModel, read_shape_file
 
 

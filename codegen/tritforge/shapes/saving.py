@@ -11,10 +11,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 
+from tritforge.architectures.dimensions import Dimensions
 from tritforge.errors import ShapeError
-from tritforge.files import replacing, write_if_changed
-from tritforge.paths import INSTALLED, SHAPES, Home
-from tritforge.shapes.dimensions import Dimensions
+from tritforge.host.files import replacing, write_if_changed
+from tritforge.host.paths import INSTALLED, SHAPES, Home
 from tritforge.shapes.shape_file import ListedModel, read_shape_file, tile_fields
 from tritforge.shapes.tiles import Tile
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from tritforge.shapes.dimensions import LIMITS, Dimensions, Matmul
+from tritforge.architectures.dimensions import LIMITS, Dimensions, Matmul
 from tritforge.shapes.tiles import (
     ISAS,
     LAYOUTS,

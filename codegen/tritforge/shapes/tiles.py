@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tritforge.shapes.dimensions import Matmul
+from tritforge.architectures.dimensions import Matmul
 
 ISAS = ("avx2", "avx_vnni", "avx512_vnni", "neon", "neon_dot", "neon_i8mm", "portable")
 

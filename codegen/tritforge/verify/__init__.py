@@ -1,5 +1,1 @@
-"""Shows that a conversion is right, by comparing the engine's predictions with the source checkpoint's."""
-
-from tritforge.verify.comparison import verify
-
-__all__ = ["verify"]
+"""Checking a conversion against its checkpoint: its predictions, and its tokens."""

@@ -15,15 +15,15 @@ from threadpoolctl import threadpool_limits
 from tritforge.checkpoint import read_checkpoint
 from tritforge.checkpoint.stored import Floats
 from tritforge.errors import ModelError
-from tritforge.gguf_header import read_header
-from tritforge.paths import Home
-from tritforge.progress import SILENT, Reporter
-from tritforge.token_check import engine_ids
+from tritforge.formats.gguf_header import read_header
+from tritforge.host.paths import Home
+from tritforge.host.progress import SILENT, Reporter
 from tritforge.verify.divergence import kl_divergences, top1_agreement
 from tritforge.verify.engine import engine_logits
 from tritforge.verify.forward import Rounding, forward, int8_per_token
 from tritforge.verify.sample import SAMPLE
 from tritforge.verify.storage import Storage
+from tritforge.verify.token_check import engine_ids
 
 POSITIONS = 256
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from tritforge.checkpoint.stored import Floats
-from tritforge.commands import run_logged
 from tritforge.errors import BuildError, ModelError
+from tritforge.host.commands import run_logged
 
 PROGRAM = "tritforge-logits"
 

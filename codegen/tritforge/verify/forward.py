@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tritforge.checkpoint import Checkpoint, StoredTensor
 from tritforge.checkpoint.stored import Floats, slabs
-from tritforge.progress import Advance
+from tritforge.host.progress import Advance
 
 EMBEDDINGS, HEAD = "embeddings", "head"
 

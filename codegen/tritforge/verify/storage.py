@@ -5,7 +5,7 @@ import gguf
 from tritforge.checkpoint import Checkpoint
 from tritforge.checkpoint.stored import Floats
 from tritforge.errors import ModelError
-from tritforge.gguf_header import Header
+from tritforge.formats.gguf_header import Header
 from tritforge.verify.forward import EMBEDDINGS, HEAD
 
 _ROUNDED = {"F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"}

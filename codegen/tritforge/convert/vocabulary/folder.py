@@ -10,7 +10,7 @@ from tritforge.convert.vocabulary.section import Section
 from tritforge.convert.vocabulary.sentencepiece import read_sentencepiece
 from tritforge.convert.vocabulary.tokenizer_json import read_tokenizer_json
 from tritforge.errors import ModelError
-from tritforge.jsonfile import read_json, read_text
+from tritforge.formats.jsonfile import read_json, read_text
 
 MAX_SETTINGS_BYTES = 16 << 20
 MAX_TEMPLATE_BYTES = 1 << 20

@@ -7,7 +7,7 @@ from pathlib import Path
 from tritforge.convert.vocabulary.records import BYTE_TOKEN, SPACE_MARK, Token, TokenType, Vocabulary, damaged
 from tritforge.convert.vocabulary.sentencepiece import MAX_MODEL_BYTES, from_pieces
 from tritforge.errors import ModelError
-from tritforge.jsonfile import read_bytes
+from tritforge.formats.jsonfile import read_bytes
 
 _ENTRY = struct.Struct("<fI")
 _BOS, _EOS = 1, 2

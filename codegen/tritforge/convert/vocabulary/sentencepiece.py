@@ -17,7 +17,7 @@ from tritforge.convert.vocabulary.records import (
     damaged,
     unsupported,
 )
-from tritforge.jsonfile import read_bytes
+from tritforge.formats.jsonfile import read_bytes
 
 MAX_MODEL_BYTES = 32 << 20  # the largest published one is under 5 MB
 

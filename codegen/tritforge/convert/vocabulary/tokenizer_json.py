@@ -16,7 +16,7 @@ from tritforge.convert.vocabulary.records import (
 )
 from tritforge.convert.vocabulary.section import Section
 from tritforge.convert.vocabulary.stages import read_stages
-from tritforge.jsonfile import read_json
+from tritforge.formats.jsonfile import read_json
 
 # Anything but the 256 characters that stand for bytes in a byte-level vocabulary.
 _NOT_A_BYTE = re.compile("[^!-~\xa1-\xac\xae-\u0143]")

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.errors import ShapeError
-from tritforge.files import digest, write_if_changed
+from tritforge.host.cpu import cpu_name, cpu_signature
+from tritforge.host.files import digest, write_if_changed
+from tritforge.host.paths import Home
 from tritforge.kernels.build import templates_digest
 from tritforge.kernels.tuning.search import Machine, Outcome
-from tritforge.machine import cpu_name, cpu_signature
-from tritforge.paths import Home
-from tritforge.shapes.dimensions import Dimensions, Matmul
 from tritforge.shapes.shape_file import read_tiles, tile_fields
 from tritforge.shapes.tiles import LAYOUTS, Tile
 from tritforge.shapes.yaml_fields import read_document

@@ -4,9 +4,9 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from tritforge.kernels.isa import Isa
 from tritforge.kernels.plan import choice_of, tiles_in_force
 from tritforge.shapes.tiles import MOST_TILE_TOKENS, TILE_ROWS, TOKEN_TABLES, Tile
+from tritforge.targets import Isa
 
 
 class BatchRange(NamedTuple):

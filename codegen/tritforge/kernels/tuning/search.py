@@ -8,19 +8,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tritforge.architectures.dimensions import Matmul
+from tritforge.host.compilers import Compilers
+from tritforge.host.cpu import cpu_name, threads_in_words
+from tritforge.host.paths import Home
+from tritforge.host.progress import Reporter
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.build import compile_library
-from tritforge.kernels.isa import Isa
 from tritforge.kernels.plan import Plan, choice_of, make_plan, tiles_in_force
 from tritforge.kernels.self_check import check_library
 from tritforge.kernels.timing import Race, Weights
 from tritforge.kernels.tuning.candidates import RANGES, BatchRange, candidates, tile_for
 from tritforge.kernels.tuning.contest import hold_contest
-from tritforge.machine import Compilers, cpu_name, threads_in_words
-from tritforge.paths import Home
-from tritforge.progress import Reporter
-from tritforge.shapes.dimensions import Matmul
 from tritforge.shapes.tiles import Tile
+from tritforge.targets import Isa
 
 QUICK_SECONDS = 12  # with its compiling, and the library's afterwards, a set-up's search stays under 20
 

@@ -1,0 +1,176 @@
+"""Measure speed and memory against llama.cpp's TQ2_0 and other engines, in alternating rounds."""
+
+import json
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from rich.console import RenderableType
+
+from tritforge.bench import contest, plot
+from tritforge.bench.conditions import Conditions, find_conditions
+from tritforge.bench.llama_bench import Workload
+from tritforge.bench.matmuls import Products, time_products
+from tritforge.bench.peers import Peer
+from tritforge.bench.subjects import BASELINE, QUANTS, Subject, find_subject
+from tritforge.bench.traffic import BANDWIDTH_TOOL
+from tritforge.cli import bench_tables, options
+from tritforge.cli.console import RichReporter, console
+from tritforge.convert import EMBD_TYPES
+from tritforge.host.cpu import usable_cores
+from tritforge.host.paths import Home
+from tritforge.pipeline import require_tools
+from tritforge.shapes.catalog import load_catalog
+
+EXAMPLE = "-m Falcon-E-1B -p 256 -n 64 --peer 'ik=/opt/ik/llama-bench -rtr 1 -m iq2_bn.gguf' --plot speed.png"
+
+_tokens = options.whole_number(0, 1 << 20)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-m",
+        "--model",
+        action="append",
+        required=True,
+        help="a GGUF file, a model's folder, or a listed name, which gets random weights; repeatable",
+    )
+    parser.add_argument(
+        "-p",
+        "--n-prompt",
+        type=_prompts,
+        default=(512,),
+        metavar="N[,N...]",
+        help="tokens of each prompt, 0 for none; default: 512",
+    )
+    parser.add_argument(
+        "-n", "--n-token", type=_tokens, default=128, metavar="N", help="tokens to generate; default: 128"
+    )
+    parser.add_argument(
+        "-d",
+        "--depth",
+        type=_tokens,
+        default=0,
+        metavar="N",
+        help="tokens already in the context; default: 0",
+    )
+    options.add_threads(parser)
+    parser.add_argument(
+        "--rounds", type=options.whole_number(1, 1000), default=5, metavar="N", help="default: 5"
+    )
+    parser.add_argument(
+        "-r",
+        "--repetitions",
+        type=options.whole_number(1, 1000),
+        default=1,
+        metavar="N",
+        help="of each test within a round, which takes their median; default: 1",
+    )
+    parser.add_argument(
+        "-q",
+        "--quant-type",
+        type=_quants,
+        action="extend",
+        metavar="Q[,Q...]",
+        help=f"the contestants, of {', '.join(QUANTS)} (the baseline); default: all",
+    )
+    parser.add_argument(
+        "--embd-type", type=str.lower, choices=EMBD_TYPES, help="the head of every file; default: the model's"
+    )
+    parser.add_argument(
+        "--peer",
+        type=_peer,
+        action="append",
+        default=[],
+        metavar="NAME=COMMAND",
+        help=f"another llama-bench, on our {BASELINE} file unless COMMAND has -m, where "
+        "{i2_s} and the like stand for our files and {name} for the model's name; repeatable",
+    )
+    parser.add_argument("--kernels", action="store_true", help="time each matrix product alone")
+    parser.add_argument("--json", action="store_true", help="print every round as JSON; tables go to stderr")
+    parser.add_argument(
+        "--plot", type=options.path, metavar="FILE", help="draw a .png, .svg or .pdf; needs matplotlib"
+    )
+    options.add_shapes(parser)
+
+
+def _prompts(text: str) -> tuple[int, ...]:
+    return tuple(size for size in dict.fromkeys(map(_tokens, text.split(","))) if size)
+
+
+def _quants(text: str) -> list[str]:
+    quants = text.lower().split(",")
+    if not set(quants) <= set(QUANTS):
+        raise ArgumentTypeError(f"expected some of {','.join(QUANTS)}, found {text!r}")
+    return quants
+
+
+def _peer(text: str) -> Peer:
+    try:
+        return Peer.parse(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def main(args: Namespace, reporter: RichReporter) -> None:
+    threads = args.threads or usable_cores()
+    work = Workload(args.n_prompt, args.n_token, args.depth, threads, args.rounds, args.repetitions)
+    quants = [quant for quant in QUANTS if quant in (args.quant_type or QUANTS)]
+    if not work.trials():
+        args.parser.error("-p 0 and -n 0 leave nothing to measure")
+    if "" in args.model:
+        args.parser.error("-m needs a file or a name")
+    if args.kernels and (args.peer or args.depth or args.embd_type or args.repetitions > 1):
+        args.parser.error("--kernels runs no model, so it takes no --peer, --depth, --embd-type or -r")
+    if args.kernels and quants == [BASELINE]:
+        args.parser.error(f"--kernels times only our own kernels, and {BASELINE} is llama.cpp's")
+    if args.plot:
+        plot.check_plot(args.plot)
+    catalog = load_catalog(args.shapes)
+    subjects = [find_subject(text, catalog) for text in dict.fromkeys(args.model)]
+    (_kernels if args.kernels else _models)(Home.find(), subjects, quants, work, args, reporter)
+
+
+def _models(
+    home: Home,
+    subjects: list[Subject],
+    quants: list[str],
+    work: Workload,
+    args: Namespace,
+    reporter: RichReporter,
+) -> None:
+    peers = contest.check_peers(args.peer, subjects, work)
+    conditions = find_conditions(home, work.threads, require_tools(home, contest.TOOLS, reporter))
+    contests = contest.run_contests(home, subjects, quants, peers, args.embd_type, work, reporter)
+    _show(contests, [*map(bench_tables.of_contest, contests)], conditions, work, args.json)
+    if args.plot:
+        plot.plot_contests(args.plot, contests, conditions)
+
+
+def _kernels(
+    home: Home,
+    subjects: list[Subject],
+    quants: list[str],
+    work: Workload,
+    args: Namespace,
+    reporter: RichReporter,
+) -> None:
+    conditions = find_conditions(home, work.threads, require_tools(home, [BANDWIDTH_TOOL], reporter))
+    layouts = [quant for quant in quants if quant != BASELINE]
+    models = [time_products(home, subject, layouts, work, reporter) for subject in subjects]
+    _show(models, [*map(bench_tables.of_products, models)], conditions, work, args.json)
+    if args.plot:
+        plot.plot_products(args.plot, models, conditions)
+
+
+def _show(
+    models: Sequence[contest.Contest | Products],
+    tables: Sequence[RenderableType],
+    conditions: Conditions,
+    work: Workload,
+    as_json: bool,
+) -> None:
+    if as_json:
+        report = {"conditions": asdict(conditions), "workload": asdict(work)}
+        print(json.dumps({**report, "models": [asdict(model) for model in models]}, indent=2), flush=True)
+    console(stderr=as_json).print(bench_tables.heading(conditions, work), *tables)

@@ -1,0 +1,34 @@
+"""Write the C sources of a model's kernels, without building them."""
+
+from argparse import ArgumentParser, Namespace
+
+from tritforge.cli import options
+from tritforge.cli.console import RichReporter
+from tritforge.host.paths import Home
+from tritforge.kernels.build import FLAGS
+from tritforge.kernels.plan import make_plan
+from tritforge.kernels.render import export_sources, render
+from tritforge.shapes.catalog import load_catalog
+from tritforge.store.naming import find_model
+from tritforge.targets import ISAS, best_on_this_cpu
+
+EXAMPLE = "Falcon-E-1B --isa neon_dot -o kernels"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a listed name or hub id, a model's folder, or a GGUF file"
+    )
+    parser.add_argument("--isa", choices=ISAS, help="any instruction set; default: the best for this CPU")
+    parser.add_argument("-o", "--output", type=options.path, metavar="DIR", help="default: build/codegen/ISA")
+    options.add_shapes(parser)
+
+
+def main(args: Namespace, reporter: RichReporter) -> None:
+    model = find_model(args.model, load_catalog(args.shapes), reporter)
+    isa = ISAS[args.isa] if args.isa else best_on_this_cpu()
+    folder = args.output or Home.find().build / "codegen" / isa.name
+
+    sources = render(make_plan(isa, [(model.dimensions, model.tiles)]))
+    export_sources(sources, folder)
+    reporter.done(f"{len(sources)} files in {folder}, to be compiled with {' '.join(FLAGS + isa.flags)}")

@@ -1,0 +1,92 @@
+"""Serve a model over an OpenAI-compatible API. Arguments after -- go to llama-server."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+
+from tritforge.cli import inference, options
+from tritforge.cli.console import RichReporter
+from tritforge.cli.listening import run_until_stopped
+from tritforge.engine import chat_page
+from tritforge.engine.build import is_usable
+from tritforge.host.commands import become
+from tritforge.host.network import Address, vacant
+from tritforge.host.paths import Home
+from tritforge.runtime.server import KEY_VARIABLE, TOOL, UPSTREAM_KEY_VARIABLE, Serving, check_access, server
+
+EXAMPLE = '-p "You are a helpful assistant" --port 8080'
+
+_OURS = ("--host", "--port", "--api-key", "--rpc")  # after --, they would go round our checks
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    inference.add_model(parser)
+    parser.add_argument("-p", "--prompt", metavar="TEXT", help="the system prompt of chats that bring none")
+    parser.add_argument(
+        "-n",
+        "--n-predict",
+        type=options.whole_number(-1),
+        default=4096,
+        metavar="N",
+        help="tokens in an answer, unless the request says; default: 4096",
+    )
+    inference.add_settings(parser)
+    options.add_listening(parser, 8080)
+    parser.add_argument(
+        "--api-key", metavar="KEY", help=f"needed on any but a loopback address; default: {KEY_VARIABLE}"
+    )
+    parser.add_argument(
+        "--parallel",
+        type=options.whole_number(1, 256),
+        default=4,
+        metavar="N",
+        help="requests to answer at once, each with -c tokens of its own; default: 4",
+    )
+    parser.add_argument("--ui", action="store_true", help="also serve llama.cpp's chat page; needs Node.js")
+
+
+def main(args: Namespace, reporter: RichReporter) -> None:
+    for word in args.passed_on:
+        if (name := word.partition("=")[0].replace("_", "-")) in _OURS:
+            args.parser.error(f"give {name} before the --")
+    key = args.api_key
+    if key is None:
+        key = os.environ.get(KEY_VARIABLE) or os.environ.get(UPSTREAM_KEY_VARIABLE) or None
+    address = Address(args.host, args.port).resolved()
+    check_access(address, key)
+    if args.api_key is not None:
+        _take_off_the_command_line(args.api_key)
+    vacant(address)
+
+    home, tools = Home.find(), [TOOL, *[chat_page.TARGET] * args.ui]
+    if args.ui and not is_usable(home, tools):
+        chat_page.require_npm()
+    settings = inference.prepare(home, args, tools, reporter)
+    address = vacant(address)  # again: a build takes minutes
+    if not settings.model.has_chat_template:
+        reporter.warn("this model has no chat template, so it may be a base model; use /v1/completions")
+
+    if settings.context_tokens > settings.trained_tokens:  # llama-server would reserve it, and never use it
+        reporter.warn(f"this model was trained on {settings.trained_tokens} tokens, so -c is cut to that")
+        settings = replace(settings, context=0)
+
+    wanted = Serving(args.n_predict, args.parallel, args.prompt, key, args.ui)
+    url = f"http://{address.from_here}"
+    ready = f"the API is at {url}/v1" + f", and the chat page at {url}" * args.ui
+    if not address.is_loopback:
+        ready += f"; other machines reach it on port {address.port}, with the key"
+    run_until_stopped(server(home, settings, address, wanted), url, ready, reporter)
+
+
+def _take_off_the_command_line(key: str) -> None:
+    """Start again with the key in the environment, where other users of this machine cannot read it."""
+    words, kept = iter(sys.orig_argv), []
+    for word in words:
+        if word == "--api-key":
+            next(words, None)
+        elif not word.startswith("--api-key="):
+            kept.append(word)
+    if kept != sys.orig_argv:
+        os.environ[KEY_VARIABLE] = key
+        become([sys.executable, *kept[1:]])

@@ -1,0 +1,102 @@
+"""Download and convert a model, and build the kernels and the engine for it."""
+
+import os
+import shlex
+import shutil
+import sys
+from argparse import ArgumentParser, Namespace
+from itertools import groupby
+from pathlib import Path
+
+from tritforge.cli import options
+from tritforge.cli.console import RichReporter
+from tritforge.formats.gguf_header import read_header
+from tritforge.host.paths import ROOT, Home
+from tritforge.pipeline import ModelRequest, SetUp, set_up
+from tritforge.store.last_model import Selection
+
+EXAMPLE = "-hr tiiuae/Falcon-E-1B-Instruct -q i2_s"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("-hr", "--hf-repo", metavar="ORG/NAME", help="download this model from Hugging Face")
+    parser.add_argument("--revision", help="the branch, tag or commit to download")
+    parser.add_argument(
+        "-md",
+        "--model-dir",
+        type=options.path,
+        metavar="DIR",
+        help="the model's folder; with -hr, the folder to download below (default: models/)",
+    )
+    options.add_conversion(parser)
+    parser.add_argument(
+        "-p", "--use-pretuned", action="store_true", help="use the shape file's tiles, with no search"
+    )
+    options.add_build(parser)
+
+
+def main(args: Namespace, reporter: RichReporter) -> None:
+    if args.revision is not None and args.hf_repo is None:
+        args.parser.error("--revision needs -hr")
+    if args.hf_repo is None and args.model_dir is None:
+        reporter.note("No -md or -hr was given, so the bundled toy model is set up.")
+    request = ModelRequest(
+        args.model_dir,
+        args.hf_repo,
+        args.revision,
+        args.quant_type,
+        args.embd_type,
+        args.ternarize,
+        args.use_pretuned,
+    )
+    result = set_up(Home.find(args.log_dir), request, options.build_options(args), reporter)
+
+    reporter.done(_shown(result.selection.path) + ("" if result.did_work else " (nothing had changed)"))
+    _report_kernels(result, args.use_pretuned, reporter)
+    reporter.note(f"Next: {_next_command(result.selection, from_launcher=bool(args.launcher))}")
+
+
+def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> None:
+    if result.layout is None:
+        reporter.note("Kernels: llama.cpp's own, as the file has no I2_S tensors.")
+        return
+    isa, listed, shapes = result.plan.isa.name, result.listed, result.dimensions.matmuls()
+    own = [t for t in result.tiles if (t.kernel, t.isa) == (result.layout, isa) and t.shape in shapes]
+    if not own:
+        tiles = "default tiles"
+    elif listed and set(own) <= set(listed.tiles):
+        tiles = f"the tiles of {listed.place}"
+    else:
+        tiles = "tiles tuned on this machine"
+    model = listed.name if listed else "a model that no shape file lists"
+    reporter.note(f"Kernels: {result.layout} on {isa}, checked against the reference; {tiles} for {model}.")
+    for shape in shapes:
+        starts: list[str] = []
+        for name, choices in groupby(result.plan.choices_for(result.layout, shape), lambda c: c.kernel.name):
+            starts.append(f"from {next(choices).from_tokens}: {name}")
+        reporter.note(f"  {shape!s:<11} tokens {', '.join(starts)}")
+    if result.outcomes:
+        better = sum(outcome.gain > 1 for outcome in result.outcomes)
+        reporter.note(
+            f"A quick search improved {better} of {len(result.outcomes)} tiles; `tritforge tune` tries more."
+        )
+    if pretuned and not own:
+        reporter.note(f"--use-pretuned found no {result.layout} tiles for {isa} in this model's shape file.")
+
+
+def _shown(path: Path) -> str:
+    path, here = path.absolute(), Path.cwd()
+    short = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    return os.curdir + os.sep + short if short.startswith("-") else short
+
+
+def _next_command(selection: Selection, from_launcher: bool) -> str:
+    if from_launcher:
+        words = ["python" if shutil.which("python") else "python3", _shown(ROOT / "run_inference.py")]
+    else:
+        program = Path(sys.executable).with_name("tritforge")
+        words = ["tritforge" if shutil.which("tritforge") else _shown(program), "run"]
+    words += ["-m", _shown(selection.path)]
+    words += ["--kernel", selection.kernel] if selection.kernel else []
+    chats = read_header(selection.path).has_chat_template
+    return shlex.join([*words, *(["-cnv"] if chats else ["-p", "Once upon a time"])])

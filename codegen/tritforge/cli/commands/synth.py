@@ -1,0 +1,35 @@
+"""Write a packed checkpoint of a listed model with random weights, for benchmarks."""
+
+from argparse import ArgumentParser, Namespace
+
+from tritforge.bench.synth import synthesize
+from tritforge.cli import options
+from tritforge.cli.console import RichReporter
+from tritforge.host.paths import Home
+from tritforge.pipeline import exclusive
+from tritforge.shapes.catalog import find_listed, load_catalog
+
+EXAMPLE = "Falcon-E-1B -o models/random-1B"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="a name from `tritforge models`")
+    parser.add_argument(
+        "-o", "--output", type=options.path, required=True, metavar="DIR", help="the folder to write"
+    )
+    parser.add_argument("--seed", type=options.whole_number(0), default=0, metavar="N", help="default: 0")
+    options.add_shapes(parser)
+
+
+def main(args: Namespace, reporter: RichReporter) -> None:
+    model = find_listed(load_catalog(args.shapes), args.name)
+    with exclusive(Home.find(), reporter):
+        synthesize(
+            model.dimensions,
+            args.output,
+            architecture=model.architecture,
+            tied=model.tied,
+            seed=args.seed,
+            reporter=reporter,
+        )
+    reporter.done(f"{args.output} holds {model.name} with random weights")

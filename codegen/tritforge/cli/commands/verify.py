@@ -1,0 +1,68 @@
+"""Check a converted model against a plain NumPy pass over its checkpoint."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tritforge.checkpoint import read_checkpoint
+from tritforge.cli import options
+from tritforge.cli.console import RichReporter
+from tritforge.convert import QUANT_TYPES, check_runnable
+from tritforge.errors import ModelError
+from tritforge.host.cpu import usable_cores
+from tritforge.host.paths import Home
+from tritforge.pipeline import converted_path, require_tools
+from tritforge.shapes.tiles import LAYOUTS
+from tritforge.verify.comparison import verify
+from tritforge.verify.engine import PROGRAM
+
+EXAMPLE = "-md models/Falcon-E-1B-Instruct"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-md", "--model-dir", type=options.path, required=True, metavar="DIR", help="the checkpoint"
+    )
+    parser.add_argument(
+        "-m", "--model", type=options.path, metavar="FILE", help="default: each file that set-up wrote for it"
+    )
+    parser.add_argument("--kernel", choices=LAYOUTS, help="default: the one that the file names")
+    options.add_threads(parser)
+    options.add_ternarize(parser)
+
+
+def main(args: Namespace, reporter: RichReporter) -> None:
+    home = Home.find()
+    read_checkpoint(args.model_dir, ternarize=args.ternarize)  # refuse a bad one before any build
+    files = [args.model] if args.model else _converted_files(args.model_dir)
+    for file in files:
+        check_runnable(file)
+    require_tools(home, [PROGRAM], reporter)
+
+    wrong = []
+    for file in files:
+        verdict = verify(
+            args.model_dir,
+            file,
+            home.bin,
+            threads=args.threads or usable_cores(),
+            ternarize=args.ternarize,
+            kernel=args.kernel,
+            reporter=reporter,
+            log=home.logs / "verify.log",
+        )
+        print(f"{file}: {'matches' if verdict.ok else 'DOES NOT MATCH'} the checkpoint")
+        print(f"  top-1 agreement      {verdict.top1_agreement:.1%} of {verdict.positions} positions")
+        print(f"  mean KL divergence   {verdict.mean_kl:.2g} (limit {verdict.mean_kl_limit:.2g})")
+        print(f"  worst KL divergence  {verdict.max_kl:.2g} (limit {verdict.max_kl_limit:.2g})", flush=True)
+        wrong += [] if verdict.ok else [file]
+    if wrong:
+        raise ModelError(
+            f"{wrong[0]} does not compute what {args.model_dir} does; delete it and set up again"
+        )
+
+
+def _converted_files(source: Path) -> list[Path]:
+    files = [file for quant in QUANT_TYPES if (file := converted_path(source, quant)).is_file()]
+    if not files:
+        raise ModelError(f"{source} has not been converted; set it up first, or name a GGUF file with -m")
+    return files

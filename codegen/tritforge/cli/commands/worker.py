@@ -1,0 +1,35 @@
+"""Compute some of a model's layers for a `run` or `serve` that is given --rpc."""
+
+from argparse import ArgumentParser, Namespace
+
+from tritforge.cli import options
+from tritforge.cli.console import RichReporter
+from tritforge.cli.listening import run_until_stopped
+from tritforge.host.cpu import threads_in_words, usable_cores
+from tritforge.host.network import Address, vacant
+from tritforge.host.paths import Home
+from tritforge.pipeline import require_tools
+from tritforge.runtime.worker import TOOL, worker
+
+EXAMPLE = "--port 50052"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_listening(parser, 50052)
+    options.add_threads(parser)
+    options.add_verbose(parser)
+
+
+def main(args: Namespace, reporter: RichReporter) -> None:
+    address = Address(args.host, args.port).resolved(ipv4_only=True)
+    vacant(address)
+    if not address.is_loopback:
+        reporter.warn(
+            f"RPC has no authentication: whoever reaches {address} can take over this account; "
+            "use it on a trusted network only, or leave out --host and use an SSH tunnel"
+        )
+    home, threads = Home.find(), args.threads or usable_cores()
+    isa = require_tools(home, [TOOL], reporter)
+    address = vacant(address)  # again: a build takes minutes
+    ready = f"a worker with i2_s kernels on {isa}, {threads_in_words(threads)}"
+    run_until_stopped(worker(home, address, threads, args.verbose), str(address), ready, reporter)

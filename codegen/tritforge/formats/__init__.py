@@ -1,0 +1,1 @@
+"""File formats that several packages read: GGUF headers, ggml's types, packed layouts and JSON."""

@@ -1,0 +1,1 @@
+"""This machine: its CPU and compilers, paths, locks, files and commands."""

@@ -1,0 +1,123 @@
+"""Running other programs: their output goes to a log, and a failure becomes an error with its cause."""
+
+import ctypes
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tritforge.errors import BuildError, TritforgeError
+from tritforge.host.locking import held_locks
+
+Command = Sequence[str | Path]
+
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+if sys.platform != "win32":
+    STOP_SIGNALS.append(signal.SIGHUP)
+
+_PR_SET_PDEATHSIG = 1
+_ERROR = re.compile(r"\berror\b *(:|at\b|in\b)|undefined reference|: cannot find |command not found", re.I)
+_KNOWN_CAUSES = {
+    "No space left on device": "the disk is full; free some space and run again",
+    "Disk quota exceeded": "the disk quota is used up; free some space and run again",
+    "Killed signal": "the compiler ran out of memory; set CMAKE_BUILD_PARALLEL_LEVEL=1 and run again",
+}
+
+
+def run_logged(
+    command: Command,
+    log: Path,
+    failure: str,
+    *,
+    error: type[TritforgeError] = BuildError,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    on_line: Callable[[str], None] = lambda line: None,
+) -> str:
+    """Run a command to its end and return its output, which is also appended to `log`.
+
+    If it fails, raise `error` with the words of `failure`, the first error printed and the log's path.
+    """
+    words = [str(word) for word in command]
+    log.parent.mkdir(parents=True, exist_ok=True)
+    lines: list[str] = []
+    with log.open("a", buffering=1, encoding="utf-8", errors="replace") as record:
+        record.write(f"$ {shlex.join(words)}\n")
+        with subprocess.Popen(
+            words,
+            cwd=cwd,
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            pass_fds=held_locks(),
+        ) as process:
+            try:
+                for line in process.stdout or ():
+                    lines.append(line)
+                    record.write(line)
+                    on_line(line)
+            except BaseException:
+                stop(process)
+                raise
+    output = "".join(lines)
+    if process.returncode:
+        cause = next((cause for sign, cause in _KNOWN_CAUSES.items() if sign in output), None)
+        message = f"{failure}: {cause}" if cause else failure
+        raise error(
+            f"{message} (log: {log})", "" if cause else first_error(output) or ending(process.returncode)
+        )
+    return output
+
+
+def first_error(output: str) -> str:
+    """The first error in a tool's output with the lines that explain it, or else the last lines."""
+    lines = [line[:400] for line in output.splitlines() if line.strip()]
+    for index, line in enumerate(lines):
+        if _ERROR.search(line):
+            explanation = []
+            for following in lines[index + 1 : index + 6]:
+                if not following.startswith(" "):
+                    break
+                explanation.append(following)
+            return "\n".join([line, *explanation])
+    return "\n".join(lines[-4:])
+
+
+def ending(status: int) -> str:
+    """How a process ended, in words."""
+    return f"stopped by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
+
+
+def stop(process: "subprocess.Popen[Any]", patience_seconds: float = 10) -> None:
+    # Asked first, ninja stops its compilers and removes their half-written outputs.
+    try:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(patience_seconds)
+    finally:  # also on a second Ctrl-C
+        process.kill()
+        process.wait()
+
+
+def become(command: list[str]) -> NoReturn:
+    """Go on as another program. Windows can only wait for one."""
+    if sys.platform == "win32":
+        raise SystemExit(subprocess.call(command))
+    os.execv(command[0], command)
+
+
+def dying_with_us() -> Callable[[], object] | None:
+    """A `preexec_fn` for a child that must not outlive this process, even a killed one. Linux only."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

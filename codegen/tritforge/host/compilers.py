@@ -1,0 +1,72 @@
+"""The C and C++ compilers of this machine."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritforge.errors import BuildError
+from tritforge.host.files import digest
+
+_INSTALL = "install one (apt install g++, dnf install gcc-c++, xcode-select --install) or set CC and CXX"
+_C_AND_CXX = (("clang", "clang++"), ("gcc", "g++"), ("cc", "c++"))
+
+
+@dataclass(frozen=True)
+class Compilers:
+    """Command lines, since CC may be "ccache gcc"."""
+
+    c: tuple[str, ...]
+    cxx: tuple[str, ...]
+
+    def identity(self) -> str:
+        """Changes when a compiler is replaced or upgraded."""
+        words = (*self.c, *self.cxx)
+        programs = [Path(found).stat() for word in words if (found := shutil.which(word))]
+        return digest(words, [(program.st_size, program.st_mtime_ns) for program in programs])
+
+    def version(self) -> str:
+        said = subprocess.run([*self.c, "--version"], capture_output=True, errors="replace").stdout
+        return said.partition("\n")[0]
+
+
+def find_compilers() -> Compilers:
+    """The compilers that CC and CXX name. One of them alone implies its sibling."""
+    c, cxx = _from_environment("CC"), _from_environment("CXX")
+    cxx = cxx or _sibling(c, 0) or _first_found("c++", "g++", "clang++")
+    if not cxx:
+        raise BuildError(f"no C++ compiler was found; {_INSTALL}")
+    c = c or _sibling(cxx, 1) or _first_found("cc", "gcc", "clang")
+    if not c:
+        raise BuildError(f"no C compiler was found; {_INSTALL}")
+    return Compilers(c, cxx)
+
+
+def _from_environment(variable: str) -> tuple[str, ...]:
+    value = os.environ.get(variable, "").strip()
+    if not value:
+        return ()
+    try:
+        program, *arguments = [value] if shutil.which(value) else shlex.split(value)
+    except ValueError as error:
+        raise BuildError(f"{variable}={value} is no command line ({error}); correct or unset it") from None
+    found = _first_found(program)
+    if not found:
+        raise BuildError(f"the compiler {variable}={value} was not found; install it or unset {variable}")
+    return (*found, *arguments)
+
+
+def _sibling(compiler: tuple[str, ...], side: int) -> tuple[str, ...]:
+    """The C++ compiler beside a C compiler (side 0), or the reverse: clang-18 gives clang++-18."""
+    if len(compiler) == 1:
+        path = Path(compiler[0])
+        for names in _C_AND_CXX:
+            if names[side] in path.name:
+                return _first_found(str(path.with_name(path.name.replace(names[side], names[1 - side]))))
+    return ()
+
+
+def _first_found(*programs: str) -> tuple[str, ...]:
+    return next(((str(Path(found).absolute()),) for name in programs if (found := shutil.which(name))), ())

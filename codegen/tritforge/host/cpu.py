@@ -1,0 +1,103 @@
+"""This machine's CPU, and how much of it this process may use."""
+
+import ctypes
+import os
+import platform
+import re
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from tritforge.host.files import digest
+
+_WINDOWS_FEATURES = {"asimd": 19, "avx2": 40, "asimddp": 43}
+
+
+@cache
+def cpu_features() -> frozenset[str]:
+    """This CPU's vector extensions, as Linux spells them."""
+    if sys.platform == "darwin" and platform.machine() == "arm64":
+        listed = "asimd asimddp"  # every Apple processor
+    elif sys.platform == "darwin":
+        listed = subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.leaf7_features").lower()
+    elif sys.platform == "win32":
+        present = ctypes.windll.kernel32.IsProcessorFeaturePresent
+        listed = " ".join(name for name, number in _WINDOWS_FEATURES.items() if present(number))
+    else:
+        listed = _cpu_info("flags") or _cpu_info("Features")
+    return frozenset(re.findall(r"\b(?:avx|amx|sse|fma|f16c|bmi|asimd|sve|sme(?!p)|i8mm|bf16)\w*", listed))
+
+
+def cpu_name() -> str:
+    """As plain text of at most 80 characters. ARM processors give only the number of their design."""
+    if sys.platform == "darwin":
+        name = subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.brand_string")
+    elif sys.platform == "win32":
+        name = platform.processor()
+    else:
+        name = _cpu_info("model name") or f"{platform.machine()} {_cpu_info('CPU part')}"
+        if family := _cpu_info("cpu family"):  # a virtual machine may call any generation "AMD EPYC"
+            name += f" (family {family} model {_cpu_info('model')})"
+    return " ".join(re.sub(r"[^!-~]", " ", name).split())[:80]
+
+
+def _cpu_info(field: str) -> str:
+    info = Path("/proc/cpuinfo")
+    line = re.search(rf"^{field}\s*: *(.*)$", info.read_text() if info.exists() else "", re.M)
+    return line[1] if line else ""
+
+
+def cpu_signature() -> str:
+    """Changes when a native build might no longer run: a folder shared between machines, a moved disk."""
+    return digest(platform.system(), platform.machine(), sorted(cpu_features()))
+
+
+def cache_bytes() -> int:
+    """All the caches together, where Linux lists them. A shared one is listed under each of its CPUs."""
+    sizes = {}
+    for size in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index*/size"):
+        sharers = size.with_name("shared_cpu_list").read_text()
+        sizes[size.parent.name, sharers] = int(size.read_text().strip().removesuffix("K")) << 10
+    return sum(sizes.values())
+
+
+def usable_cores(system: Path = Path("/sys")) -> int:
+    """The physical cores that this process may use, given its affinity and its container's CPU quota."""
+    if not hasattr(os, "sched_getaffinity"):
+        return psutil.cpu_count(logical=False) or 1
+    cores = set()
+    for cpu in os.sched_getaffinity(0):
+        siblings = system / f"devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
+        cores.add(siblings.read_text() if siblings.exists() else str(cpu))
+    return max(1, min([len(cores), *_cpu_quotas(system / "fs/cgroup")]))
+
+
+def threads_in_words(threads: int) -> str:
+    return f"{threads} thread{'s' * (threads > 1)}"
+
+
+def _cpu_quotas(cgroups: Path) -> list[int]:
+    """Whole CPUs allowed by each control group that holds this process. More threads would be throttled."""
+    membership = Path("/proc/self/cgroup")
+    own = re.search(r"^0::/(.*)$", membership.read_text(), re.M) if membership.exists() else None
+    group = Path(own[1] if own else "")
+    limits = [[cgroups / folder / "cpu.max"] for folder in (group, *group.parents)]
+    limits.append([cgroups / "cpu/cpu.cfs_quota_us", cgroups / "cpu/cpu.cfs_period_us"])
+    quotas = []
+    for files in limits:
+        if all(file.exists() for file in files):
+            quota, period = " ".join(file.read_text() for file in files).split()
+            if quota.isdigit():
+                quotas.append(int(quota) // int(period))
+    return quotas
+
+
+def build_jobs() -> int:
+    """How many compilers to run at once. One may take a gigabyte."""
+    asked = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", "")
+    if asked.isdigit() and int(asked):
+        return int(asked)
+    return max(1, min(usable_cores() + 1, psutil.virtual_memory().available >> 30))

@@ -1,0 +1,76 @@
+"""Where the project's own files are, and where its outputs go."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+# A wheel carries the checkout's folders under data/.
+_PACKAGE = Path(__file__).resolve().parents[1]
+INSTALLED = (_PACKAGE / "data").is_dir()
+ROOT = _PACKAGE / "data" if INSTALLED else _PACKAGE.parents[1]
+SHAPES = ROOT / "model_shapes"
+TEMPLATES = ROOT / "templates"
+NATIVE = ROOT / "native"
+THIRDPARTY = ROOT / "thirdparty"
+BUNDLED_MODEL = ROOT / "demo" / "tiny-ternary-chat"
+
+PROGRAM_SUFFIX = ".exe" if sys.platform == "win32" else ""
+LIBRARY_SUFFIX = {"darwin": ".dylib", "win32": ".dll"}.get(sys.platform, ".so")
+
+# All that the kernels and the engine know of each other: a header, and a file name in build/bin.
+KERNEL_ABI = TEMPLATES / "tritforge_kernels.h"
+KERNEL_LIBRARY = "libtritforge-kernels" + LIBRARY_SUFFIX
+
+
+@dataclass(frozen=True)
+class Home:
+    """The folder that receives builds, models and logs: TRITFORGE_HOME, the checkout, or the user's cache."""
+
+    root: Path
+    logs: Path
+
+    @classmethod
+    def find(cls, logs: Path | None = None, root: str | os.PathLike[str] | None = None) -> "Home":
+        folder = users_path(root or os.environ.get("TRITFORGE_HOME") or _default_home()).resolve()
+        return cls(folder, logs or folder / "logs")
+
+    @property
+    def build(self) -> Path:
+        return self.root / "build"
+
+    @property
+    def bin(self) -> Path:
+        return self.build / "bin"
+
+    @property
+    def lock(self) -> Path:
+        return self.build / "lock"
+
+    @property
+    def models(self) -> Path:
+        return self.root / "models"
+
+    @property
+    def shapes(self) -> Path:
+        return self.root / SHAPES.name
+
+    @property
+    def sources(self) -> Path:
+        return self.root / THIRDPARTY.name
+
+
+def users_path(text: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for ~nobody)
+
+
+def program(folder: Path, name: str) -> Path:
+    return folder / (name + PROGRAM_SUFFIX)
+
+
+def _default_home() -> Path:
+    if not INSTALLED:
+        return ROOT
+    import platformdirs  # a checkout's launchers get here before anything is installed
+
+    return platformdirs.user_cache_path("tritforge", appauthor=False)

@@ -1,0 +1,68 @@
+"""llama-server's command line, with defaults that are safe to leave running."""
+
+import re
+from contextlib import closing
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+
+from tritforge.errors import EngineError
+from tritforge.host.network import Address
+from tritforge.host.paths import Home, program
+from tritforge.runtime.inference import Inference
+from tritforge.runtime.service import Service
+
+TOOL = "llama-server"
+KEY_VARIABLE = "TRITFORGE_API_KEY"
+UPSTREAM_KEY_VARIABLE = "LLAMA_API_KEY"
+
+
+@dataclass(frozen=True)
+class Serving:
+    tokens: int
+    conversations: int
+    system_prompt: str | None = None
+    api_key: str | None = None
+    chat_page: bool = False
+
+
+def check_access(address: Address, api_key: str | None) -> None:
+    # llama.cpp reads a comma-separated list, so "a,b" would be two short keys and "," none at all.
+    if api_key is not None and not re.fullmatch(r'(?:(?![,"])[!-~])+', api_key):
+        raise EngineError("an API key is printable ASCII without spaces, commas or double quotes")
+    if api_key is None and not address.is_loopback:
+        raise EngineError(
+            f"other machines can reach {address.host}, so it needs a key; "
+            f"set {KEY_VARIABLE}, or give --api-key"
+        )
+
+
+def server(home: Home, inference: Inference, address: Address, wanted: Serving) -> Service:
+    command = [str(program(home.bin, TOOL)), *inference.arguments(wanted.conversations)]
+    command += ["--host", address.host, "--port", str(address.port), "-n", str(wanted.tokens)]
+    command += ["--alias", _alias(inference), "--ui" if wanted.chat_page else "--no-ui"]
+    command += ["--cors-origins", "localhost"]  # to llama.cpp, this means its own pages and no others
+    # Each conversation has its own context, so none can crowd out another; and no prompts pile up in memory.
+    command += ["--parallel", str(wanted.conversations), "--no-kv-unified", "--cache-ram", "0"]
+    env = {"TRITFORGE_SYSTEM_PROMPT": wanted.system_prompt or ""}  # see native/hooks/
+    if wanted.api_key:
+        env[UPSTREAM_KEY_VARIABLE] = wanted.api_key  # anyone can read a command line
+    log = home.logs / f"server-{address.port}.log"
+    command += inference.extra
+    return Service(command, address, _answers, log, inference.verbose, env, inference.workers)
+
+
+def _alias(inference: Inference) -> str:
+    """What clients see in place of the file's path. Set-up's files are known by their folders."""
+    path = inference.model.path.resolve()
+    return (
+        re.sub(r'[,"]', "-", path.parent.name if path.stem.startswith("ggml-model") else path.stem) or "model"
+    )
+
+
+def _answers(address: Address) -> bool:
+    try:
+        with closing(HTTPConnection(*address, timeout=5)) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status != 503  # which means that the model is loading
+    except (OSError, HTTPException):
+        return False

@@ -1,0 +1,1 @@
+"""The models on this machine: what a MODEL argument means, downloads, and the default model."""

@@ -1,0 +1,32 @@
+"""A MODEL argument: a listed name or hub id, a model's folder, or a GGUF file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tritforge.architectures.dimensions import Dimensions
+from tritforge.convert import open_model
+from tritforge.host.paths import users_path
+from tritforge.host.progress import Reporter
+from tritforge.shapes.catalog import find_listed, recognise
+from tritforge.shapes.shape_file import ListedModel
+from tritforge.shapes.tiles import Tile
+
+
+@dataclass(frozen=True)
+class NamedModel:
+    label: str
+    dimensions: Dimensions
+    listed: ListedModel | None
+
+    @property
+    def tiles(self) -> Sequence[Tile]:
+        return self.listed.tiles if self.listed else ()
+
+
+def find_model(text: str, catalog: Sequence[ListedModel], reporter: Reporter) -> NamedModel:
+    path = users_path(text).absolute()
+    if not path.exists() and path.suffix.lower() != ".gguf":
+        listed = find_listed(catalog, text)
+        return NamedModel(listed.name, listed.dimensions, listed)
+    label, dimensions = (path if path.is_dir() else path.parent).resolve().name, open_model(path).dimensions
+    return NamedModel(label, dimensions, recognise(catalog, dimensions, label, reporter))

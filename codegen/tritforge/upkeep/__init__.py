@@ -1,0 +1,1 @@
+"""Looking after a home: what `doctor` examines and what `clean` frees."""

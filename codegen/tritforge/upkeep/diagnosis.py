@@ -1,0 +1,158 @@
+"""Looking over this machine and its build, without changing either."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+import psutil
+
+from tritforge import __version__
+from tritforge.convert import check_runnable
+from tritforge.engine import build as engine
+from tritforge.engine.chat_page import find_npm
+from tritforge.errors import TritforgeError, describe_os_error
+from tritforge.host.commands import first_error
+from tritforge.host.compilers import find_compilers
+from tritforge.host.cpu import cpu_features, cpu_name, usable_cores
+from tritforge.host.paths import Home
+from tritforge.kernels.build import installed_isa
+from tritforge.pipeline import layout_of
+from tritforge.shapes.catalog import load_catalog
+from tritforge.store.last_model import recall
+from tritforge.targets import best_on_this_cpu, choose_isa
+
+_GB = 10**9
+_DISK_TO_BUILD = 1 * _GB
+_DISK_FOR_A_MODEL = 3 * _GB  # the smallest published ones, downloaded and converted
+_MEMORY_TO_BUILD = 2 * _GB
+_PROBE = '#include <filesystem>\nint main() { return std::filesystem::path("a").empty(); }\n'
+
+
+@dataclass(frozen=True)
+class Finding:
+    found: str
+    status: Literal["ok", "warning", "problem"] = "ok"  # a problem stops a set-up or a run
+    fix: str | None = None
+
+
+def diagnose(home: Home, shape_folders: Sequence[Path] = ()) -> dict[str, Finding]:
+    checks: dict[str, Callable[[], Finding]] = {
+        "system": _system,
+        "cpu": lambda: Finding(f"{cpu_name()}; usable cores: {usable_cores()}"),
+        "features": lambda: Finding(" ".join(sorted(cpu_features())) or "no vector extensions"),
+        "compiler": _compiler,
+        "git": _git,
+        "node": lambda: Finding(find_npm() or "not installed; only `serve --ui` needs it"),
+        "kernels": lambda: _kernels(home),
+        "engine": lambda: _engine(home),
+        "shapes": lambda: Finding(
+            f"{len(load_catalog(shape_folders, home))} models; yours go in {home.shapes}"
+        ),
+        "model": lambda: _model(home),
+        "memory": _memory,
+        "disk": lambda: _disk(home),
+    }
+    return {name: _examine(check) for name, check in checks.items()}
+
+
+def _examine(check: Callable[[], Finding]) -> Finding:
+    try:
+        return check()
+    except (TritforgeError, OSError) as error:
+        message = describe_os_error(error) if isinstance(error, OSError) else str(error)
+        cause, _, remedy = message.partition("; ")
+        return Finding(cause, "problem", remedy or None)
+
+
+def _system() -> Finding:
+    system = f"{platform.system()} {platform.machine()}"
+    found = f"tritforge {__version__}, Python {platform.python_version()}, {system}"
+    if sys.platform == "win32":
+        return Finding(found, "warning", "Windows is untested; if the build fails, use WSL")
+    return Finding(found)
+
+
+def _compiler() -> Finding:
+    compilers = find_compilers()
+    with TemporaryDirectory() as folder:
+        command = [*compilers.cxx, "-std=c++17", "-x", "c++", "-", "-o", str(Path(folder, "probe"))]
+        result = subprocess.run(command, input=_PROBE, capture_output=True, errors="replace")
+    if result.returncode:
+        said = first_error(result.stderr).partition("\n")[0]
+        fix = "install GCC 9, Clang 10 or newer with its C++ library, or name one in CC and CXX"
+        return Finding(f"{' '.join(compilers.cxx)} cannot build C++17: {said}", "problem", fix)
+    return Finding(f"{compilers.version()}; {' '.join(compilers.c)} and {' '.join(compilers.cxx)}")
+
+
+def _git() -> Finding:
+    if git := shutil.which("git"):
+        return Finding(git)
+    return Finding("not found", "problem", "install git, which patches llama.cpp")
+
+
+def _kernels(home: Home) -> Finding:
+    built, best = installed_isa(home), best_on_this_cpu().name
+    try:
+        possible = choose_isa(find_compilers()).name
+    except TritforgeError:  # reported under the compiler
+        possible = best
+    found = f"{built}, built and checked" if built else f"{possible}, to be built on first use"
+    if built and built != possible:
+        return Finding(found, "warning", f"this CPU can run {possible}; `tritforge build` changes to those")
+    if possible != best:
+        return Finding(found, "warning", f"this CPU can run {best}; name a newer compiler in CC")
+    if best == "portable":
+        return Finding(found, "warning", "plain C is slow; in a virtual machine, let the guest see AVX2")
+    return Finding(found)
+
+
+def _engine(home: Home) -> Finding:
+    tools = engine.built_tools(home)
+    if not tools:
+        return Finding("not built; the first set-up or run does that")
+    if not engine.is_usable(home, tools):
+        found = "incomplete, or built from other sources or for another CPU"
+        return Finding(found, "warning", "`tritforge build` mends it, and so does the next run")
+    return Finding(f"{', '.join(tools)} in {home.bin}")
+
+
+def _model(home: Home) -> Finding:
+    selection = recall(home)
+    if selection is None:
+        return Finding("none set up; a run takes the bundled toy model")
+    if not selection.path.exists():
+        return Finding(f"{selection.path} is gone", "warning", "set a model up again, or give -m")
+    layout = layout_of(check_runnable(selection.path), selection.kernel) or "llama.cpp's own"
+    found = f"{selection.path}, on {layout} kernels"
+    if selection.path.stat().st_size > psutil.virtual_memory().available:
+        return Finding(found, "warning", "it is larger than the free memory; close programs, or use --rpc")
+    return Finding(found)
+
+
+def _memory() -> Finding:
+    memory = psutil.virtual_memory()
+    found = f"{memory.available / _GB:.1f} GB free of {memory.total / _GB:.1f}"
+    if memory.available < _MEMORY_TO_BUILD:
+        return Finding(found, "warning", "the compiler may run out of memory; close other programs")
+    return Finding(found)
+
+
+def _disk(home: Home) -> Finding:
+    nearest = next(folder for folder in (home.root, *home.root.parents) if folder.exists())
+    elsewhere = "set TRITFORGE_HOME to another folder"
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        return Finding(f"{home.root} cannot be written", "problem", elsewhere)
+    free = shutil.disk_usage(nearest).free
+    found = f"{free / _GB:.1f} GB free in {home.root}"
+    if free < _DISK_TO_BUILD and not engine.is_usable(home, engine.FIRST_TOOLS):
+        return Finding(found, "problem", f"the build needs 1 GB; free some space, or {elsewhere}")
+    if free < _DISK_FOR_A_MODEL:
+        return Finding(found, "warning", f"a model needs 3 GB or more; free some space, or {elsewhere}")
+    return Finding(found)
