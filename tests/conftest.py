@@ -5,8 +5,8 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
-from listeners import Listener
 
+from listeners import Listener
 from tritforge import pipeline
 from tritforge.engine.build import ALL_TOOLS
 from tritforge.engine.source import ARCHIVE_VARIABLE

@@ -1,0 +1,44 @@
+"""llama.cpp's chat page: built with npm, and used in headless Chromium."""
+
+import shutil
+
+import pytest
+
+from bundled import FRANCE, PARIS
+from toolchains import require
+from tritforge import pipeline
+from tritforge.engine import chat_page
+from tritforge.host.paths import Home
+from tritforge.host.progress import SILENT
+
+pytestmark = pytest.mark.ui
+
+
+@pytest.fixture
+def host(engine_bin, request):
+    """The page goes into the checkout's build, where it is kept, before a user gets a copy of that."""
+    pipeline.require_tools(Home.find(), [chat_page.TARGET], SILENT)
+    return request.getfixturevalue("user")
+
+
+def test_a_chat_on_the_page(host, tmp_path):
+    from playwright.sync_api import expect, sync_playwright  # only `make test-ui` installs it
+
+    with host.serve("--ui") as server, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which(require("chromium")))
+        page = browser.new_page(viewport={"width": 1000, "height": 640})
+        page.goto(server.shown)
+        for question, answer in ((FRANCE, PARIS), ("What is 12 + 30?", "12 + 30 = 42.")):
+            page.get_by_role("textbox").last.fill(question.strip())
+            page.keyboard.press("Enter")
+            expect(page.get_by_text(answer.strip()).first).to_be_visible(timeout=60_000)
+            page.wait_for_timeout(2000)  # for the page to finish the turn
+        page.screenshot(path=tmp_path / "chat-page.png")  # the one in docs/
+
+
+def test_the_page_opens_without_the_key_and_only_when_asked_for(host):
+    with host.serve("--ui", env={"TRITFORGE_API_KEY": "k"}) as server:
+        assert server.ask("/", headers={"Accept-Encoding": "gzip"}).status == 200
+        assert server.ask("/props").status == 401
+    with host.serve() as server:
+        assert server.ask("/", headers={"Accept-Encoding": "gzip"}).status == 404

@@ -1,0 +1,139 @@
+"""A model's layers on two workers."""
+
+import re
+import socket
+import subprocess
+import threading
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from bundled import CHAT, CHATS, FRANCE, PARIS
+from tritforge.errors import EngineError
+from tritforge.host.network import Address
+from tritforge.host.paths import KERNEL_LIBRARY
+from tritforge.runtime.rpc import check_workers
+
+
+@pytest.fixture(scope="module")
+def workers(ready):
+    with ready.worker() as first, ready.worker() as second:
+        yield first, second
+
+
+def rpc(*workers):
+    return "--rpc", ",".join(worker.shown for worker in workers)
+
+
+def test_two_workers_give_the_tokens_of_one_process(ready, workers):
+    story = ("-p", "Once upon a time", "-n", 300, "-t", 1, "--", "--seed", 5, "--ignore-eos")
+    spread = ready.run(*rpc(*workers), "--verbose", *story)
+    assert spread.stdout == ready.run(*story).stdout
+    assert len(spread.stdout) > 600
+    sizes = dict(re.findall(r"RPC\d\[(\S+)\] model buffer size = +([\d.]+)", spread.stderr))
+    assert sizes.keys() == {worker.shown for worker in workers}
+    assert "TRITFORGE_i2_s model buffer" not in spread.stderr  # no layer has stayed here
+    for worker in workers:
+        assert [c.laddr for c in worker.engine.net_connections() if c.status == psutil.CONN_LISTEN] == [
+            ("127.0.0.1", worker.port)
+        ]
+        assert not psutil.LINUX or any(m.path.endswith(KERNEL_LIBRARY) for m in worker.engine.memory_maps())
+
+
+def test_a_server_on_workers_keeps_them_to_itself(ready, workers):
+    with ready.serve(*rpc(*workers)) as server:
+        for case in CHATS[:8]:
+            assert (
+                case["reply"].encode()
+                in server.ask("/v1/chat/completions", {"messages": case["messages"]}).data
+            )
+        said = ready.run(*rpc(workers[1]), *CHAT, stdin=FRANCE, status=1).stderr
+        assert f"{workers[1].shown} does not reply: it is serving another run" in said
+    assert ready.run(*rpc(*workers), *CHAT, stdin=FRANCE).stdout == PARIS
+
+
+def test_an_absent_worker_is_named(ready, workers):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        absent = f"127.0.0.1:{unheard.getsockname()[1]}"
+        for command in (["run", "-cnv"], ["serve", "--port", 0]):
+            said = ready.tritforge(*command, "--rpc", f"{workers[0].shown},{absent}", status=1)
+            (line,) = said.stderr.splitlines()
+            assert f"the worker at {absent} cannot be reached" in line
+            assert not said.stdout
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [(b"HTTP/1.1 400 Bad Request\r\n\r\n", "is some other program"), (b"", "a tunnel that leads nowhere")],
+)
+def test_what_is_no_worker_is_named(ready, reply, message):
+    def refuse():
+        with other.accept()[0] as connection:
+            connection.recv(100)
+            connection.sendall(reply)
+
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        threading.Thread(target=refuse, daemon=True).start()
+        said = ready.run("--rpc", f"127.0.0.1:{other.getsockname()[1]}", "-cnv", status=1).stderr
+    assert message in said
+
+
+def test_one_worker_cannot_take_two_places(workers):
+    address = Address("127.0.0.1", workers[0].port)
+    with pytest.raises(EngineError, match="is named twice"):
+        check_workers([address, address])
+
+
+@pytest.mark.parametrize("when", ["between answers", "during an answer"])
+def test_a_worker_that_dies_is_named_and_the_other_lives_on(ready, workers, when):
+    endless = ("-p", "Once", "-n", -1, "-t", 1, "--", "--ignore-eos", "--context-shift")
+    with ready.worker() as doomed:
+        command = ready.command(
+            "run_inference.py", *rpc(workers[0], doomed), *(CHAT if when == "between answers" else endless)
+        )
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with subprocess.Popen(command, env=ready.env, text=True, **pipes) as run:
+            try:
+                print(FRANCE, file=run.stdin, flush=True)
+                assert run.stdout.read(20)
+                doomed.engine.kill()
+                said = run.communicate(FRANCE, timeout=60)[1]
+            finally:
+                run.kill()
+        assert run.returncode == 1
+        assert f"error: the run has stopped: the worker at {doomed.shown} cannot be reached" in said
+        assert doomed.launcher.wait(60) == 1
+    assert ready.run(*rpc(workers[0]), *CHAT, stdin=FRANCE).stdout == PARIS
+
+
+def test_a_server_ends_with_the_name_of_its_dead_worker(ready):
+    with ready.worker() as doomed, ready.serve(*rpc(doomed)) as server:
+        doomed.launcher.terminate()
+        assert doomed.launcher.wait(60) == 0
+        assert not doomed.engine.is_running()
+        with suppress(ConnectionError):
+            server.ask("/v1/completions", {"prompt": "Once"})
+        assert server.launcher.wait(60) == 1
+        assert f"the worker at {doomed.shown} cannot be reached" in server.said()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["run", "--rpc", "localhost"], 2, "expected HOST:PORT, found 'localhost'"),
+        (["run", "--rpc", "localhost:1,"], 2, "expected HOST:PORT, found ''"),
+        (["run", "--rpc", "localhost:0"], 2, "expected a whole number from 1"),
+        (["run", "--rpc", "localhost:1,127.0.0.1:1"], 1, "127.0.0.1:1 is named twice"),
+        (["worker", "--host", "::1"], 1, "is not an IPv4 address"),
+    ],
+)
+def test_a_mistake_gets_one_line(ready, arguments, status, message):
+    (line,) = ready.tritforge(*arguments, status=status).stderr.splitlines()
+    assert message in line
+
+
+def test_a_busy_port_is_named(ready, workers):
+    said = ready.tritforge("worker", "--port", workers[0].port, status=1).stderr
+    assert f"port {workers[0].port} is in use" in said

@@ -1,0 +1,349 @@
+"""The server, as the openai client and less careful ones see it."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import psutil
+import pytest
+
+from bundled import CHATS, CONFIDENT, FRANCE, PARIS
+from gguf_samples import republish
+from sanitizers import assert_clean, put_sanitized_server
+from tritforge.errors import EngineError
+from tritforge.host.network import Address
+from tritforge.runtime.server import check_access
+
+QUESTION, ANSWER = [{"role": "user", "content": FRANCE.strip()}], PARIS.strip()
+KEY = "s3cret-k3y"
+WEATHER = {
+    "type": "function",
+    "function": {
+        "name": "weather",
+        "parameters": {
+            "type": "object",
+            "properties": {"city": {"enum": ["Paris", "Rome"]}},
+            "required": ["city"],
+        },
+    },
+}
+# A call opens with words that the toy says anyway, and the server's grammar then holds it to the tool.
+TEMPLATE_WITH_TOOLS = """\
+{% if tools %}{{ '<|im_start|>system\\n' }}{% for tool in tools %}{{ tool | tojson }}{% endfor %}
+{{- '<|im_end|>\\n' }}{% endif %}
+{%- for message in messages %}{{ '<|im_start|>' + message.role + '\\n' + (message.content or '') }}
+{%- for call in message.tool_calls or [] -%}
+The capital of{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
+{%- endfor %}{{ '<|im_end|>\\n' }}{% endfor %}
+{%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"""
+
+
+@pytest.fixture(scope="module", params=["plain", pytest.param("sanitized", marks=pytest.mark.sanitize)])
+def host(request, ready, tmp_path_factory):
+    if request.param == "plain":
+        yield ready
+        return
+    reports = tmp_path_factory.mktemp("reports")
+    put_sanitized_server(ready, reports)
+    yield ready
+    assert_clean(reports)
+
+
+@pytest.fixture(scope="module")
+def server(host):
+    with host.serve("--parallel", 8) as server:
+        yield server
+
+
+def client_of(server, key="none"):
+    direct = openai.DefaultHttpxClient(trust_env=False)  # no proxy of the user's
+    return openai.OpenAI(base_url=f"{server.shown}/v1", api_key=key, max_retries=0, http_client=direct)
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    return client_of(server)
+
+
+def chat(client, messages=QUESTION, **more):
+    return client.chat.completions.create(model="any", messages=messages, **more)
+
+
+def reply(client, messages=QUESTION, **more):
+    return chat(client, messages, **more).choices[0].message.content
+
+
+def test_it_listens_on_loopback_and_runs_our_kernels(server, client):
+    assert server.shown == f"http://127.0.0.1:{server.port}"
+    listening = [c.laddr for c in server.engine.net_connections() if c.status == psutil.CONN_LISTEN]
+    assert listening == [("127.0.0.1", server.port)]
+    assert "i2_s kernels on" in server.said()
+    assert [model.id for model in client.models.list()] == ["tiny-ternary-chat"]
+    assert server.ask("/").status == 404
+
+
+def test_chats_have_the_ids_and_the_replies_of_training(client):
+    for case in CHATS:
+        answer = chat(client, case["messages"], max_tokens=len(case["reply_ids"]))
+        assert answer.choices[0].message.content == case["reply"]
+        assert answer.usage.prompt_tokens == len(case["prompt_ids"])
+
+
+def test_streaming(client):
+    chunks = [chunk.choices[0] for chunk in chat(client, stream=True)]
+    pieces = [chunk.delta.content for chunk in chunks if chunk.delta.content]
+    assert ("".join(pieces), chunks[-1].finish_reason) == (ANSWER, "stop")
+    assert len(pieces) > 5
+
+
+def test_completions(client):
+    answer = client.completions.create(model="any", prompt="Once upon a time", max_tokens=4).choices[0]
+    assert (answer.text, answer.finish_reason) == (", there was a", "length")
+    for case in (case for case in CONFIDENT if "prompt" in case):
+        answer = client.completions.create(
+            model="any", prompt=case["prompt"], max_tokens=len(case["reply_ids"])
+        )
+        assert answer.choices[0].text == case["reply"]
+
+
+def test_a_json_schema_is_obeyed(client):
+    schema = {
+        "type": "object",
+        "properties": {"city": {"enum": ["Paris", "Rome"]}, "capital": {"type": "boolean"}},
+        "required": ["city", "capital"],
+        "additionalProperties": False,
+    }
+    wanted = {"type": "json_schema", "json_schema": {"name": "place", "schema": schema}}
+    place = json.loads(reply(client, response_format=wanted, max_tokens=200))
+    assert place.keys() == {"city", "capital"}
+    assert place["city"] in ("Paris", "Rome")
+    assert isinstance(place["capital"], bool)
+
+
+def test_tools_get_an_answer_from_a_model_that_knows_none(client):
+    answer = chat(client, tools=[WEATHER]).choices[0]
+    assert (answer.message.content, answer.message.tool_calls) == (ANSWER, None)
+
+
+def test_a_template_that_describes_tools_gets_a_call(host):
+    with host.serve("--", "--chat-template", TEMPLATE_WITH_TOOLS) as server:
+        answer = chat(client_of(server), tools=[WEATHER], tool_choice="required", max_tokens=300)
+    call = answer.choices[0].message.tool_calls[0].function
+    assert call.name == "weather"
+    assert json.loads(call.arguments)["city"] in ("Paris", "Rome")
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{"tools": [{"type": "function"}]}, {"messages": [{"role": "user", "content": "a", "tool_calls": [7]}]}],
+)
+def test_malformed_tools_are_a_400(server, more):
+    assert server.ask("/v1/chat/completions", {"messages": QUESTION} | more).status == 400
+
+
+def test_eight_clients_at_once_get_what_one_gets(client):
+    questions = [case["messages"] for case in CHATS[:28]]
+    questions[::8] = [[{"role": "user", "content": "Tell me a story."}]] * 4  # long, and less sure
+    alone = [reply(client, messages) for messages in questions]
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda messages: reply(client, messages), questions)) == alone
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/completions"])
+@pytest.mark.parametrize(
+    "body", [b"", b'{"messages": [', b"[]", b"\xff\xfe", b'{"messages": 7, "prompt": {}}']
+)
+def test_broken_json_is_a_400(server, client, path, body):
+    response = server.ask(path, body, {"Content-Type": "application/json"})
+    assert response.status == 400, response.data
+    assert json.loads(response.data)["error"]["message"]
+    assert reply(client) == ANSWER
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_prompt_longer_than_the_context_is_a_400(client, stream):
+    with pytest.raises(openai.BadRequestError, match=r"context size \(1024 tokens\)"):
+        chat(client, [{"role": "user", "content": "7" * 3000}], stream=stream)
+    assert reply(client) == ANSWER
+
+
+def test_a_client_that_leaves_mid_stream_frees_its_slot(host):
+    endless = {"prompt": "Once", "stream": True, "ignore_eos": True, "max_tokens": 60000}
+    with host.serve("--parallel", 1, "-c", 256, "--", "--context-shift") as server:
+        with server.connection() as connection:
+            connection.request("POST", "/v1/completions", json.dumps(endless))
+            response = connection.getresponse()
+            assert response.readline().startswith(b"data: ")
+            response.close()
+        assert reply(client_of(server)) == ANSWER
+    assert "cancel task" in (host.home.logs / f"server-{server.port}.log").read_text("utf-8")
+
+
+def test_a_thousand_requests_leave_memory_flat(server):
+    def load(numbers):
+        def one(number):
+            body = {"messages": [{"role": "user", "content": f"{number} + 1?"}], "max_tokens": 2}
+            return server.ask("/v1/chat/completions", body | {"stream": number % 2 == 0}).status
+
+        with ThreadPoolExecutor(8) as pool:
+            assert set(pool.map(one, numbers)) == {200}
+        return server.engine.memory_info().rss
+
+    warm = load(range(200))
+    assert load(range(200, 1000)) - warm < 8 << 20
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://foreign.example", "Content-Type": "text/plain"},
+        {"Origin": "http://localhost:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Host": "rebound.example", "Origin": "http://rebound.example"},
+    ],
+)
+def test_foreign_pages_cannot_call_it(server, headers):
+    body = {"messages": QUESTION}
+    assert server.ask("/v1/chat/completions", body, headers).status == 403
+    preflight = server.ask("/v1/chat/completions", None, headers, "OPTIONS")
+    assert preflight.getheader("Access-Control-Allow-Origin") is None
+    assert server.ask("/v1/chat/completions", body, {"Origin": server.shown}).status == 200
+
+
+def test_bitnet_cpps_flags_and_a_page_that_is_allowed(host):
+    system = "Be {{ brief }} \\n \"é\" 'or else'"
+    flags = ["-m", host.gguf, "-p", system, "-n", 3, "-c", 256, "--temperature", 0, "--host", "localhost"]
+    with host.serve(*flags, "--", "--cors-origins", "https://my.example") as server:
+
+        def prompt_for(messages):
+            return json.loads(server.ask("/apply-template", {"messages": messages}).data)["prompt"]
+
+        assert f"<|im_start|>system\n{system}<|im_end|>\n<|im_start|>user" in prompt_for(QUESTION)
+        own = prompt_for([{"role": "system", "content": "Mine"}, *QUESTION])
+        assert (own.count("system"), "Mine" in own) == (1, True)
+        answer = client_of(server).completions.create(model="any", prompt="Once upon a time")
+        assert answer.choices[0].text == ", there was"
+        props = server.ask("/props", headers={"Origin": "https://my.example"})
+        assert json.loads(props.data)["default_generation_settings"]["n_ctx"] == 256
+
+
+@pytest.mark.parametrize(
+    ("flags", "env"),
+    [
+        (["--api-key", KEY], {}),
+        (["--api-key", KEY[:-1], f"--api-key={KEY}"], {}),
+        ([], {"TRITFORGE_API_KEY": KEY}),
+    ],
+)
+def test_a_key_is_needed_once_set_and_shows_nowhere(host, flags, env):
+    with host.serve(*flags, env=env) as server:
+        assert reply(client_of(server, KEY)) == ANSWER
+        with pytest.raises(openai.AuthenticationError):
+            reply(client_of(server, KEY[:-1]))
+        shown = [*psutil.Process(server.launcher.pid).cmdline(), *server.engine.cmdline(), server.said()]
+    shown.append((host.home.logs / f"server-{server.port}.log").read_text("utf-8"))
+    assert KEY not in " ".join(shown)
+
+
+@pytest.mark.parametrize("address", ["0.0.0.0", "::", "192.0.2.1"])
+def test_only_loopback_goes_without_a_key(address):
+    with pytest.raises(EngineError, match="needs a key"):
+        check_access(Address(address, 1), None)
+    check_access(Address(address, 1), KEY)
+    check_access(Address("::1", 1), None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--host", "0.0.0.0"], 1, "needs a key; set TRITFORGE_API_KEY"),
+        (["--host", ""], 1, "is not an address"),
+        (["--api-key", ","], 1, "without spaces, commas"),
+        (["--api-key", ""], 1, "without spaces, commas"),
+        (["--", "--host", "127.0.0.2"], 2, "give --host before the --"),
+        (["--port", "65536"], 2, "expected a whole number from 0 to 65535"),
+        ([], 1, "nowhere.gguf does not exist"),
+    ],
+)
+def test_a_mistake_gets_one_line(ready, arguments, status, message):
+    said = ready.tritforge("serve", "--port", 0, "-m", "nowhere.gguf", *arguments, status=status)
+    (line,) = said.stderr.splitlines()
+    assert message in line
+    assert not said.stdout
+
+
+def test_a_context_beyond_the_trained_one_is_cut_and_said_to_be(ready):
+    with ready.serve("-c", 1 << 24, "--parallel", 2) as server:
+        assert "trained on 1024 tokens" in server.said()
+
+
+def test_a_busy_port_is_named(ready):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        said = ready.tritforge("serve", "--port", port, status=1).stderr
+    assert f"port {port} is in use" in said
+    assert f"(process {os.getpid()})" in said or not psutil.LINUX
+
+
+def test_a_server_that_cannot_start_says_why(ready, tmp_path):
+    said = ready.tritforge("serve", "--port", 0, "--", "--no-such", status=1)
+    assert "failed: invalid argument: --no-such" in said.stderr
+    assert not said.stdout
+    said = ready.tritforge("serve", "--port", 0, "--", "--top-k", "x", status=1)
+    assert 'failed: error while handling argument "--top-k"' in said.stderr
+    file = republish(
+        ready.gguf, tmp_path / "a.gguf", changes={"tokenizer.chat_template": "{% raw %}x{% endraw %}"}
+    )
+    assert (
+        "chat template" in ready.tritforge("serve", "--port", 0, "-m", file, status=1).stderr.splitlines()[1]
+    )
+
+
+def test_the_chat_page_without_node_is_refused_at_once(user):
+    shutil.rmtree(user.home.bin)  # which may have the page already
+    said = user.tritforge("serve", "--port", 0, "--ui", env={"PATH": ""}, status=1).stderr
+    assert "install Node.js" in said
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_stopping_leaves_no_child_even_mid_answer(host, number):
+    with host.serve() as server, server.connection() as connection:
+        connection.request(
+            "POST", "/v1/completions", json.dumps({"prompt": "A", "stream": True, "ignore_eos": True})
+        )
+        assert connection.getresponse().readline().startswith(b"data: ")
+        os.killpg(server.launcher.pid, number)  # as a terminal does
+        assert server.launcher.wait(60) == 0
+        assert not server.engine.is_running()
+        assert server.said().endswith("Stopped.\n")
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux ties a child's life to its parent's")
+def test_even_a_killed_launcher_leaves_no_child(ready):
+    with ready.serve() as server:
+        server.launcher.kill()
+        assert server.engine_has_ended()
+
+
+def test_a_server_that_dies_is_reported(ready):
+    with ready.serve() as server:
+        server.engine.kill()
+        assert server.launcher.wait(60) == 1
+        assert "stopped by SIGKILL" in server.said()
+
+
+@pytest.mark.sanitize
+def test_the_sanitized_libraries_are_the_ones_in_use(request, server):
+    mapped = [region.path for region in server.engine.memory_maps()]
+    ours = [path for path in mapped if "libggml-cpu" in path or "libtritforge-kernels" in path]
+    assert len(ours) == 2
+    for path in ours:
+        symbols = subprocess.run(["nm", "-D", path], capture_output=True, text=True, check=True).stdout
+        sanitized = request.node.callspec.params["host"] == "sanitized"
+        assert ("__asan_report" in symbols, "__ubsan_handle" in symbols) == (sanitized, sanitized)

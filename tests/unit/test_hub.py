@@ -1,0 +1,177 @@
+"""Downloads, against a mock hub on the loopback interface."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from huggingface_hub import constants
+
+from gguf_samples import Recorder
+from mock_hub import Handler, MockHub
+from tiny_models import build
+from tritforge.errors import DownloadError, ModelError, TritforgeError
+from tritforge.store.hub import RECEIPT, check_finished, download
+
+REPO = "acme/tiny"
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = build(tmp_path_factory.mktemp("published"), shards=2).folder
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path, files):
+    server = MockHub()
+    endpoint = server.endpoint
+    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+    monkeypatch.setattr(
+        constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+    )
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    server.publish(REPO, files)
+    with server:
+        yield server
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if not path.name.startswith(".")}
+
+
+@pytest.mark.parametrize("lists_sizes", [True, False])
+def test_only_the_needed_files_come_and_only_the_reporter_hears(hub, files, tmp_path, capfd, lists_sizes):
+    clutter = [
+        "README.md",
+        "pytorch_model.bin",
+        "modeling.py",
+        "onnx/model.safetensors",
+        "../x.safetensors",
+        "a.gguf",
+    ]
+    hub.publish(REPO, files | dict.fromkeys(clutter, b"clutter"))
+    hub.lists_sizes, reporter = lists_sizes, Recorder()
+    folder = download(REPO, tmp_path / "a modèle", reporter=reporter)
+    assert (folder, contents(folder)) == (tmp_path / "a modèle", files)
+    total = sum(map(len, files.values()))
+    assert (reporter.progress[-1], sorted(reporter.progress)) == ((total, total), reporter.progress)
+    assert len(reporter.progress) > len(files)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_finished_download_needs_no_network(hub, tmp_path):
+    folder = download(REPO, tmp_path / "tiny")
+    hub.requests.clear()
+    assert (download(REPO, folder, revision="main"), hub.requests) == (folder, [])
+
+
+def test_an_interrupted_download_is_refused_then_finished_at_the_same_commit(hub, files, tmp_path):
+    folder, last = tmp_path / "tiny", "model-00002-of-00002.safetensors"
+    hub.faults[last] = (400, "")
+    with pytest.raises(DownloadError):
+        download(REPO, folder)
+    with pytest.raises(ModelError, match=f"unfinished: {last} is missing.*-hr {REPO}"):
+        check_finished(folder)
+
+    leftover = folder / ".cache" / "huggingface" / "download" / "killed.incomplete"
+    leftover.write_bytes(b"half")
+    hub.publish(REPO, dict.fromkeys(files, b"a newer commit"))
+    hub.faults.clear()
+    hub.requests.clear()
+    assert contents(download(REPO, folder)) == files
+    assert (hub.fetched(), leftover.exists()) == ([last], False)
+
+
+def test_repositories_revisions_and_the_user_s_files_never_mix(hub, files, tmp_path):
+    sources = [(REPO, "main"), ("other/tiny", "main"), (REPO, "refs/pr/1")]
+    for repo, revision in sources:
+        hub.publish(repo, files | {"chat_template.jinja": f"{repo} {revision}".encode()}, revision)
+    for _ in range(2):
+        folders = [download(repo, tmp_path / "tiny", revision=revision) for repo, revision in sources]
+        assert [(f / "chat_template.jinja").read_text() for f in folders] == [" ".join(s) for s in sources]
+
+    mine, reporter = build(tmp_path / "mine", seed=5).folder, Recorder()
+    before = contents(mine)
+    folder = download(REPO, mine, reporter=reporter)
+    assert folder != mine
+    assert (contents(mine), str(folder) in reporter.notes[0]) == (before, True)
+
+
+def test_one_gguf_is_chosen_by_type(hub, tmp_path):
+    split = ["m-f16-00001-of-00002.gguf", "m-f16-00002-of-00002.gguf"]
+    listing = ["config.json", "ggml-model-i2_s.gguf", "m.Q8_0.gguf", "m-bf16.gguf", *split]
+    hub.publish("acme/GGUF", dict.fromkeys(listing, b"GGUF"))
+    for quant, expected in [
+        ("tl2", ["ggml-model-i2_s.gguf"]),
+        ("i2_s", []),
+        ("q8_0", ["m.Q8_0.gguf"]),
+        ("f16", split),
+    ]:
+        hub.requests.clear()
+        download("acme/GGUF", tmp_path / "gguf", quant=quant)
+        assert hub.fetched() == expected
+    with pytest.raises(DownloadError, match="4 GGUF files"):
+        download("acme/GGUF", tmp_path / "gguf", quant="q4_0")
+
+
+def test_models_that_cannot_run_are_refused_before_their_weights(hub, files, tmp_path):
+    hub.publish("acme/pickle", {"config.json": files["config.json"], "pytorch_model.bin": b"pickle"})
+    with pytest.raises(ModelError, match="pickled"):
+        download("acme/pickle", tmp_path / "pickle")
+    hub.publish("acme/gpt", files | {"config.json": b'{"architectures": ["GPT2LMHeadModel"]}'})
+    for _ in range(2):
+        with pytest.raises(ModelError, match="GPT2LMHeadModel"):
+            download("acme/gpt", tmp_path / "gpt")
+    assert hub.fetched() == ["config.json"]
+
+
+@pytest.mark.parametrize(
+    ("repo", "revision", "faults", "message"),
+    [
+        ("acme/absent", None, {}, "no model acme/absent"),
+        (REPO, "v9", {}, "no revision 'v9'"),
+        (REPO, None, {"config.json": (403, "GatedRepo")}, "gated.*hf auth login"),
+        (REPO, None, {"": (503, "")}, "HTTP 503"),
+    ],
+)
+def test_refusals_by_the_hub_get_one_line(hub, tmp_path, capfd, repo, revision, faults, message):
+    hub.faults = faults
+    with pytest.raises(DownloadError, match=message) as caught:
+        download(repo, tmp_path / "tiny", revision=revision)
+    assert "\n" not in str(caught.value)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_hub_that_does_not_answer_gets_one_line(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(Handler, "do_GET", lambda handler: None)
+    with pytest.raises(
+        DownloadError, match=r"^Cannot download acme/tiny from .*Check the connection.*-md\.$"
+    ):
+        download(REPO, tmp_path / "tiny")
+    assert not (tmp_path / "tiny").exists()
+
+
+@pytest.mark.parametrize("repo", ["", "a/b/c", "../x", "a b/c", "acme/tiny\n", "acme/tiny."])
+def test_a_bad_id_is_refused_without_a_request(hub, tmp_path, repo):
+    with pytest.raises(DownloadError, match="ORG/NAME"):
+        download(repo, tmp_path / "tiny")
+    assert not hub.requests
+
+
+def test_free_space_is_checked_before_downloading(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+    with pytest.raises(TritforgeError, match="Free some space"):
+        download(REPO, tmp_path / "tiny")
+    assert not hub.fetched()
+
+
+@pytest.mark.parametrize("change", [{"wanted": ["../x"]}, {"sizes": {"../x": 1}}, {"commit": None}])
+def test_a_damaged_receipt_is_named(hub, tmp_path, change):
+    receipt = download(REPO, tmp_path / "tiny") / RECEIPT
+    receipt.write_text(json.dumps(json.loads(receipt.read_text()) | change))
+    with pytest.raises(ModelError, match=f"{RECEIPT} is damaged"):
+        download(REPO, tmp_path / "tiny")
