@@ -13,8 +13,9 @@ lint: .venv/.dev-tools
 	$(BIN)/mypy --platform win32 codegen
 	$(BIN)/lint-imports --no-cache --no-logo
 
+# The tests have a build of their own, which leaves build/bin as you made it.
 engine: .venv/.dev-tools
-	$(BIN)/tritforge build --all
+	TRITFORGE_HOME="$${TRITFORGE_HOME:-.}/build/tests" $(BIN)/tritforge build --all
 
 # These three take minutes more, and `make test` leaves them out.
 sanitize cross: engine

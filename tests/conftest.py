@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from listeners import Listener
+from side_builds import TEST_HOME
 from tritforge import pipeline
 from tritforge.engine.build import ALL_TOOLS
 from tritforge.engine.source import ARCHIVE_VARIABLE
@@ -24,10 +25,9 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 @pytest.fixture(scope="session")
 def engine_bin():
-    """The checkout's build/bin with every tool, built now if need be. Tests only read it."""
-    home = Home.find()
-    pipeline.build(home, ALL_TOOLS, pipeline.BuildOptions(), SILENT)
-    return home.bin
+    """The tests' own build/bin with every tool, built now if need be. Tests only read it."""
+    pipeline.build(TEST_HOME, ALL_TOOLS, pipeline.BuildOptions(), SILENT)
+    return TEST_HOME.bin
 
 
 class User:

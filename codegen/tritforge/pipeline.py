@@ -17,6 +17,7 @@ from tritforge.host.compilers import find_compilers
 from tritforge.host.cpu import usable_cores
 from tritforge.host.files import digest, replacing, write_if_changed
 from tritforge.host.locking import locked
+from tritforge.host.outputs import Output
 from tritforge.host.paths import BUNDLED_MODEL, Home
 from tritforge.host.progress import Reporter
 from tritforge.kernels.build import installed_isa
@@ -188,8 +189,8 @@ def layout_of(header: Header, quant: str | None) -> str | None:
 
 
 def _check_token_ids(home: Home, model: Model, gguf: Path, reporter: Reporter) -> None:
-    passed = (
-        home.build / "token-checks" / digest(gguf.resolve(), gguf.stat().st_mtime_ns, engine.sources_digest())
+    passed = home.output(Output.MODEL_CHECKS) / digest(
+        gguf.resolve(), gguf.stat().st_mtime_ns, engine.sources_digest()
     )
     if passed.exists():
         return

@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from bundled import FRANCE, PARIS
+from side_builds import TEST_HOME
 from toolchains import require
 from tritforge import pipeline
 from tritforge.engine import chat_page
-from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT
 
 pytestmark = pytest.mark.ui
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.ui
 @pytest.fixture
 def host(engine_bin, request):
     """The page goes into the checkout's build, where it is kept, before a user gets a copy of that."""
-    pipeline.require_tools(Home.find(), [chat_page.TARGET], SILENT)
+    pipeline.require_tools(TEST_HOME, [chat_page.TARGET], SILENT)
     return request.getfixturevalue("user")
 
 

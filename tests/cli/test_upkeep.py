@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from side_builds import TEST_HOME
 from tritforge import __version__
 from tritforge.cli.main import COMMANDS, _parse, main
 from tritforge.host.cpu import cpu_features
@@ -102,7 +103,7 @@ def test_clean_frees_what_we_built_and_nothing_else(user):
 
 
 def test_nothing_in_a_real_build_is_taken_for_a_model(engine_bin):
-    found = {item.path: item.model for item in find_disposable(Home.find())}
+    found = {item.path: item.model for item in find_disposable(TEST_HOME)}
     assert {engine_bin, engine_bin.parent / "engine"} <= found.keys()
     assert not any(found.values())
 

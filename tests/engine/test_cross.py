@@ -8,6 +8,8 @@ from bundled import CONFIDENT, prompt_of
 from side_builds import build_aside, put_kernels
 from toolchains import EMULATED_CPU, OTHER, require
 from tritforge.host.compilers import Compilers
+from tritforge.host.outputs import Output
+from tritforge.host.paths import Home
 from tritforge.shapes.tiles import LAYOUTS
 from tritforge.targets import ISAS
 
@@ -26,7 +28,9 @@ def compilers():
 @pytest.fixture(scope="module")
 def home(compilers, engine_bin):
     target = ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_SYSTEM_PROCESSOR={OTHER}", *BASELINE]
-    return build_aside("cross", "llama-completion", compilers, ISAS["portable"], target)
+    return build_aside(
+        Home.find().output(Output.CROSS_BUILD), "llama-completion", compilers, ISAS["portable"], target
+    )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

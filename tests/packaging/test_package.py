@@ -145,7 +145,7 @@ from tritforge.host import paths
 from tritforge.host import progress
 from tritforge.engine import build
 quick = build.EngineOptions(("-DCMAKE_C_FLAGS_RELEASE=-O0", "-DCMAKE_CXX_FLAGS_RELEASE=-O0"))
-build.ensure_engine(paths.Home.find(), ["ggml-cpu"], machine.find_compilers(), quick, progress.SILENT)
+build.ensure_engine(paths.Home.find(), ["ggml-cpu"], compilers.find_compilers(), quick, progress.SILENT)
 """
     home, env = under_uv.folder / "another hôme", dict(under_uv.env)
     del env["TRITFORGE_LLAMA_ARCHIVE"]

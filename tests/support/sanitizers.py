@@ -7,6 +7,8 @@ import subprocess
 from side_builds import build_aside
 from toolchains import require
 from tritforge.host.compilers import Compilers
+from tritforge.host.outputs import Output
+from tritforge.host.paths import Home
 from tritforge.targets import choose_isa
 
 
@@ -17,8 +19,8 @@ def compilers_with(sanitizers):
 
 def build_backend(sanitizers, *cmake_args):
     compilers, quick = compilers_with(sanitizers), [f"-DCMAKE_{c}_FLAGS_RELEASE=-O1" for c in ("C", "CXX")]
-    name = f"sanitize/{sanitizers.replace(',', '-')}"
-    return build_aside(name, "ggml-cpu", compilers, choose_isa(compilers), [*quick, *cmake_args])
+    folder = Home.find().output(Output.SANITIZED_BUILD) / sanitizers.replace(",", "-")
+    return build_aside(folder, "ggml-cpu", compilers, choose_isa(compilers), [*quick, *cmake_args])
 
 
 def put_sanitized_server(user, reports):

@@ -13,6 +13,7 @@ from tritforge.bench.subjects import BASELINE, QUANTS, Files, Subject, prepare_f
 from tritforge.bench.traffic import BANDWIDTH_TOOL, Contents, contents_of, read_bandwidth
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
+from tritforge.host.outputs import Log
 from tritforge.host.paths import KERNEL_LIBRARY, Home
 from tritforge.host.progress import Reporter
 from tritforge.kernels.binding import KernelLibrary
@@ -86,7 +87,7 @@ def run_contests(
     work: Workload,
     reporter: Reporter,
 ) -> list[Contest]:
-    log = home.logs / "bench.log"
+    log = home.log(Log.BENCH)
     log.unlink(missing_ok=True)
     needed = [
         quant for quant in QUANTS if quant in quants or any(quant in peer.placeholders for peer in peers)

@@ -7,6 +7,7 @@ from tritforge.bench.figures import Figure
 from tritforge.bench.llama_bench import Workload
 from tritforge.bench.subjects import Subject
 from tritforge.bench.traffic import read_bandwidth
+from tritforge.host.outputs import Log
 from tritforge.host.paths import KERNEL_LIBRARY, Home
 from tritforge.host.progress import Reporter
 from tritforge.kernels.binding import KernelLibrary
@@ -43,7 +44,7 @@ def time_products(
     with reporter.step(f"Timing the matrices of {subject.name}") as advance:
         for done, (shape, tokens) in enumerate(jobs, 1):
             if tokens == 1:
-                bandwidths.append(read_bandwidth(home, work.threads, home.logs / "bench.log"))
+                bandwidths.append(read_bandwidth(home, work.threads, home.log(Log.BENCH)))
             contestants = [(layout, shape) for layout in layouts]
             times = time_kernels(path, shape, tokens, contestants, work.threads, work.rounds)
             for layout, seconds in zip(layouts, times, strict=True):

@@ -5,6 +5,9 @@ This runs on a bare Python, so it and all that it imports use only the standard 
 
 import sys
 
+from tritforge.host.outputs import Log
+from tritforge.host.stamps import Stamp
+
 if sys.version_info < (3, 10):  # noqa: UP036
     sys.exit(f"error: tritforge needs Python 3.10 or newer, and this is {sys.version.split()[0]}")
 
@@ -15,19 +18,18 @@ from pathlib import Path
 
 from tritforge.cli.faults import reporting_faults
 from tritforge.host.commands import become, run_logged
-from tritforge.host.files import digest, file_sha256, write_if_changed
+from tritforge.host.files import digest, file_sha256
 from tritforge.host.locking import locked
 from tritforge.host.paths import ROOT, Home, program
 
 VENV = ROOT / ".venv"
 _PYTHON = program(VENV / ("Scripts" if sys.platform == "win32" else "bin"), "python")
-_STAMP = VENV / ".tritforge"
-_BEGUN = "begun"
+_BEGUN = {"installed": None}
 
 
 def launch(command: str) -> int:
     """Run a subcommand with the launcher's arguments, and return the exit status."""
-    in_our_venv = Path(sys.prefix).resolve() == VENV.resolve() and _stamp() is not None
+    in_our_venv = Path(sys.prefix).resolve() == VENV.resolve() and Stamp.VENV.path(VENV).is_file()
     if _is_installed() if in_our_venv else has_requirements():
         from tritforge.cli.main import main
 
@@ -57,16 +59,13 @@ def _numbers(version: str) -> list[int]:
     return [*map(int, re.findall(r"\d+", version)), 0, 0, 0][:3]
 
 
-def _wanted() -> str:
-    return digest(ROOT, file_sha256(ROOT / "requirements.txt"), file_sha256(ROOT / "pyproject.toml"))
-
-
-def _stamp() -> str | None:
-    return _STAMP.read_text("utf-8") if _STAMP.is_file() else None
+def _wanted() -> dict[str, str]:
+    files = [file_sha256(ROOT / name) for name in ("requirements.txt", "pyproject.toml")]
+    return {"installed": digest(ROOT, files)}
 
 
 def _is_installed() -> bool:
-    return _stamp() == _wanted() and _PYTHON.exists()
+    return Stamp.VENV.read(VENV) == _wanted() and _PYTHON.exists()
 
 
 def ensure_venv() -> None:
@@ -78,12 +77,12 @@ def ensure_venv() -> None:
         if _is_installed():
             return
         print(f"Installing tritforge's requirements into {VENV} ...", file=sys.stderr)
-        log = Home.find().logs / "install.log"
+        log = Home.find().log(Log.INSTALL)
         # pip cannot mend a first install that was killed. A .venv that was there before is never removed.
-        if _stamp() == _BEGUN:
+        if Stamp.VENV.read(VENV) == _BEGUN:
             shutil.rmtree(VENV)
         if not VENV.exists():
-            write_if_changed(_STAMP, _BEGUN)
+            Stamp.VENV.write(VENV, _BEGUN)
         no_venv = f"Python could not create {VENV}; on Debian and Ubuntu, install python3-venv"
         if not _PYTHON.exists():
             for link in _PYTHON.parent.glob("python*"):
@@ -96,7 +95,7 @@ def ensure_venv() -> None:
             log,
             "pip could not install the requirements; check the network and run again",
         )
-        write_if_changed(_STAMP, _wanted())
+        Stamp.VENV.write(VENV, _wanted())
 
 
 if __name__ == "__main__":

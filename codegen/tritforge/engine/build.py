@@ -1,6 +1,5 @@
 """Building llama.cpp's tools into build/bin."""
 
-import json
 import os
 import re
 import shlex
@@ -17,9 +16,11 @@ from tritforge.engine.source import PIN, ensure_source
 from tritforge.host.commands import run_logged
 from tritforge.host.compilers import Compilers
 from tritforge.host.cpu import build_jobs, cpu_signature
-from tritforge.host.files import digest, file_sha256, replacing, write_if_changed
+from tritforge.host.files import digest, file_sha256, replacing
+from tritforge.host.outputs import Log, Output
 from tritforge.host.paths import KERNEL_ABI, KERNEL_LIBRARY, NATIVE, THIRDPARTY, Home, program
 from tritforge.host.progress import Advance, Reporter
+from tritforge.host.stamps import Stamp
 
 FIRST_TOOLS = ("llama-completion",)
 ALL_TOOLS = (
@@ -35,7 +36,6 @@ ALL_TOOLS = (
 )
 
 _NINJA = program(Path(ninja.BIN_DIR), "ninja")
-_STAMP = "engine.json"
 _SOURCES = (".cpp", ".h", ".inc", ".patch")
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "LDFLAGS")
 
@@ -98,8 +98,10 @@ def ensure_engine(
     if chat_page.TARGET in tools:
         chat_page.ensure_chat_page(home, source, reporter)
     # CMake remembers paths and old options, so each set of them has its own folder.
-    folder = home.build / "engine" / digest(source, NATIVE, cmake.CMAKE_BIN_DIR, wanted.cpu, settings)
-    log = home.logs / "engine.log"
+    folder = home.output(Output.ENGINE_OBJECTS) / digest(
+        source, NATIVE, cmake.CMAKE_BIN_DIR, wanted.cpu, settings
+    )
+    log = home.log(Log.ENGINE)
     log.unlink(missing_ok=True)
     with reporter.step("Configuring llama.cpp"):
         _configure(source, folder, compilers, options, log)
@@ -111,8 +113,8 @@ def ensure_engine(
 
 def _read_stamp(home: Home) -> _Built | None:
     try:
-        return _Built(**json.loads((home.bin / _STAMP).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
+        return _Built(**Stamp.ENGINE.read(home.bin))
+    except TypeError:
         return None
 
 
@@ -124,8 +126,7 @@ def sources_digest() -> str:
 
 
 def _configure(source: Path, folder: Path, compilers: Compilers, options: EngineOptions, log: Path) -> None:
-    configured = folder / ".configured"
-    if configured.exists():
+    if Stamp.CONFIGURED.path(folder).exists():
         return  # ninja reruns CMake when its inputs change
     shutil.rmtree(folder, ignore_errors=True)  # an interrupted run caches failed checks as results
     run_logged(
@@ -142,7 +143,7 @@ def _configure(source: Path, folder: Path, compilers: Compilers, options: Engine
         "CMake could not configure llama.cpp",
         env={"CC": shlex.join(compilers.c), "CXX": shlex.join(compilers.cxx)},
     )
-    configured.touch()
+    Stamp.CONFIGURED.write(folder, {})
 
 
 def _compile(folder: Path, tools: list[str], log: Path, advance: Advance) -> None:
@@ -161,11 +162,9 @@ def _compile(folder: Path, tools: list[str], log: Path, advance: Advance) -> Non
 
 def _publish(outputs: Path, home: Home, built: _Built) -> None:
     """Copy by renaming, which programs that are running survive. A failed build never gets this far."""
-    (home.bin / _STAMP).unlink(missing_ok=True)
+    Stamp.ENGINE.remove(home.bin)
     files = sorted(outputs.iterdir(), key=lambda file: -len(file.name))  # libx.so.1 before its links
     for file in files:
         with replacing(home.bin / file.name) as partial:
             shutil.copy2(file, partial, follow_symlinks=False)
-    write_if_changed(
-        home.bin / _STAMP, json.dumps(asdict(replace(built, files=[file.name for file in files])), indent=2)
-    )
+    Stamp.ENGINE.write(home.bin, asdict(replace(built, files=[file.name for file in files])))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tritforge.errors import BuildError
 from tritforge.host.commands import run_logged
+from tritforge.host.outputs import Log, Output
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 
@@ -29,7 +30,7 @@ def ensure_chat_page(home: Home, source: Path, reporter: Reporter) -> None:
     page = source / "ui" / _APP / "dist"
     if page.is_dir():
         return
-    npm, stage, log = require_npm(), home.build / "chat-page", home.logs / "chat-page.log"
+    npm, stage, log = require_npm(), home.output(Output.CHAT_PAGE_STAGE), home.log(Log.CHAT_PAGE)
     shutil.rmtree(stage, ignore_errors=True)
     try:
         shutil.copytree(source / "ui", stage)

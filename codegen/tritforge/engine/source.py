@@ -12,8 +12,10 @@ from pathlib import Path
 from tritforge.errors import BuildError, DownloadError
 from tritforge.host.commands import run_logged
 from tritforge.host.files import digest, file_sha256, replacing, write_if_changed
+from tritforge.host.outputs import Log, Output
 from tritforge.host.paths import THIRDPARTY, Home, users_path
 from tritforge.host.progress import Reporter
+from tritforge.host.stamps import Stamp
 
 ARCHIVE_VARIABLE = "TRITFORGE_LLAMA_ARCHIVE"
 
@@ -36,10 +38,10 @@ PIN = Pin(**json.loads((THIRDPARTY / "pin.json").read_bytes()))
 def ensure_source(home: Home, local_archive: Path | None, reporter: Reporter) -> Path:
     """Return the patched tree, making or updating it if need be."""
     # Archived files all have one date, so ninja could not tell two pins apart: each gets its own tree.
-    tree = home.sources / f"llama.cpp-{PIN.sha256[:12]}"
+    tree = home.output(Output.SOURCE_TREE, PIN.sha256[:12])
     patches = sorted((THIRDPARTY / "patches").glob("*.patch"))
-    stamp, wanted = tree / ".patched", digest([file_sha256(patch) for patch in patches])
-    if stamp.is_file() and stamp.read_text("utf-8") == wanted:
+    wanted = {"patches": digest([file_sha256(patch) for patch in patches])}
+    if Stamp.PATCHED.read(tree) == wanted:
         return tree
 
     archive = _find_archive(home, local_archive, reporter)
@@ -49,13 +51,17 @@ def ensure_source(home: Home, local_archive: Path | None, reporter: Reporter) ->
         try:
             _unpack(archive, fresh)
             for patch in patches:
-                _apply(patch, fresh, home.logs / "patch.log")
-            stamp.unlink(missing_ok=True)
+                _apply(patch, fresh, home.log(Log.PATCH))
+            Stamp.PATCHED.remove(tree)
             _move_changes(fresh, tree)
         finally:
             shutil.rmtree(fresh, ignore_errors=True)
-        write_if_changed(stamp, wanted)
+        Stamp.PATCHED.write(tree, wanted)
     return tree
+
+
+def cached_archive(home: Home) -> Path:
+    return home.output(Output.ARCHIVE, PIN.requirement.partition("==")[2])
 
 
 def _find_archive(home: Home, local: Path | None, reporter: Reporter) -> Path:
@@ -68,10 +74,10 @@ def _find_archive(home: Home, local: Path | None, reporter: Reporter) -> Path:
             )
         return _verified(local)
 
-    cached = home.build / "downloads" / PIN.archive
+    cached = cached_archive(home)
     if not cached.is_file() or file_sha256(cached) != PIN.sha256:
         with reporter.step("Downloading llama.cpp"):
-            _download(cached, home.logs / "download.log")
+            _download(cached, home.output(Output.ARCHIVE_STAGE), home.log(Log.DOWNLOAD))
     return cached
 
 
@@ -82,9 +88,8 @@ def _verified(archive: Path) -> Path:
     return archive
 
 
-def _download(target: Path, log: Path) -> None:
+def _download(target: Path, folder: Path, log: Path) -> None:
     """Fetch through pip, which knows the user's mirrors, proxies and certificates."""
-    folder = target.parent / "pip"
     shutil.rmtree(folder, ignore_errors=True)
     # pip runs an archive's build backend to read its metadata, so it must check the hash first.
     write_if_changed(folder / "pin.txt", f"{PIN.requirement} --hash=sha256:{PIN.sha256}\n")

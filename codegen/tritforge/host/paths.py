@@ -5,6 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritforge.host.outputs import VARYING_PARTS, Log, Output
+
 # A wheel carries the checkout's folders under data/.
 _PACKAGE = Path(__file__).resolve().parents[1]
 INSTALLED = (_PACKAGE / "data").is_dir()
@@ -55,9 +57,21 @@ class Home:
     def shapes(self) -> Path:
         return self.root / SHAPES.name
 
-    @property
-    def sources(self) -> Path:
-        return self.root / THIRDPARTY.name
+    def output(self, output: Output, part: str = "") -> Path:
+        return self.root / output.value.format(part)
+
+    def log(self, log: Log, port: int = 0) -> Path:
+        return self.logs / log.value.format(port)
+
+    def outputs(self) -> list[Path]:
+        """Every output and log that exists."""
+        names: list[tuple[Path, Output | Log]] = [(self.root, output) for output in Output]
+        names += [(self.logs, log) for log in Log]
+        return [
+            path
+            for folder, name in names
+            for path in sorted(folder.glob(name.value.format(VARYING_PARTS.get(name))))
+        ]
 
 
 def users_path(text: str | os.PathLike[str]) -> Path:

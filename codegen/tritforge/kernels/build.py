@@ -1,6 +1,5 @@
 """Compiling a plan into the kernel library, which is published only once it has passed its self-check."""
 
-import json
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +8,11 @@ from pathlib import Path
 from tritforge.host.commands import run_logged
 from tritforge.host.compilers import Compilers
 from tritforge.host.cpu import build_jobs, cpu_signature
-from tritforge.host.files import digest, file_sha256, replacing, write_if_changed
+from tritforge.host.files import digest, file_sha256, replacing
+from tritforge.host.outputs import Log, Output
 from tritforge.host.paths import KERNEL_LIBRARY, TEMPLATES, Home
 from tritforge.host.progress import Advance, Reporter
+from tritforge.host.stamps import Stamp
 from tritforge.kernels.plan import Plan
 from tritforge.kernels.render import render, write_sources
 from tritforge.kernels.self_check import check_library
@@ -20,8 +21,6 @@ from tritforge.kernels.self_check import check_library
 FLAGS: tuple[str, ...] = ("-std=c11", "-O3", "-ffp-contract=off", "-Wall", "-Wextra")
 if sys.platform != "win32":
     FLAGS += ("-fPIC", "-fvisibility=hidden")
-
-_STAMP = "kernels.json"
 
 
 def installed_isa(home: Home) -> str | None:
@@ -35,7 +34,7 @@ def ensure_kernels(home: Home, plan: Plan, compilers: Compilers, reporter: Repor
     if _valid_stamp(home).get("recipe") == recipe:
         return False
 
-    folder, log = home.build / "kernels", home.logs / "kernels.log"
+    folder, log = home.output(Output.KERNEL_OBJECTS), home.log(Log.KERNELS)
     log.unlink(missing_ok=True)
     with reporter.step(f"Compiling {plan.isa.name} kernels") as advance:
         library = compile_library(plan, compilers, folder, log, advance)
@@ -43,8 +42,7 @@ def ensure_kernels(home: Home, plan: Plan, compilers: Compilers, reporter: Repor
         check_library(library, plan, log)
     with replacing(home.bin / KERNEL_LIBRARY) as partial:
         shutil.copy(library, partial)
-    stamp = {"basis": _basis(home), "recipe": recipe, "isa": plan.isa.name}
-    write_if_changed(home.bin / _STAMP, json.dumps(stamp))
+    Stamp.KERNELS.write(home.bin, {"basis": _basis(home), "recipe": recipe, "isa": plan.isa.name})
     return True
 
 
@@ -91,8 +89,5 @@ def _basis(home: Home) -> str:
 
 
 def _valid_stamp(home: Home) -> dict[str, str]:
-    try:
-        stamp = dict(json.loads((home.bin / _STAMP).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
-        return {}
+    stamp = Stamp.KERNELS.read(home.bin)
     return stamp if stamp.get("basis") == _basis(home) else {}

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tritforge.host.commands import STOP_SIGNALS, dying_with_us
 from tritforge.host.files import write_if_changed
+from tritforge.host.outputs import Log
 from tritforge.host.paths import Home, program
 from tritforge.host.progress import Reporter
 from tritforge.runtime import logs
@@ -51,8 +52,8 @@ def generate(home: Home, inference: Inference, wanted: Generation, reporter: Rep
         raise BrokenPipeError
     if status:
         if log:
-            write_if_changed(home.logs / "run.log", "".join(log))
-        raise logs.failure(status, list(log), home.logs / "run.log", inference.workers)
+            write_if_changed(home.log(Log.RUN), "".join(log))
+        raise logs.failure(status, list(log), home.log(Log.RUN), inference.workers)
 
 
 def _command_line(home: Home, inference: Inference, wanted: Generation) -> list[str]:

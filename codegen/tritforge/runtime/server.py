@@ -7,6 +7,7 @@ from http.client import HTTPConnection, HTTPException
 
 from tritforge.errors import EngineError
 from tritforge.host.network import Address
+from tritforge.host.outputs import Log
 from tritforge.host.paths import Home, program
 from tritforge.runtime.inference import Inference
 from tritforge.runtime.service import Service
@@ -46,7 +47,7 @@ def server(home: Home, inference: Inference, address: Address, wanted: Serving) 
     env = {"TRITFORGE_SYSTEM_PROMPT": wanted.system_prompt or ""}  # see native/hooks/
     if wanted.api_key:
         env[UPSTREAM_KEY_VARIABLE] = wanted.api_key  # anyone can read a command line
-    log = home.logs / f"server-{address.port}.log"
+    log = home.log(Log.SERVER, address.port)
     command += inference.extra
     return Service(command, address, _answers, log, inference.verbose, env, inference.workers)
 

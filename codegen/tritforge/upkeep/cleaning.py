@@ -6,33 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritforge.host.paths import Home
+from tritforge.host.stamps import Stamp
 
-_IN_BUILD = (
-    "chat-page",
-    "codegen",
-    "cross",
-    "downloads/llama_cpp_python-*.tar.gz",
-    "downloads/pip",
-    "engine",
-    "kernels",
-    "sanitize",
-    "token-checks",
-    "tuning",
-)
-_LOGS = (
-    "bench",
-    "chat-page",
-    "download",
-    "engine",
-    "install",
-    "kernels",
-    "patch",
-    "run",
-    "server-[0-9]*",
-    "tuning",
-    "verify",
-    "worker-[0-9]*",
-)
 _MODEL_SUFFIXES = (".bin", ".gguf", ".pt", ".pth", ".safetensors")
 
 
@@ -44,19 +19,18 @@ class Disposable:
 
 
 def find_disposable(home: Home) -> list[Disposable]:
-    paths = [path for pattern in _IN_BUILD for path in sorted(home.build.glob(pattern))]
-    if any((home.bin / stamp).is_file() for stamp in ("engine.json", "kernels.json")):
+    paths = home.outputs()
+    if Stamp.ENGINE.path(home.bin).is_file() or Stamp.KERNELS.path(home.bin).is_file():
         paths.append(home.bin)
-    paths += sorted(home.sources.glob("llama.cpp-" + "[0-9a-f]" * 12 + "*"))
-    paths += [log for name in _LOGS for log in sorted(home.logs.glob(f"{name}.log"))]
     return [_inspect(path) for path in paths]
 
 
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         # Stamps first, so that an interrupted removal leaves nothing that looks finished.
-        for stamp in (*path.glob("*.json"), *path.glob(".patched"), *path.glob("*/.configured")):
-            stamp.unlink()
+        for folder, _, _ in os.walk(path):
+            for stamp in Stamp:
+                stamp.remove(Path(folder))
         shutil.rmtree(path)
     else:
         path.unlink()

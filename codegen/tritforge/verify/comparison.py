@@ -16,6 +16,7 @@ from tritforge.checkpoint import read_checkpoint
 from tritforge.checkpoint.stored import Floats
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
+from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.verify.divergence import kl_divergences, top1_agreement
@@ -70,7 +71,7 @@ def verify(
         )
     with reporter.step("Running the engine"):
         ids = engine_ids(gguf_path, bin_dir, [SAMPLE])[0][: min(POSITIONS, checkpoint.config.context_length)]
-        log = log or Home.find().logs / "verify.log"
+        log = log or Home.find().log(Log.VERIFY)
         actual = engine_logits(gguf_path, ids, bin_dir, threads=threads, kernel=kernel, log=log)
     rounding = replace(Rounding.as_trained(checkpoint), weights=storage.round)
     with threadpool_limits(threads), reporter.step("Running the checkpoint in NumPy") as advance:

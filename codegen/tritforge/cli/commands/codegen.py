@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
+from tritforge.host.outputs import Output
 from tritforge.host.paths import Home
 from tritforge.kernels.build import FLAGS
 from tritforge.kernels.plan import make_plan
@@ -27,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(args: Namespace, reporter: RichReporter) -> None:
     model = find_model(args.model, load_catalog(args.shapes), reporter)
     isa = ISAS[args.isa] if args.isa else best_on_this_cpu()
-    folder = args.output or Home.find().build / "codegen" / isa.name
+    folder = args.output or Home.find().output(Output.CODEGEN) / isa.name
 
     sources = render(make_plan(isa, [(model.dimensions, model.tiles)]))
     export_sources(sources, folder)

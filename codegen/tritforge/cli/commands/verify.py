@@ -9,6 +9,7 @@ from tritforge.cli.console import RichReporter
 from tritforge.convert import QUANT_TYPES, check_runnable
 from tritforge.errors import ModelError
 from tritforge.host.cpu import usable_cores
+from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.pipeline import converted_path, require_tools
 from tritforge.shapes.tiles import LAYOUTS
@@ -48,7 +49,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
             ternarize=args.ternarize,
             kernel=args.kernel,
             reporter=reporter,
-            log=home.logs / "verify.log",
+            log=home.log(Log.VERIFY),
         )
         print(f"{file}: {'matches' if verdict.ok else 'DOES NOT MATCH'} the checkpoint")
         print(f"  top-1 agreement      {verdict.top1_agreement:.1%} of {verdict.positions} positions")

@@ -9,6 +9,7 @@ from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.errors import ShapeError
 from tritforge.host.cpu import cpu_name, cpu_signature
 from tritforge.host.files import digest, write_if_changed
+from tritforge.host.outputs import Output
 from tritforge.host.paths import Home
 from tritforge.kernels.build import templates_digest
 from tritforge.kernels.tuning.search import Machine, Outcome
@@ -23,7 +24,7 @@ class Results:
     def __init__(self, home: Home, machine: Machine) -> None:
         self._isa = machine.isa.name
         key = (cpu_name(), cpu_signature(), self._isa, machine.threads, machine.compilers.identity())
-        self._folder = home.build / "tuning" / digest(key, templates_digest())
+        self._folder = home.output(Output.TUNING) / digest(key, templates_digest())
 
     def _own(self, layout: str, shape: Matmul, listed: Sequence[Tile]) -> list[Tile]:
         return [tile for tile in listed if (tile.kernel, tile.isa, tile.shape) == (layout, self._isa, shape)]

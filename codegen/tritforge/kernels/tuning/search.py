@@ -11,6 +11,7 @@ from pathlib import Path
 from tritforge.architectures.dimensions import Matmul
 from tritforge.host.compilers import Compilers
 from tritforge.host.cpu import cpu_name, threads_in_words
+from tritforge.host.outputs import Log, Output
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.kernels.binding import KernelLibrary
@@ -94,10 +95,10 @@ def _compile(home: Home, machine: Machine, tiles: list[Tile], reporter: Reporter
         for i, tile in enumerate(tiles)
     ]
     plan = Plan(machine.isa, (*rows, *make_plan(machine.isa, []).choices))
-    log = home.logs / "tuning.log"
+    log = home.log(Log.TUNING)
     log.unlink(missing_ok=True)
     with reporter.step("Compiling and checking the candidates") as advance:
-        library = compile_library(plan, machine.compilers, home.build / "kernels", log, advance)
+        library = compile_library(plan, machine.compilers, home.output(Output.KERNEL_OBJECTS), log, advance)
         check_library(library, plan, log)
     # The loader knows a library by its path, and the next compile writes to this one.
     # Windows cannot remove a loaded one, which is left for `tritforge clean`.
