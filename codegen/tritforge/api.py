@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tritforge import pipeline
 from tritforge.convert.conversion import check_options
-from tritforge.errors import ModelError, TritforgeError, describe_os_error
+from tritforge.errors import ModelError, from_os_error
 from tritforge.host.paths import Home, users_path
 from tritforge.host.progress import Reporter
 from tritforge.store.hub import names_a_repo
@@ -52,19 +52,21 @@ def setup(
     quant, embd_type = str(quant).lower(), embd_type and str(embd_type).lower()
     check_options(quant, embd_type)  # before a download
     if model == "":
-        raise ModelError("model is empty; give a folder, a GGUF file or a hub id")
+        raise ModelError("model is empty", remedy="give a folder, a GGUF file or a hub id")
     folders = [shapes] if isinstance(shapes, str | os.PathLike) else shapes
 
     collector = _Collector()
     try:
         repo = model if isinstance(model, str) and names_a_repo(model) else None
         if revision is not None and repo is None:
-            raise ModelError("revision needs a hub id, written ORG/NAME")
+            raise ModelError(
+                "revision needs a hub id", remedy="give the model as ORG/NAME, or leave revision out"
+            )
         folder = None if model is None or repo else users_path(model)
         request = pipeline.ModelRequest(folder, repo, revision, quant, embd_type, ternarize, pretuned)
         place = Home.find(root=home)
         options = replace(pipeline.present_options(place), shape_folders=list(map(users_path, folders)))
         result = pipeline.set_up(place, request, options, collector)
     except OSError as error:
-        raise TritforgeError(describe_os_error(error)) from error
+        raise from_os_error(error) from error
     return ReadyModel(result.selection.path.absolute(), place.bin, tuple(collector.warnings))

@@ -1,22 +1,30 @@
-"""The faults that tritforge reports. A message is one line: the cause, then the remedy."""
+"""The faults that tritforge reports. Each has a cause and a remedy, which are shown as one line."""
 
 import errno
+from pathlib import Path
 
-_REMEDIES = {
-    errno.ENOSPC: "the disk is full; free some space and run again",
-    errno.EDQUOT: "the disk quota is used up; free some space and run again",
-    errno.EFBIG: "the file is larger than this file system or `ulimit -f` allows",
-    errno.EACCES: "permission denied; make it accessible, or choose another folder",
-    errno.EROFS: "the file system is read-only; choose another folder, or set TRITFORGE_HOME",
+FREE_SPACE = "free some space, or choose another disk"
+_OS_FAULTS = {
+    errno.ENOSPC: ("the disk is full", FREE_SPACE),
+    errno.EDQUOT: ("the disk quota is used up", FREE_SPACE),
+    errno.EFBIG: ("the file is larger than this file system or `ulimit -f` allows", "choose another disk"),
+    errno.EACCES: ("permission denied", "make it accessible, or choose another folder"),
+    errno.EROFS: ("the file system is read-only", "choose another folder, or set TRITFORGE_HOME"),
 }
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class TritforgeError(Exception):
-    """A fault that the user can act on. `detail` holds a tool's own words, shown below the message."""
+    """A fault that the user can act on.
 
-    def __init__(self, message: str, detail: str = "") -> None:
-        super().__init__(message)
-        self.detail = detail
+    `cause` says what is wrong and `remedy` what to do. `detail` holds a tool's own words, and `log` names
+    the file that has the rest of them.
+    """
+
+    def __init__(self, message: str, detail: str = "", *, remedy: str = "", log: Path | None = None) -> None:
+        whole = f"{message}; {remedy}" if remedy else message
+        super().__init__(f"{whole} (log: {log})" if log else whole)
+        self.cause, self.remedy, self.detail, self.log = message, remedy, detail, log
 
 
 class ShapeError(TritforgeError):
@@ -39,6 +47,7 @@ class EngineError(TritforgeError):
     """A run, a server or a worker could not start, or ended early."""
 
 
-def describe_os_error(error: OSError) -> str:
-    cause = _REMEDIES.get(error.errno or 0) or error.strerror or str(error)
-    return f"{error.filename}: {cause}" if error.filename else cause
+def from_os_error(error: OSError) -> TritforgeError:
+    unknown = (error.strerror or str(error), "check the path and its disk, and try again")
+    cause, remedy = _OS_FAULTS.get(error.errno or 0, unknown)
+    return TritforgeError(f"{error.filename}: {cause}" if error.filename else cause, remedy=remedy)

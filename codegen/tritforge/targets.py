@@ -66,10 +66,13 @@ def choose_isa(compilers: Compilers, name: str | None = None) -> Isa:
         return next(isa for isa in runnable if compiler_knows(compilers.c, isa))
     if ISAS[name] not in runnable:
         raise BuildError(
-            f"this CPU cannot run {name} kernels; choose {' or '.join(isa.name for isa in runnable)}"
+            f"this CPU cannot run {name} kernels",
+            remedy=f"choose {' or '.join(isa.name for isa in runnable)}",
         )
     if not compiler_knows(compilers.c, ISAS[name]):
-        raise BuildError(f"{compilers.c[-1]} cannot compile {name} kernels; name a newer compiler in CC")
+        raise BuildError(
+            f"{compilers.c[-1]} cannot compile {name} kernels", remedy="name a newer compiler in CC"
+        )
     return ISAS[name]
 
 

@@ -70,7 +70,7 @@ def test_a_wrong_archive_is_refused_by_its_hash(pinned):
 
 def test_with_no_index_the_offline_route_is_named(pinned, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
-    with pytest.raises(DownloadError, match="pass a copy with --llama-archive"):
+    with pytest.raises(DownloadError, match="name a copy in TRITFORGE_LLAMA_ARCHIVE"):
         source.ensure_source(pinned[0], None, SILENT)
 
 

@@ -140,7 +140,7 @@ def test_under_uv_it_chats(under_uv):
 def test_under_uv_it_fetches_patches_and_compiles_llama_cpp_in_another_home(under_uv):
     """All the steps of a first build, but only of the library that holds our ggml sources."""
     script = """
-from tritforge.host import cpu as machine
+from tritforge.host import compilers
 from tritforge.host import paths
 from tritforge.host import progress
 from tritforge.engine import build

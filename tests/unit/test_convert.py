@@ -317,7 +317,7 @@ def test_the_output_cannot_be_a_source_or_a_folder(tmp_path, name):
     ("fault", "raised", "message"),
     [
         (KeyboardInterrupt(), KeyboardInterrupt, None),
-        (OSError(errno.ENOSPC, "No space left on device"), TritforgeError, "i2_s.gguf: No space.*Free some"),
+        (OSError(errno.ENOSPC, "No space left on device"), OSError, "No space.*i2_s.gguf"),
     ],
 )
 def test_an_interrupted_conversion_loses_nothing(tmp_path, fault, raised, message):

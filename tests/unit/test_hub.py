@@ -164,7 +164,7 @@ def test_a_bad_id_is_refused_without_a_request(hub, tmp_path, repo):
 
 def test_free_space_is_checked_before_downloading(hub, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
-    with pytest.raises(TritforgeError, match="Free some space"):
+    with pytest.raises(TritforgeError, match="free some space"):
         download(REPO, tmp_path / "tiny")
     assert not hub.fetched()
 

@@ -67,14 +67,17 @@ def check_peers(peers: Sequence[Peer], subjects: Sequence[Subject], work: Worklo
     dialects = {}
     for peer in peers:
         if [other.name for other in peers].count(peer.name) > 1:
-            raise BenchError(f"two peers are named {peer.name}; rename one")
+            raise BenchError(f"two peers are named {peer.name}", remedy="rename one")
         if len(subjects) > 1 and not peer.placeholders:
             raise BenchError(
-                f"the peer {peer.name} would run one file against several models; put {{name}} in its -m"
+                f"the peer {peer.name} would run one file against several models",
+                remedy="put {name} in its -m",
             )
         dialects[peer] = ask_dialect(peer.name, peer.words)
         if not dialects[peer].trials(work):
-            raise BenchError(f"the peer {peer.name} has no -d and can run no test at a depth; leave it out")
+            raise BenchError(
+                f"the peer {peer.name} has no -d and can run no test at a depth", remedy="leave it out"
+            )
     return dialects
 
 
@@ -124,9 +127,9 @@ def _entries(
     for peer, dialect in peers.items():
         if BASELINE in peer.placeholders and BASELINE not in files.by_quant:
             raise BenchError(
-                f"the peer {peer.name} needs a {BASELINE} file, which {subject.name} cannot have; "
-                "put -m FILE in its command",
+                f"the peer {peer.name} needs a {BASELINE} file, which {subject.name} cannot have",
                 "\n".join(files.notes),
+                remedy="put -m FILE in its command",
             )
         entries.append(Entry(peer.name, "peer", peer.command(subject.name, files.by_quant), dialect))
     return entries

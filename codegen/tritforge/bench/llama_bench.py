@@ -84,13 +84,16 @@ def ask_dialect(name: str, command: Sequence[str]) -> Dialect:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         cause = error.strerror if isinstance(error, OSError) else "it does not answer --help"
-        raise BenchError(f"the peer {name} cannot run {command[0]}: {cause}; correct its command") from None
+        raise BenchError(
+            f"the peer {name} cannot run {command[0]}: {cause}", remedy="correct its command"
+        ) from None
     text = (answer.stdout + answer.stderr).decode(errors="replace")
     flags = set(re.findall(r"(?<!\S)--?[a-z][a-z-]*", text))
     if "--n-prompt" not in flags:
         raise BenchError(
-            f"the peer {name} is no llama-bench, as its --help lacks --n-prompt; correct its command",
+            f"the peer {name} is no llama-bench, as its --help lacks --n-prompt",
             "\n".join(text.splitlines()[:4]),
+            remedy="correct its command",
         )
     return Dialect("--n-depth" in flags, "-gp" in flags, "--no-warmup" in flags)
 
@@ -102,6 +105,7 @@ def run_once(name: str, command: Sequence[str], dialect: Dialect, work: Workload
             [sys.executable, "-I", "-S", peak_memory.__file__, output, *command, *dialect.arguments(work)],
             log,
             f"the llama-bench of {name} failed",
+            remedy="check its command",
             error=BenchError,
         )
         text = output.read_text("utf-8", "replace")
@@ -111,7 +115,7 @@ def run_once(name: str, command: Sequence[str], dialect: Dialect, work: Workload
     try:
         speeds = read_results(text, dialect.trials(work), dialect.warm_ups(work))
     except ValueError as error:
-        raise BenchError(f"the llama-bench of {name} {error}; check its command (log: {log})") from None
+        raise BenchError(f"the llama-bench of {name} {error}", remedy="check its command", log=log) from None
     return Run(speeds, int(errors.rpartition(peak_memory.MARK)[2].split()[0]))
 
 

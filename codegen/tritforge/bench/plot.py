@@ -28,14 +28,16 @@ class _Panel:
 def check_plot(path: Path) -> None:
     """Raise now whatever would otherwise be raised after the measuring."""
     if path.suffix.lower() not in _FORMATS:
-        raise BenchError(f"{path} is no kind of plot; end its name with one of {', '.join(_FORMATS)}")
+        raise BenchError(
+            f"{path} is no kind of plot", remedy=f"end its name with one of {', '.join(_FORMATS)}"
+        )
     if path.is_dir() or not path.parent.is_dir():
-        raise BenchError(f"{path} cannot be written; name a file in a folder that exists")
+        raise BenchError(f"{path} cannot be written", remedy="name a file in a folder that exists")
     try:
         import matplotlib.figure  # noqa: F401
     except ImportError:
         install = shlex.join([sys.executable, "-m", "pip", "install", "matplotlib"])
-        raise BenchError(f"--plot needs matplotlib; install it with `{install}`") from None
+        raise BenchError("--plot needs matplotlib", remedy=f"install it with `{install}`") from None
 
 
 def plot_contests(path: Path, contests: Sequence[Contest], conditions: Conditions) -> None:

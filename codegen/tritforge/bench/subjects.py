@@ -44,7 +44,9 @@ def find_subject(text: str, catalog: Sequence[ListedModel]) -> Subject:
         name = whole.parent.name if whole.name.startswith("ggml-model-") else whole.name.removesuffix(".gguf")
         return Subject(name, open_model(path).dimensions, path.absolute())
     if path.suffix.lower() == ".gguf":
-        raise ModelError(f"{path} does not exist; give -m a GGUF file, or a name from `tritforge models`")
+        raise ModelError(
+            f"{path} does not exist", remedy="give -m a GGUF file, or a name from `tritforge models`"
+        )
     listed = find_listed(catalog, text)
     return Subject(listed.name, listed.dimensions, listed)
 

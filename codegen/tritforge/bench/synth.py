@@ -19,9 +19,9 @@ from tritforge.checkpoint.safetensors import NewTensor, write_safetensors
 from tritforge.checkpoint.stored import slabs
 from tritforge.errors import ModelError
 from tritforge.formats.jsonfile import read_json
-from tritforge.host.files import write_if_changed
+from tritforge.host.files import is_partial, write_if_changed
 from tritforge.host.progress import SILENT, Reporter
-from tritforge.host.space import writing
+from tritforge.host.space import require_space
 from tritforge.shapes.shape_file import Architecture
 
 SHARD_BYTES = 2 << 30
@@ -54,34 +54,33 @@ def synthesize(
     """Write the checkpoint into a new or empty folder, or over an earlier synthetic one."""
     if dimensions.vocab_size < 256 + len(_SPECIAL_TOKENS) or any(m % 4 for m, _ in dimensions.matmuls()):
         raise ModelError(
-            f"A packed checkpoint needs at least {256 + len(_SPECIAL_TOKENS)} tokens, and a multiple of 4 "
-            "rows in every matrix. Change the dimensions."
+            f"a packed checkpoint needs at least {256 + len(_SPECIAL_TOKENS)} tokens, and a multiple of 4 "
+            "rows in every matrix",
+            remedy="change the dimensions",
         )
     tensors = list(_tensors(dimensions, architecture, tied, np.random.default_rng(seed)))
     total = sum(tensor.nbytes for tensor in tensors)
     old_weights = _replaceable_weights(folder)
-    with writing(folder, total - sum(path.stat().st_size for path in old_weights)):
-        for path in old_weights:
-            path.unlink()
-        # The config goes first, to claim the folder, and the weights last, so that half a run cannot load.
-        _write_json(folder / names.CONFIG, _config(dimensions, architecture, tied))
-        write_tokenizer(folder, dimensions.vocab_size)
-        with reporter.step(f"Writing random weights to {folder}") as advance:
-            done = 0
+    require_space(folder, total - sum(path.stat().st_size for path in old_weights))
+    for path in old_weights:
+        path.unlink()
+    # The config goes first, to claim the folder, and the weights last, so that half a run cannot load.
+    _write_json(folder / names.CONFIG, _config(dimensions, architecture, tied))
+    write_tokenizer(folder, dimensions.vocab_size)
+    with reporter.step(f"Writing random weights to {folder}") as advance:
+        done = 0
 
-            def wrote(nbytes: int) -> None:
-                nonlocal done
-                done += nbytes
-                advance(done, total)
+        def wrote(nbytes: int) -> None:
+            nonlocal done
+            done += nbytes
+            advance(done, total)
 
-            shards = _shards(tensors)
-            if len(shards) > 1:
-                weight_map = {tensor.name: name for name, shard in shards.items() for tensor in shard}
-                _write_json(
-                    folder / names.INDEX, {"metadata": {"total_size": total}, "weight_map": weight_map}
-                )
-            for name, shard in shards.items():
-                write_safetensors(folder / name, shard, wrote)
+        shards = _shards(tensors)
+        if len(shards) > 1:
+            weight_map = {tensor.name: name for name, shard in shards.items() for tensor in shard}
+            _write_json(folder / names.INDEX, {"metadata": {"total_size": total}, "weight_map": weight_map})
+        for name, shard in shards.items():
+            write_safetensors(folder / name, shard, wrote)
 
 
 def write_tokenizer(folder: Path, size: int) -> None:
@@ -118,11 +117,11 @@ def _replaceable_weights(folder: Path) -> list[Path]:
     if not folder.exists():
         return []
     files = names.list_files(folder)
-    if all(path.name == f"{names.CONFIG}.partial" for path in folder.iterdir()):
+    if all(is_partial(path, names.CONFIG) for path in folder.iterdir()):
         return []
     if names.CONFIG not in files or _MARK not in read_json(files[names.CONFIG], MAX_CONFIG_BYTES):
         raise ModelError(
-            f"{folder} holds something other than a synthetic model. Give a new or empty folder."
+            f"{folder} holds something other than a synthetic model", remedy="give a new or empty folder"
         )
     return [
         p for name, p in files.items() if name in (names.WEIGHTS, names.INDEX) or names.SHARD.fullmatch(name)

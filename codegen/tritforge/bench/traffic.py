@@ -64,6 +64,7 @@ def read_bandwidth(home: Home, threads: int, log: Path) -> float:
         [home.bin / BANDWIDTH_TOOL, str(threads), str(size >> 20)],
         log,
         "the memory's read bandwidth could not be measured",
+        remedy="close other programs, and try again",
         error=BenchError,
     )
     return float(json.loads(output.splitlines()[-1])["bytes_per_second"])

@@ -74,12 +74,15 @@ class _Section:
 
     def invalid(self, key: str, expected: str) -> NoReturn:
         found = self.setting(key) if key in self.values else f"no {self.prefix}{key}"
-        raise ModelError(f"{self.path} has {found}, but it must be {expected}. Restore the original file.")
+        raise ModelError(
+            f"{self.path} has {found}, but it must be {expected}", remedy="restore the original file"
+        )
 
     def unsupported(self, key: str, remedy: str = "Use a checkpoint without it") -> NoReturn:
         raise ModelError(
             f"{self.path} sets {self.setting(key)}, which changes what the model computes and is not "
-            f"implemented. {remedy}."
+            "implemented",
+            remedy=f"{remedy}",
         )
 
     def section(self, key: str) -> "_Section":
@@ -146,8 +149,8 @@ def _class_name(top: _Section) -> str:
     if not isinstance(name, str) or name not in _CLASSES:
         key = "architectures" if top.get("architectures") else "model_type"
         raise ModelError(
-            f"{top.path} has {top.setting(key)}, and only Llama and BitNet checkpoints can be converted. "
-            "Use a GGUF file of this model instead."
+            f"{top.path} has {top.setting(key)}, and only Llama and BitNet checkpoints can be converted",
+            remedy="use a GGUF file of this model instead",
         )
     return name
 

@@ -7,6 +7,7 @@ from tritforge.checkpoint import llama2c, names
 from tritforge.checkpoint.huggingface import read_huggingface
 from tritforge.checkpoint.records import Checkpoint
 from tritforge.errors import ModelError
+from tritforge.host import advice
 
 
 def read_checkpoint(path: Path, *, ternarize: bool = False) -> Checkpoint:
@@ -24,9 +25,13 @@ def read_checkpoint(path: Path, *, ternarize: bool = False) -> Checkpoint:
         case [only]:
             return llama2c.read_llama2c(only, ternarize=ternarize)
         case [first, second, *_]:
-            raise ModelError(f"{path} holds several models ({first.name}, {second.name}). Name one file.")
+            raise ModelError(
+                f"{path} holds several models ({first.name}, {second.name})", remedy="name one file"
+            )
     if names.gguf_names(files):
-        raise ModelError(f"{path} holds a GGUF file but not its checkpoint. Give the checkpoint's folder.")
+        raise ModelError(
+            f"{path} holds a GGUF file but not its checkpoint", remedy="give the checkpoint's folder"
+        )
     if names.INDEX in files:
         return read_huggingface(path, ternarize=ternarize)  # which names the missing shard
     raise names.no_weights(str(path), (file.name for file in files.values()))
@@ -41,13 +46,16 @@ def holds_checkpoint(folder: Path) -> bool:
 def locate(path: Path) -> Path:
     """The model's folder, or its file in the formats where one file is a model."""
     if not path.exists():
-        raise ModelError(f"{path} does not exist. Check the path, or download the model with -hr ORG/NAME.")
+        raise ModelError(
+            f"{path} does not exist",
+            remedy=f"check the path, or download a model with {advice.option('-hr', 'ORG/NAME')}",
+        )
     if path.is_file():
         if path.suffix.lower() in (".pt", ".pth", ".ckpt", ".pkl"):
             raise names.pickled_weights(str(path.parent), path.name)
         if path.suffix.lower() not in (".safetensors", ".json"):
             return path
-        raise ModelError(f"{path} is only part of a model. Give its folder, {path.parent}.")
+        raise ModelError(f"{path} is only part of a model", remedy=f"give its folder, {path.parent}")
     if (path / "snapshots").is_dir() and (path / "blobs").is_dir():
         return _cached_snapshot(path)
     return path
@@ -65,5 +73,7 @@ def _cached_snapshot(repository: Path) -> Path:
         commit = main.read_text(encoding="ascii", errors="replace").strip()
         snapshots = [path for path in snapshots if path.name == commit]
     if len(snapshots) != 1:
-        raise ModelError(f"{repository} has no snapshot of its main branch. Give one folder of snapshots/.")
+        raise ModelError(
+            f"{repository} has no snapshot of its main branch", remedy="give one folder of snapshots/"
+        )
     return snapshots[0]

@@ -28,7 +28,8 @@ class _Tensors:
             for name, tensor in read_safetensors(shard).items():
                 if name in self.left:
                     raise ModelError(
-                        f"{tensor} is also in {self.left[name].path.name}. Move one model's files elsewhere."
+                        f"{tensor} is also in {self.left[name].path.name}",
+                        remedy="move one model's files elsewhere",
                     )
                 if not name.endswith("rotary_emb.inv_freq"):  # a cache, which follows from the config
                     self.left[name] = tensor
@@ -38,8 +39,8 @@ class _Tensors:
             if name in self.left:
                 return name, self.left[name]
         raise ModelError(
-            f"{self.config_path} calls for the tensor {spellings[0]}, which no file beside it holds. "
-            "Download the model again."
+            f"{self.config_path} calls for the tensor {spellings[0]}, which no file beside it holds",
+            remedy="download the model again",
         )
 
     def take(
@@ -48,13 +49,14 @@ class _Tensors:
         name, tensor = self.peek(*spellings)
         if tensor.dtype not in dtypes:
             raise ModelError(
-                f"{tensor} has the type {tensor.dtype[:20]!r}, not {' or '.join(dtypes)}. "
-                "Use the model's original checkpoint."
+                f"{tensor} has the type {tensor.dtype[:20]!r}, not {' or '.join(dtypes)}",
+                remedy="use the model's original checkpoint",
             )
         if tensor.shape != shape:
             raise ModelError(
                 f"{tensor} has the shape {list(tensor.shape)}, but {self.config_path.name} calls for "
-                f"{list(shape)}. Restore the config that belongs to these weights."
+                f"{list(shape)}",
+                remedy="restore the config that belongs to these weights",
             )
         return self.left.pop(name)
 
@@ -62,7 +64,7 @@ class _Tensors:
 def read_huggingface(folder: Path, *, ternarize: bool) -> Checkpoint:
     files = names.list_files(folder)
     if names.CONFIG not in files:
-        raise ModelError(f"{folder} has weights but no {names.CONFIG}. Copy the model's own into it.")
+        raise ModelError(f"{folder} has weights but no {names.CONFIG}", remedy="copy the model's own into it")
     config, storage = read_config(files[names.CONFIG])
     shards = _shards(folder, files)
     tensors = _Tensors(files[names.CONFIG], shards)
@@ -76,13 +78,13 @@ def read_huggingface(folder: Path, *, ternarize: bool) -> Checkpoint:
     for extra in tensors.left.values():
         raise ModelError(
             f"{extra} has no place in the model that {names.CONFIG} describes, and leaving it out would "
-            "change the results. Restore the config that belongs to these weights, or use a checkpoint "
-            "without it."
+            "change the results",
+            remedy="restore the config that belongs to these weights, or use a checkpoint without it",
         )
     small = [files[name] for name in (names.CONFIG, *names.TOKENIZER_FILES) if name in files]
     for path in small:
         if not path.is_file():
-            raise ModelError(f"{path} is a broken link. Download the model again.")
+            raise ModelError(f"{path} is a broken link", remedy="download the model again")
     return Checkpoint(folder, config, dialect, embeddings, layers, final_norm, head, (*shards, *small))
 
 
@@ -93,9 +95,13 @@ def _shards(folder: Path, files: dict[str, Path]) -> list[Path]:
     weight_map = read_json(index, MAX_HEADER_BYTES).get("weight_map")
     listed = list(weight_map.values()) if isinstance(weight_map, dict) else []
     if not listed or not all(isinstance(n, str) and n.isprintable() and Path(n).name == n for n in listed):
-        raise ModelError(f"{index} needs a weight_map that names files of its own folder. Download it again.")
+        raise ModelError(
+            f"{index} needs a weight_map that names files of its own folder", remedy="download it again"
+        )
     if missing := [name for name in listed if name.lower() not in files]:
-        raise ModelError(f"{folder / missing[0][:200]} is missing, and {index.name} lists it. Download it.")
+        raise ModelError(
+            f"{folder / missing[0][:200]} is missing, and {index.name} lists it", remedy="download it"
+        )
     return sorted({files[name.lower()] for name in listed})
 
 
@@ -105,7 +111,8 @@ def _dialect(tensors: _Tensors, config: Config, storage: Storage, ternarize: boo
         if storage.rounds_online:
             raise ModelError(
                 f"{tensors.config_path} sets quantization_mode = online, which ignores the scales of these "
-                "packed weights. Set it to offline."
+                "packed weights",
+                remedy="set it to offline",
             )
         return Dialect.PACKED
     if f"{_FIRST_PROJECTION}.weight_scale" in tensors.left and not storage.rounds_online:
@@ -155,8 +162,8 @@ def _projection(
     if dialect is Dialect.PACKED:
         if shape.m % 4:
             raise ModelError(
-                f"{tensors.config_path} gives {name} {shape.m} rows, but packed rows come in fours. "
-                "Use the model's unpacked checkpoint."
+                f"{tensors.config_path} gives {name} {shape.m} rows, but packed rows come in fours",
+                remedy="use the model's unpacked checkpoint",
             )
         stored = tensors.take(weight_name, shape=(shape.m // 4, shape.k), dtypes=("U8",))
     else:

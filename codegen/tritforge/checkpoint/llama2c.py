@@ -65,14 +65,15 @@ def _read_header(path: Path) -> tuple[Config, bool, bool]:
         with path.open("rb") as file:
             header = file.read(_VERSIONED_HEADER).ljust(_VERSIONED_HEADER, b"\0")
     except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise ModelError(f"cannot read {path}: {error.strerror}", remedy="check the path") from error
     if header.startswith((b"PK\3\4", b"\x80\x02\x8a")):
         raise names.pickled_weights(str(path.parent), path.name)
     legacy = not header.startswith(_MAGIC)
     if not legacy and (version := struct.unpack_from("<i", header, 4)[0]) != 1:
         raise ModelError(
             f"{path} is a llama2.c export of version {version}, and only the float versions 0 and 1 can be "
-            "read. Export it again with --version 0."
+            "read",
+            remedy="export it again with --version 0",
         )
     fields = struct.unpack_from("<7i?", header, 0 if legacy else 8)
     hidden, inner, layers, heads, kv_heads, vocabulary, context, shared_flag = fields
@@ -81,7 +82,8 @@ def _read_header(path: Path) -> tuple[Config, bool, bool]:
     in_range = all(1 <= size <= LIMITS[key] for key, size in asdict(dimensions).items())
     if not in_range or not 1 <= context <= MAX_CONTEXT or hidden % (2 * heads) or heads % kv_heads:
         raise ModelError(
-            f"{path} is not a llama2.c checkpoint: its header holds impossible dimensions. Export it again."
+            f"{path} is not a llama2.c checkpoint: its header holds impossible dimensions",
+            remedy="export it again",
         )
     return Config(dimensions, context), vocabulary > 0 if legacy else shared_flag, legacy
 
@@ -106,7 +108,8 @@ def _locate_arrays(path: Path, config: Config, tied: bool, legacy: bool) -> dict
     if (size := path.stat().st_size) != offset:
         raise ModelError(
             f"{path} is {'truncated' if size < offset else 'damaged'}: it has {size:,} bytes and its "
-            f"llama2.c header calls for {offset:,}. Download or export it again."
+            f"llama2.c header calls for {offset:,}",
+            remedy="download or export it again",
         )
     return arrays
 
@@ -117,4 +120,6 @@ def _find_tokenizer(checkpoint: Path, vocab_size: int) -> Path:
     for name in (f"tok{vocab_size}.bin", "tokenizer.bin"):
         if name in files and files[name].is_file():
             return files[name]
-    raise ModelError(f"{checkpoint} has no tokenizer.bin beside it. Copy the one it was trained with there.")
+    raise ModelError(
+        f"{checkpoint} has no tokenizer.bin beside it", remedy="copy the one it was trained with there"
+    )

@@ -31,7 +31,9 @@ def list_files(folder: Path) -> dict[str, Path]:
             path for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir()
         )
     except OSError as error:
-        raise ModelError(f"Cannot read the folder {folder}: {error.strerror}. Check the path.") from error
+        raise ModelError(
+            f"cannot read the folder {folder}: {error.strerror}", remedy="check the path"
+        ) from error
     return {path.name.lower(): path for path in paths}
 
 
@@ -62,14 +64,18 @@ def no_weights(place: str, names: Iterable[str]) -> ModelError:
     if pickled := [name for name in names if _PICKLE.fullmatch(name)]:
         return pickled_weights(place, pickled[0])
     if any(name.lower() == "adapter_config.json" for name in names):
-        return ModelError(f"{place} holds an adapter, not a model. Merge it into its base model first.")
+        return ModelError(
+            f"{place} holds an adapter, not a model", remedy="merge it into its base model first"
+        )
     return ModelError(
-        f"{place} holds no model: no .safetensors, .gguf or llama2.c .bin file. Give the place that has them."
+        f"{place} holds no model: no .safetensors, .gguf or llama2.c .bin file",
+        remedy="give the place that has them",
     )
 
 
 def pickled_weights(place: str, name: str) -> ModelError:
     return ModelError(
-        f"{place} has only pickled weights ({name}), which can run code when loaded. If you trust them, "
-        "load the model in transformers and call save_pretrained() to get safetensors."
+        f"{place} has only pickled weights ({name}), which can run code when loaded",
+        remedy="if you trust them, load the model in transformers and call save_pretrained() to get "
+        "safetensors",
     )

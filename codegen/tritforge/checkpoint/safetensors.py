@@ -48,25 +48,27 @@ def read_safetensors(path: Path) -> dict[str, StoredTensor]:
 
 def _read_header(path: Path) -> tuple[bytes, int]:
     if not path.is_file():
-        raise ModelError(f"{path} is missing, or is a broken link. Download the model again.")
+        raise ModelError(f"{path} is missing, or is a broken link", remedy="download the model again")
     try:
         file_size = path.stat().st_size
         with path.open("rb") as file:
             prefix = file.read(8)
             length = int.from_bytes(prefix, "little")
             if prefix == b"version ":
-                raise ModelError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` there.")
+                raise ModelError(
+                    f"{path} is a Git LFS pointer, not the weights", remedy="run `git lfs pull` there"
+                )
             if length > MAX_HEADER_BYTES:
                 raise _damaged(path, f"its header is over the limit of {MAX_HEADER_BYTES >> 20} MB")
             if 8 + length > file_size:
                 raise _damaged(path, "it is truncated inside its header")
             return file.read(length), file_size
     except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+        raise ModelError(f"cannot read {path}: {error.strerror}", remedy="check its permissions") from error
 
 
 def _damaged(path: Path, why: str) -> ModelError:
-    return ModelError(f"{path} is damaged: {why}. Delete it and download it again.")
+    return ModelError(f"{path} is damaged: {why}", remedy="delete it and download it again")
 
 
 def _size(dtype: str, shape: Sequence[int]) -> int:

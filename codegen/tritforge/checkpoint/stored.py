@@ -47,9 +47,11 @@ class StoredTensor:
                 file.seek(self.offset + start * math.prod(self.shape[1:]) * rows.itemsize)
                 size = file.readinto(rows.reshape(-1).view(np.uint8).data)
         except OSError as error:
-            raise ModelError(f"Cannot read {self}: {error.strerror}. Check the file and its disk.") from error
+            raise ModelError(
+                f"cannot read {self}: {error.strerror}", remedy="check the file and its disk"
+            ) from error
         if size != rows.nbytes:
-            raise ModelError(f"{self} is truncated. Delete the file and download it again.")
+            raise ModelError(f"{self} is truncated", remedy="delete the file and download it again")
         return rows
 
     def floats(self, start: int = 0, stop: int | None = None) -> Floats:
@@ -62,6 +64,6 @@ class StoredTensor:
                 values = raw.astype(np.float32, copy=False)
         if not np.isfinite(values).all():
             raise ModelError(
-                f"{self} holds NaN or infinity. Download it again, or use an earlier checkpoint."
+                f"{self} holds NaN or infinity", remedy="download it again, or use an earlier checkpoint"
             )
         return values

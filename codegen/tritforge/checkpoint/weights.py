@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tritforge.architectures.dimensions import Matmul
 from tritforge.checkpoint.stored import Floats, StoredTensor, slabs
 from tritforge.errors import ModelError
+from tritforge.host import advice
 
 Element = TypeVar("Element", bound=np.generic)
 
@@ -67,7 +68,7 @@ class Projection:
         stored = float(self.stored_scale.floats().item())
         if not 1e-30 < stored < 1e30:
             raise ModelError(
-                f"{self.stored_scale} is {stored:g}, which is no scale. Download the file again."
+                f"{self.stored_scale} is {stored:g}, which is no scale", remedy="download the file again"
             )
         return 1 / stored if self.scale_divides else stored
 
@@ -96,14 +97,19 @@ def single_scale(weights: Floats, source: str) -> Ternary:
         slab = weights[start:stop]
         if not ((slab == 0) | (np.abs(slab) == scale)).all():
             if _ternary_in_groups(slab):
-                raise ModelError(f"{source} has several scales, and I2_S holds one a tensor. Use -q tq2_0.")
+                raise ModelError(
+                    f"{source} has several scales, and I2_S holds one a tensor",
+                    remedy=f"use {advice.option('-q', 'tq2_0')}",
+                )
             raise not_ternary(source)
         values[start:stop] = np.sign(slab)
     return Ternary(values, scale)
 
 
 def not_ternary(source: str) -> ModelError:
-    return ModelError(f"{source} is not ternary. Convert the model's checkpoint with -q f16.")
+    return ModelError(
+        f"{source} is not ternary", remedy=f"convert the model's checkpoint with {advice.option('-q', 'f16')}"
+    )
 
 
 def _ternary_in_groups(weights: Floats) -> bool:
@@ -116,7 +122,9 @@ def _unpack(stored: StoredTensor) -> NDArray[np.int8]:
     """Bits 2i and 2i + 1 of a byte hold weight + 1 for the i-th quarter of the rows."""
     packed = stored.raw()
     if (packed & (packed >> 1) & 0x55).any():
-        raise ModelError(f"{stored} is not ternary: it holds the unused code 3. Download the file again.")
+        raise ModelError(
+            f"{stored} is not ternary: it holds the unused code 3", remedy="download the file again"
+        )
     codes = np.empty((4, *packed.shape), np.uint8)
     for quarter in range(4):
         np.bitwise_and(packed >> 2 * quarter, 3, out=codes[quarter])

@@ -83,17 +83,18 @@ def ensure_venv() -> None:
             shutil.rmtree(VENV)
         if not VENV.exists():
             Stamp.VENV.write(VENV, _BEGUN)
-        no_venv = f"Python could not create {VENV}; on Debian and Ubuntu, install python3-venv"
+        no_venv, remedy = f"Python could not create {VENV}", "on Debian and Ubuntu, install python3-venv"
         if not _PYTHON.exists():
             for link in _PYTHON.parent.glob("python*"):
                 link.unlink()  # to a Python that has been removed
-            run_logged([sys.executable, "-m", "venv", VENV], log, no_venv)
+            run_logged([sys.executable, "-m", "venv", VENV], log, no_venv, remedy=remedy)
         elif not program(_PYTHON.parent, "pip3").exists():  # uv made it
-            run_logged([_PYTHON, "-m", "ensurepip"], log, no_venv)
+            run_logged([_PYTHON, "-m", "ensurepip"], log, no_venv, remedy=remedy)
         run_logged(
             [_PYTHON, "-I", "-m", "pip", "install", "--no-input", "--no-user", "-e", ROOT],
             log,
-            "pip could not install the requirements; check the network and run again",
+            "pip could not install the requirements",
+            remedy="check the network and run again",
         )
         Stamp.VENV.write(VENV, _wanted())
 

@@ -6,7 +6,7 @@ import sys
 import textwrap
 from collections.abc import Callable
 
-from tritforge.errors import TritforgeError, describe_os_error
+from tritforge.errors import TritforgeError, from_os_error
 from tritforge.host.commands import STOP_SIGNALS
 
 _BROKEN_PIPE, _INTERRUPTED = 141, 130  # as a shell reports SIGPIPE and SIGINT
@@ -28,7 +28,7 @@ def reporting_faults(work: Callable[[], object]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
         return _BROKEN_PIPE
     except OSError as error:
-        return _fail(describe_os_error(error))
+        return _fail(str(from_os_error(error)))
     except MemoryError:
         return _fail("out of memory; close other programs and run again")
     except KeyboardInterrupt:

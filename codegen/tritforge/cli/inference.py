@@ -105,12 +105,13 @@ def _select(home: Home, args: Namespace, reporter: RichReporter) -> Selection:
         return set_up(pipeline.ModelRequest())
     if selection.path.is_dir():
         raise ModelError(
-            f"{selection.path} is a folder; give -m a .gguf file, or make one with `{_SETUP} -md DIR`"
+            f"{selection.path} is a folder",
+            remedy=f"give -m a .gguf file, or make one with `{_SETUP} -md DIR`",
         )
     if not selection.path.exists():
         which = "the model" if named else "the model set up last,"
         raise ModelError(
-            f"{which} {selection.path} does not exist; give -m another file, "
-            f"or set one up with `{_SETUP} -hr ORG/NAME`"
+            f"{which} {selection.path} does not exist",
+            remedy=f"give -m another file, or set one up with `{_SETUP} -hr ORG/NAME`",
         )
     return selection

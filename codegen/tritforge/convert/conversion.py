@@ -13,7 +13,7 @@ from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header, read_header
 from tritforge.host.files import digest, replacing
 from tritforge.host.progress import SILENT, Reporter
-from tritforge.host.space import writing
+from tritforge.host.space import require_space
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,11 @@ def convert_file(
 
 def check_options(quant: str, embd_type: str | None) -> None:
     if quant not in QUANT_TYPES:
-        raise ModelError(f"{quant!r} is not a type. Choose from {', '.join(QUANT_TYPES)}.")
+        raise ModelError(f"{quant!r} is not a type", remedy=f"choose from {', '.join(QUANT_TYPES)}")
     if embd_type not in (None, *EMBD_TYPES):
-        raise ModelError(f"{embd_type!r} is not an embedding type. Choose from {', '.join(EMBD_TYPES)}.")
+        raise ModelError(
+            f"{embd_type!r} is not an embedding type", remedy=f"choose from {', '.join(EMBD_TYPES)}"
+        )
 
 
 def _convert(
@@ -83,7 +85,8 @@ def _convert(
     else:
         planned = from_gguf.plan(source, quant, embd_type, reporter)
     planned.stamp(quant, fingerprint)
-    with writing(output, planned.nbytes), replacing(output) as partial:
+    require_space(output, planned.nbytes)
+    with replacing(output) as partial:
         with reporter.step(f"Converting to {output.name}") as advance:
             planned.write(partial, advance)
         if existing is None and output.exists():
@@ -93,10 +96,11 @@ def _convert(
 
 def _check_output(output: Path, sources: Iterable[Path]) -> None:
     if output.exists() and not output.is_file():
-        raise ModelError(f"{output} is a folder or a device. Give the name of a .gguf file to write.")
-    for written in (output, output.with_name(f"{output.name}.partial")):
-        if written.exists() and any(written.samefile(source) for source in sources):
-            raise ModelError(f"{written} is the source itself, which is never modified. Give another name.")
+        raise ModelError(f"{output} is a folder or a device", remedy="give the name of a .gguf file to write")
+    if output.exists() and any(output.samefile(source) for source in sources):
+        raise ModelError(
+            f"{output} is the source itself, which is never modified", remedy="give another name"
+        )
 
 
 def _fingerprint_of(path: Path) -> str | None:

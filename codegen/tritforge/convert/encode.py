@@ -25,6 +25,7 @@ from tritforge.formats.ggml_types import (
     fits_i2s,
     size_of,
 )
+from tritforge.host import advice
 from tritforge.host.progress import Reporter
 
 Shape = tuple[int, int]
@@ -59,8 +60,9 @@ class Encoder:
     def i2s(self, name: str, shape: Shape, load: Callable[[], Ternary]) -> PlannedTensor:
         if not fits_i2s(*shape):
             raise ModelError(
-                f"{name} of {self.source} is {shape[0]}x{shape[1]}, but I2_S needs rows a multiple of 4 long "
-                "and a multiple of 128 weights in all. Use -q f16."
+                f"{name} of {self.source} is {shape[0]}x{shape[1]}, but I2_S needs rows a multiple of 4 "
+                "long and a multiple of 128 weights in all",
+                remedy=f"use {advice.option('-q', 'f16')}",
             )
 
         def chunks() -> Chunks:
@@ -116,8 +118,8 @@ class Encoder:
     def _check_range(self, name: str, largest: float, at_least: float = 0) -> None:
         if largest and not at_least <= largest <= _F16_MAX:
             raise ModelError(
-                f"{name} of {self.source} has the magnitude {largest:g}, outside the range of float16. Check "
-                "that the download is whole, and that training did not diverge."
+                f"{name} of {self.source} has the magnitude {largest:g}, outside the range of float16",
+                remedy="check that the download is whole, and that training did not diverge",
             )
 
 

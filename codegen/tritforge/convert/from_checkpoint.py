@@ -16,6 +16,7 @@ from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, TYPE_I
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
 from tritforge.formats.ggml_types import F16, I2_S, Q8_0, TQ2_0
+from tritforge.host import advice
 from tritforge.host.progress import Reporter
 
 Element = TypeVar("Element", bound=np.generic)
@@ -35,8 +36,9 @@ def plan(checkpoint: Checkpoint, quant: str, embd_type: str | None, reporter: Re
     config, type_id = checkpoint.config, TYPE_IDS[quant]
     if type_id in (I2_S, TQ2_0) and not checkpoint.is_ternary:
         raise ModelError(
-            f"{checkpoint.folder} was not trained ternary, and rounding it to {quant} would ruin it. Use -q "
-            "f16, -q q8_0 or -q q4_0; or add --ternarize if these are the latent weights of ternary training."
+            f"{checkpoint.folder} was not trained ternary, and rounding it to {quant} would ruin it",
+            remedy=f"use {advice.option('-q', 'q8_0')} or {advice.option('-q', 'f16')}, or, if these are the "
+            f"latent weights of ternary training, {advice.option('--ternarize')}",
         )
     if type_id == TQ2_0:
         check_stock_can_run(checkpoint.folder, config.architecture, config.dimensions, tied=checkpoint.tied)

@@ -88,7 +88,9 @@ def _check_source(source: Header, type_id: int) -> None:
         reason = "it keeps its scales in tensors of their own"
     else:
         return
-    raise ModelError(f"{source.path} cannot be converted: {reason}. Convert the model's checkpoint instead.")
+    raise ModelError(
+        f"{source.path} cannot be converted: {reason}", remedy="convert the model's checkpoint instead"
+    )
 
 
 def _copy_key(writer: gguf.GGUFWriter, source: Header, key: str, value: object) -> None:
@@ -119,7 +121,7 @@ def _tensor(
     shape = (info.shape[0], info.shape[1])
     if info.type_id != I2_S and info.type_name not in _DECODABLE:
         raise ModelError(
-            f"{stored} is {info.type_name}, which cannot be read. Convert the checkpoint instead."
+            f"{stored} is {info.type_name}, which cannot be read", remedy="convert the checkpoint instead"
         )
     if embd_type and not is_projection:
         return encoder.floats(info.name, shape, TYPE_IDS[embd_type], lambda: _float_slabs(stored, info))
@@ -142,7 +144,7 @@ def _float_slabs(stored: StoredTensor, info: TensorInfo) -> Iterator[Floats]:
         with np.errstate(invalid="ignore"):
             rows: Floats = gguf.dequantize(raw, gguf.GGMLQuantizationType(info.type_id))
         if not np.isfinite(rows).all():
-            raise ModelError(f"{stored} holds NaN or infinity. Download the file again.")
+            raise ModelError(f"{stored} holds NaN or infinity", remedy="download the file again")
         yield rows
 
 
@@ -151,5 +153,7 @@ def _read_i2s(stored: StoredTensor, rows: int, columns: int) -> Ternary:
     values = i2s.unpack(raw[:-I2_S_TAIL], rows, columns)
     scale = float(raw[-I2_S_TAIL:].view("<f4")[0])
     if values.max() > 1 or not 0 <= scale < np.inf:
-        raise ModelError(f"{stored} holds the unused code 3 or an impossible scale. Download the file again.")
+        raise ModelError(
+            f"{stored} holds the unused code 3 or an impossible scale", remedy="download the file again"
+        )
     return Ternary(values, scale)

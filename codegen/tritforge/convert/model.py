@@ -35,7 +35,9 @@ class Model:
             if len(candidates) == 1:
                 return candidates[0]
         listing = ", ".join(header.path.name for header in self.ggufs[:4])
-        raise ModelError(f"{self.ggufs[0].path.parent} holds several models ({listing}). Name one file.")
+        raise ModelError(
+            f"{self.ggufs[0].path.parent} holds several models ({listing})", remedy="name one file"
+        )
 
 
 def open_model(path: Path, *, ternarize: bool = False) -> Model:
@@ -91,7 +93,8 @@ def gguf_dimensions(header: Header) -> Dimensions:
         if type(value) is not int or not 1 <= value <= LIMITS[field]:
             raise ModelError(
                 f"{header.path} needs the key {header.architecture[:40]!r}.{key} to be a number from 1 to "
-                f"{LIMITS[field]}. Download or convert it again."
+                f"{LIMITS[field]}",
+                remedy="download or convert it again",
             )
         return value
 

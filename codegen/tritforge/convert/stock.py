@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tritforge.architectures.dimensions import Dimensions
 from tritforge.errors import ModelError
+from tritforge.host import advice
 
 
 def check_stock_can_run(source: Path, architecture: str, dimensions: Dimensions, *, tied: bool) -> None:
@@ -19,5 +20,6 @@ def check_stock_can_run(source: Path, architecture: str, dimensions: Dimensions,
     else:
         return
     raise ModelError(
-        f"Stock llama.cpp would compute {source} wrongly: {reason}. No TQ2_0 file is written; use -q i2_s."
+        f"stock llama.cpp would compute {source} wrongly: {reason}",
+        remedy=f"use {advice.option('-q', 'i2_s')}",
     )

@@ -14,7 +14,7 @@ import ninja
 from tritforge.engine import chat_page
 from tritforge.engine.source import PIN, ensure_source
 from tritforge.host.commands import run_logged
-from tritforge.host.compilers import Compilers
+from tritforge.host.compilers import ANOTHER_COMPILER, Compilers
 from tritforge.host.cpu import build_jobs, cpu_signature
 from tritforge.host.files import digest, file_sha256, replacing
 from tritforge.host.outputs import Log, Output
@@ -141,6 +141,7 @@ def _configure(source: Path, folder: Path, compilers: Compilers, options: Engine
         ],
         log,
         "CMake could not configure llama.cpp",
+        remedy="check CC, CXX and any CMake arguments",
         env={"CC": shlex.join(compilers.c), "CXX": shlex.join(compilers.cxx)},
     )
     Stamp.CONFIGURED.write(folder, {})
@@ -155,6 +156,7 @@ def _compile(folder: Path, tools: list[str], log: Path, advance: Advance) -> Non
         [_NINJA, "-C", folder, f"-j{build_jobs()}", *tools],
         log,
         "llama.cpp did not compile",
+        remedy=ANOTHER_COMPILER,
         env={"NINJA_STATUS": "[%f/%t] "},
         on_line=follow,
     )

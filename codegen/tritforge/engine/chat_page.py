@@ -21,7 +21,7 @@ def find_npm() -> str | None:
 
 def require_npm() -> str:
     if not (npm := find_npm()):
-        raise BuildError(f"the chat page is built with npm; install {_NODE}, or leave out --ui")
+        raise BuildError("the chat page is built with npm", remedy=f"install {_NODE}, or leave out --ui")
     return npm
 
 
@@ -39,7 +39,8 @@ def ensure_chat_page(home: Home, source: Path, reporter: Reporter) -> None:
             run_logged(
                 [npm, "ci", "--ignore-scripts", "--engine-strict=false", "--no-audit", "--no-fund"],
                 log,
-                "npm could not install the chat page's packages; check the network and run again",
+                "npm could not install the chat page's packages",
+                remedy="check the network and run again",
                 cwd=stage / _APP,
             )
         with reporter.step("Building the chat page"):
@@ -47,7 +48,8 @@ def ensure_chat_page(home: Home, source: Path, reporter: Reporter) -> None:
                 run_logged(
                     [npm, "run", script],
                     log,
-                    f"npm could not build the chat page; it needs {_NODE}",
+                    "npm could not build the chat page",
+                    remedy=f"install {_NODE}",
                     cwd=stage / _APP,
                 )
         shutil.move(stage / _APP / "dist", page)

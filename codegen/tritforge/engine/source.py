@@ -70,7 +70,7 @@ def _find_archive(home: Home, local: Path | None, reporter: Reporter) -> Path:
     if local is not None:
         if not local.is_file():
             raise DownloadError(
-                f"the llama.cpp archive {local} does not exist; give the path of {PIN.archive}"
+                f"the llama.cpp archive {local} does not exist", remedy=f"give the path of {PIN.archive}"
             )
         return _verified(local)
 
@@ -84,7 +84,9 @@ def _find_archive(home: Home, local: Path | None, reporter: Reporter) -> Path:
 def _verified(archive: Path) -> Path:
     found = file_sha256(archive)
     if found != PIN.sha256:
-        raise DownloadError(f"{archive} has SHA-256 {found}, not {PIN.sha256}; fetch {PIN.archive} again")
+        raise DownloadError(
+            f"{archive} has SHA-256 {found}, not {PIN.sha256}", remedy=f"fetch {PIN.archive} again"
+        )
     return archive
 
 
@@ -99,7 +101,8 @@ def _download(target: Path, folder: Path, log: Path) -> None:
         run_logged(
             [*pip, "--require-hashes", "-r", folder / "pin.txt", "-d", folder],
             log,
-            f"pip could not download {PIN.archive}; check the network, or pass a copy with --llama-archive",
+            f"pip could not download {PIN.archive}",
+            remedy=f"check the network, or name a copy in {ARCHIVE_VARIABLE}",
             error=DownloadError,
             env=_index_of_uv(),
         )
@@ -128,7 +131,7 @@ def _unpack(archive: Path, folder: Path) -> None:
 
 def _apply(patch: Path, tree: Path, log: Path) -> None:
     if not shutil.which("git"):
-        raise BuildError("git is needed to patch llama.cpp and was not found; install it")
+        raise BuildError("git is needed to patch llama.cpp and was not found", remedy="install it")
     touched = [tree / name for name in re.findall(r"^\+\+\+ b/(\S+)", patch.read_text("utf-8"), re.M)]
     before = [file_sha256(file) for file in touched]
     # Inside a checkout, git would skip the patch and report success; so hide the checkout, then look.
@@ -136,11 +139,12 @@ def _apply(patch: Path, tree: Path, log: Path) -> None:
         ["git", "-c", "core.autocrlf=false", "apply", "--whitespace=nowarn", patch],
         log,
         f"{patch.name} does not apply to llama.cpp",
+        remedy="restore the patch, or rewrite it for the pinned version",
         cwd=tree,
         env={"GIT_DIR": str(tree / "no-repository")},
     )
     if any(file_sha256(file) == old for file, old in zip(touched, before, strict=True)):
-        raise BuildError(f"git skipped part of {patch.name}; check your git configuration (log: {log})")
+        raise BuildError(f"git skipped part of {patch.name}", remedy="check your git configuration", log=log)
 
 
 def _move_changes(fresh: Path, tree: Path) -> None:

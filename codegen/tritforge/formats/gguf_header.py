@@ -104,7 +104,9 @@ class _Cursor:
         self.strings_left = MAX_STRINGS
 
     def damaged(self, why: str) -> NoReturn:
-        raise ModelError(f"{self.path} is damaged: {why}. Delete it, then download or convert it again.")
+        raise ModelError(
+            f"{self.path} is damaged: {why}", remedy="delete it, then download or convert it again"
+        )
 
     def skip(self, size: int) -> int:
         start, self.position = self.position, self.position + size
@@ -125,14 +127,19 @@ class _Cursor:
 
     def signature(self) -> None:
         if self.data[:23] == b"version https://git-lfs":
-            raise ModelError(f"{self.path} is a Git LFS pointer, not the model. Run `git lfs pull` there.")
+            raise ModelError(
+                f"{self.path} is a Git LFS pointer, not the model", remedy="run `git lfs pull` there"
+            )
         if self.data[:4] != b"GGUF":
-            raise ModelError(f"{self.path} is not a GGUF file. Give a .gguf file, or download it again.")
+            raise ModelError(
+                f"{self.path} is not a GGUF file", remedy="give a .gguf file, or download it again"
+            )
         _, version = self.unpack("4sI")
         if version not in (2, 3):
             raise ModelError(
                 f"{self.path} has GGUF version {version}, and only little-endian versions 2 and 3 can be "
-                "read. Convert the model again from its checkpoint."
+                "read",
+                remedy="convert the model again from its checkpoint",
             )
 
     def string(self) -> str:
@@ -180,7 +187,9 @@ class _Cursor:
 @contextmanager
 def _cursor(path: Path) -> Iterator[_Cursor]:
     if not path.is_file():
-        raise ModelError(f"{path} does not exist or is not a file. Check the path, or set the model up.")
+        raise ModelError(
+            f"{path} does not exist or is not a file", remedy="check the path, or set the model up"
+        )
     try:
         if path.stat().st_size == 0:  # which mmap refuses
             yield _Cursor(path, b"")
@@ -188,7 +197,7 @@ def _cursor(path: Path) -> Iterator[_Cursor]:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             yield _Cursor(path, data)
     except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+        raise ModelError(f"cannot read {path}: {error.strerror}", remedy="check its permissions") from error
 
 
 def _locate(cursor: _Cursor, entries: list[_Entry], alignment: object) -> list[TensorInfo]:

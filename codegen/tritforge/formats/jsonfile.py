@@ -19,18 +19,20 @@ def read_bytes(path: Path, limit: int) -> bytes:
     try:
         # Opening a named pipe would wait for a writer.
         if not path.is_file():
-            raise ModelError(f"{path} is missing or is not a file; {_REMEDY}")
+            raise ModelError(f"{path} is missing or is not a file", remedy=f"{_REMEDY}")
         with path.open("rb") as file:
             data = file.read(min(limit, path.stat().st_size) + 1)
     except OSError as error:
-        raise ModelError(f"{path} cannot be read ({error.strerror}); check its permissions") from error
+        raise ModelError(
+            f"{path} cannot be read ({error.strerror})", remedy="check its permissions"
+        ) from error
     if len(data) > limit:
         raise ModelError(
-            f"{path} is larger than the limit of {limit:,} bytes; check that it is the right file"
+            f"{path} is larger than the limit of {limit:,} bytes", remedy="check that it is the right file"
         )
     if data.startswith(b"version https://git-lfs"):
         raise ModelError(
-            f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder"
+            f"{path} is a Git LFS pointer, not the file itself", remedy="run `git lfs pull` in its folder"
         )
     return data
 
@@ -42,7 +44,7 @@ def read_text(path: Path, limit: int) -> str:
     try:
         return data.decode(encoding).replace("\r\n", "\n")
     except UnicodeDecodeError as error:
-        raise ModelError(f"{path} is not UTF-8 text (at byte {error.start}); {_REMEDY}") from error
+        raise ModelError(f"{path} is not UTF-8 text (at byte {error.start})", remedy=f"{_REMEDY}") from error
 
 
 def read_json(path: Path, limit: int) -> dict[str, Any]:
@@ -53,13 +55,15 @@ def read_json(path: Path, limit: int) -> dict[str, Any]:
 def parse_json(text: str, path: Path) -> dict[str, Any]:
     """The JSON object in `text`, which came from `path`."""
     if _nests_too_deeply(text):
-        raise ModelError(f"{path} nests more than {MAX_NESTING} levels deep; check that it is the right file")
+        raise ModelError(
+            f"{path} nests more than {MAX_NESTING} levels deep", remedy="check that it is the right file"
+        )
     try:
         value = json.loads(text)
     except ValueError as error:
-        raise ModelError(f"{path} is not valid JSON ({error}); {_REMEDY}") from error
+        raise ModelError(f"{path} is not valid JSON ({error})", remedy=f"{_REMEDY}") from error
     if not isinstance(value, dict):
-        raise ModelError(f"{path} does not hold a JSON object; check that it is the right file")
+        raise ModelError(f"{path} does not hold a JSON object", remedy="check that it is the right file")
     return value
 
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tritforge.errors import BuildError, TritforgeError
+from tritforge.errors import DISK_FULL, BuildError, TritforgeError, from_os_error
 from tritforge.host.locking import held_locks
 
 Command = Sequence[str | Path]
@@ -23,11 +23,7 @@ if sys.platform != "win32":
 
 _PR_SET_PDEATHSIG = 1
 _ERROR = re.compile(r"\berror\b *(:|at\b|in\b)|undefined reference|: cannot find |command not found", re.I)
-_KNOWN_CAUSES = {
-    "No space left on device": "the disk is full; free some space and run again",
-    "Disk quota exceeded": "the disk quota is used up; free some space and run again",
-    "Killed signal": "the compiler ran out of memory; set CMAKE_BUILD_PARALLEL_LEVEL=1 and run again",
-}
+_OUT_OF_MEMORY = "Killed signal"  # as GCC reports it
 
 
 def run_logged(
@@ -35,6 +31,7 @@ def run_logged(
     log: Path,
     failure: str,
     *,
+    remedy: str,
     error: type[TritforgeError] = BuildError,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
@@ -42,7 +39,7 @@ def run_logged(
 ) -> str:
     """Run a command to its end and return its output, which is also appended to `log`.
 
-    If it fails, raise `error` with the words of `failure`, the first error printed and the log's path.
+    If it fails, raise `error` with `failure` and `remedy`, the first error printed and the log's path.
     """
     words = [str(word) for word in command]
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -69,13 +66,16 @@ def run_logged(
                 stop(process)
                 raise
     output = "".join(lines)
-    if process.returncode:
-        cause = next((cause for sign, cause in _KNOWN_CAUSES.items() if sign in output), None)
-        message = f"{failure}: {cause}" if cause else failure
-        raise error(
-            f"{message} (log: {log})", "" if cause else first_error(output) or ending(process.returncode)
-        )
-    return output
+    if not process.returncode:
+        return output
+    for number in DISK_FULL:
+        if os.strerror(number) in output:
+            full = from_os_error(OSError(number, ""))
+            raise error(f"{failure}: {full.cause}", remedy=full.remedy, log=log)
+    if _OUT_OF_MEMORY in output:
+        remedy = "set CMAKE_BUILD_PARALLEL_LEVEL=1 and run again"
+        raise error(f"{failure}: the compiler ran out of memory", remedy=remedy, log=log)
+    raise error(failure, first_error(output) or ending(process.returncode), remedy=remedy, log=log)
 
 
 def first_error(output: str) -> str:

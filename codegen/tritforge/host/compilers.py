@@ -10,6 +10,8 @@ from pathlib import Path
 from tritforge.errors import BuildError
 from tritforge.host.files import digest
 
+ANOTHER_COMPILER = "name GCC 9, Clang 10 or a newer one in CC and CXX"
+
 _INSTALL = "install one (apt install g++, dnf install gcc-c++, xcode-select --install) or set CC and CXX"
 _C_AND_CXX = (("clang", "clang++"), ("gcc", "g++"), ("cc", "c++"))
 
@@ -37,10 +39,10 @@ def find_compilers() -> Compilers:
     c, cxx = _from_environment("CC"), _from_environment("CXX")
     cxx = cxx or _sibling(c, 0) or _first_found("c++", "g++", "clang++")
     if not cxx:
-        raise BuildError(f"no C++ compiler was found; {_INSTALL}")
+        raise BuildError("no C++ compiler was found", remedy=f"{_INSTALL}")
     c = c or _sibling(cxx, 1) or _first_found("cc", "gcc", "clang")
     if not c:
-        raise BuildError(f"no C compiler was found; {_INSTALL}")
+        raise BuildError("no C compiler was found", remedy=f"{_INSTALL}")
     return Compilers(c, cxx)
 
 
@@ -51,10 +53,14 @@ def _from_environment(variable: str) -> tuple[str, ...]:
     try:
         program, *arguments = [value] if shutil.which(value) else shlex.split(value)
     except ValueError as error:
-        raise BuildError(f"{variable}={value} is no command line ({error}); correct or unset it") from None
+        raise BuildError(
+            f"{variable}={value} is no command line ({error})", remedy="correct or unset it"
+        ) from None
     found = _first_found(program)
     if not found:
-        raise BuildError(f"the compiler {variable}={value} was not found; install it or unset {variable}")
+        raise BuildError(
+            f"the compiler {variable}={value} was not found", remedy=f"install it or unset {variable}"
+        )
     return (*found, *arguments)
 
 

@@ -3,19 +3,23 @@
 import hashlib
 import json
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from tritforge.host.locking import holder
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, and rename it to `path` if the block succeeds.
 
-    The name is fixed, so that a rerun reuses what a killed run left. Callers hold the build lock.
+    The name belongs to the writer, so two homes that share a folder never write into one file, and a
+    rerun in the same home reuses what a killed run left.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
+    partial = path.with_name(f"{path.name}.{digest(platform.node(), holder())[:8]}.partial")
     partial.unlink(missing_ok=True)
     try:
         yield partial
@@ -28,6 +32,11 @@ def replacing(path: Path) -> Iterator[Path]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def is_partial(path: Path, name: str) -> bool:
+    """Whether this is what `replacing` left of a file of that name."""
+    return path.name.startswith(f"{name}.") and path.suffix == ".partial"
 
 
 def write_if_changed(path: Path, text: str) -> None:

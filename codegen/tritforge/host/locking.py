@@ -1,5 +1,6 @@
 """One writer at a time. Only the standard library: the launchers use this before anything is installed."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -29,7 +30,7 @@ else:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
-_held: list[int] = []
+_held: dict[int, Path] = {}
 
 
 @contextmanager
@@ -41,11 +42,11 @@ def locked(path: Path, on_wait: Callable[[], None]) -> Iterator[None]:
             on_wait()
             while not _try_to_take(file.fileno()):  # Windows cannot wait for a lock
                 time.sleep(0.1)
-        _held.append(file.fileno())
+        _held[file.fileno()] = path
         try:
             yield
         finally:
-            _held.remove(file.fileno())
+            del _held[file.fileno()]
             _release(file.fileno())
 
 
@@ -55,6 +56,11 @@ def _try_to_take(descriptor: int) -> bool:
     except _TAKEN:
         return False
     return True
+
+
+def holder() -> str:
+    """A name that no other writer has at this moment: the locks that are held, or else this process."""
+    return " ".join(map(str, _held.values())) or str(os.getpid())
 
 
 def held_locks() -> tuple[int, ...]:

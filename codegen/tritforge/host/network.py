@@ -29,7 +29,7 @@ class Address(NamedTuple):
         except (socket.gaierror, UnicodeError):
             kind = "an IPv4 address" if ipv4_only else "an address"
             raise EngineError(
-                f"{self.host!r} is not {kind} or a known host name; check its spelling"
+                f"{self.host!r} is not {kind} or a known host name", remedy="check its spelling"
             ) from None
         first = min(found, key=lambda entry: entry[0] != socket.AF_INET)
         return Address(str(first[4][0]), self.port)
@@ -55,10 +55,10 @@ def vacant(address: Address) -> Address:
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise EngineError(
-                f"port {address.port} is in use{_by_whom(address.port)}; choose another with --port"
+                f"port {address.port} is in use{_by_whom(address.port)}", remedy="choose another with --port"
             ) from None
         raise EngineError(
-            f"cannot listen on {address} ({error.strerror}); choose another --host or --port"
+            f"cannot listen on {address} ({error.strerror})", remedy="choose another --host or --port"
         ) from None
 
 

@@ -1,12 +1,9 @@
 """Finding out that a disk is too small before spending minutes on filling it."""
 
-import errno
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from tritforge.errors import TritforgeError
+from tritforge.errors import FREE_SPACE, TritforgeError
 
 
 def require_space(path: Path, nbytes: int) -> None:
@@ -15,18 +12,6 @@ def require_space(path: Path, nbytes: int) -> None:
     free = shutil.disk_usage(existing).free
     if free < nbytes:
         raise TritforgeError(
-            f"{path} needs {nbytes / 1e6:,.0f} MB and its disk has {free / 1e6:,.0f} MB free. "
-            "Free some space, or choose another disk."
+            f"{path} needs {nbytes / 1000000.0:,.0f} MB and its disk has {free / 1000000.0:,.0f} MB free",
+            remedy=FREE_SPACE,
         )
-
-
-@contextmanager
-def writing(path: Path, nbytes: int) -> Iterator[None]:
-    """Wrap the writing of about `nbytes` to `path`."""
-    try:
-        require_space(path, nbytes)
-        yield
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        remedy = "Free some space, or choose another disk" if full else "Choose a place that you can write to"
-        raise TritforgeError(f"Cannot write {path}: {error.strerror}. {remedy}.") from error

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tritforge.host.commands import run_logged
-from tritforge.host.compilers import Compilers
+from tritforge.host.compilers import ANOTHER_COMPILER, Compilers
 from tritforge.host.cpu import build_jobs, cpu_signature
 from tritforge.host.files import digest, file_sha256, replacing
 from tritforge.host.outputs import Log, Output
@@ -63,6 +63,7 @@ def compile_library(plan: Plan, compilers: Compilers, folder: Path, log: Path, a
                 [*command, "-c", folder / "src" / name, "-o", partial],
                 log,
                 f"the kernel {name} did not compile",
+                remedy=ANOTHER_COMPILER,
             )
 
     missing = [name for name in objects if not objects[name].is_file()]
@@ -74,7 +75,12 @@ def compile_library(plan: Plan, compilers: Compilers, folder: Path, log: Path, a
         pool.shutdown(cancel_futures=True)
 
     library = folder / KERNEL_LIBRARY
-    run_logged([*command, "-shared", *objects.values(), "-o", library], log, "the kernels did not link")
+    run_logged(
+        [*command, "-shared", *objects.values(), "-o", library],
+        log,
+        "the kernels did not link",
+        remedy=ANOTHER_COMPILER,
+    )
     return library
 
 

@@ -45,7 +45,7 @@ def export_sources(sources: dict[str, str], folder: Path) -> None:
     for name in sources:
         if (folder / name).exists() and not _is_generated(folder / name):
             raise BuildError(
-                f"{folder / name} was not generated, and would be overwritten; give another folder"
+                f"{folder / name} was not generated, and would be overwritten", remedy="give another folder"
             )
     for earlier in folder.glob("*__*.c"):
         if earlier.name not in sources and _is_generated(earlier):

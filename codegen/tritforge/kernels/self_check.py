@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tritforge.architectures.dimensions import Matmul
+from tritforge.host import advice
 from tritforge.host.commands import run_logged
 from tritforge.host.files import write_if_changed
 from tritforge.kernels import reference
@@ -26,7 +27,8 @@ def check_library(library: Path, plan: Plan, log: Path) -> None:
     run_logged(
         [sys.executable, "-m", __name__, library, cases],
         log,
-        "the compiled kernels failed their self-check; try another compiler with CC, or --isa portable",
+        "the compiled kernels failed their self-check",
+        remedy=f"try another compiler with CC, or {advice.option('--isa', 'portable')}",
         cwd=Path(__file__).parents[2],
     )
 

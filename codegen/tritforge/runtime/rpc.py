@@ -21,7 +21,7 @@ def resolve_workers(workers: Sequence[Address]) -> list[Address]:
     resolved = [worker.resolved(ipv4_only=True) for worker in workers]
     for worker in resolved:
         if resolved.count(worker) > 1:
-            raise EngineError(f"the worker at {worker} is named twice; give each one once")
+            raise EngineError(f"the worker at {worker} is named twice", remedy="give each one once")
     return resolved
 
 

@@ -32,8 +32,8 @@ def check_access(address: Address, api_key: str | None) -> None:
         raise EngineError("an API key is printable ASCII without spaces, commas or double quotes")
     if api_key is None and not address.is_loopback:
         raise EngineError(
-            f"other machines can reach {address.host}, so it needs a key; "
-            f"set {KEY_VARIABLE}, or give --api-key"
+            f"other machines can reach {address.host}, so it needs a key",
+            remedy=f"set {KEY_VARIABLE}, or give --api-key",
         )
 
 

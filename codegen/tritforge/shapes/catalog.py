@@ -23,7 +23,7 @@ def load_catalog(more_folders: Sequence[Path] = (), home: Home | None = None) ->
 
 def _read_folder(folder: Path) -> dict[str, ListedModel]:
     if not folder.is_dir():
-        raise ShapeError(f"{folder} is not a folder; give one that holds shape files")
+        raise ShapeError(f"{folder} is not a folder", remedy="give one that holds shape files")
     models: dict[str, ListedModel] = {}
     for path in sorted(folder.iterdir()):
         if path.suffix.lower() in (".yaml", ".yml") and not path.name.startswith(".") and path.is_file():
@@ -31,7 +31,8 @@ def _read_folder(folder: Path) -> dict[str, ListedModel]:
                 first = models.setdefault(model.name.lower(), model)
                 if first is not model:
                     raise ShapeError(
-                        f"{model.place}: name: expected a new name; {model.name} is at {first.place}"
+                        f"{model.place}: name: expected a new name",
+                        remedy=f"{model.name} is at {first.place}",
                     )
     return models
 
@@ -49,7 +50,7 @@ def find_listed(catalog: Sequence[ListedModel], name: str) -> ListedModel:
             return model
     near = difflib.get_close_matches(name, [model.name for model in catalog], 1)
     hint = f"did you mean {near[0]}? " if near else ""
-    raise ShapeError(f"no shape file lists {name}; {hint}`tritforge models` shows the names")
+    raise ShapeError(f"no shape file lists {name}", remedy=f"{hint}`tritforge models` shows the names")
 
 
 def recognise(

@@ -25,7 +25,9 @@ def editable(listed: ListedModel, home: Home) -> ListedModel:
         return listed
     copy = home.shapes / listed.path.name
     if copy.exists():
-        raise ShapeError(f"{copy} exists and does not list {listed.name}; add the model to it, or rename it")
+        raise ShapeError(
+            f"{copy} exists and does not list {listed.name}", remedy="add the model to it, or rename it"
+        )
     write_if_changed(copy, listed.path.read_text("utf-8"))
     return replace(listed, path=copy)
 
@@ -36,7 +38,8 @@ def save_tiles(model: ListedModel, tiles: Sequence[Tile]) -> None:
     merged = (*(tile for tile in model.tiles if (tile.kernel, tile.isa) not in covered), *tiles)
     before = read_shape_file(model.path)
     refusal = ShapeError(
-        f"{model.place}: the tiles cannot be saved without changing more; write out the file's aliases"
+        f"{model.place}: the tiles cannot be saved without changing more",
+        remedy="write out the file's aliases",
     )
     try:
         document = _editor().load(model.path.read_bytes())
@@ -59,7 +62,9 @@ def save_tiles(model: ListedModel, tiles: Sequence[Tile]) -> None:
 
 def save_new_model(path: Path, name: str, dimensions: Dimensions, tiles: Sequence[Tile]) -> None:
     if path.exists():
-        raise ShapeError(f"{path} exists and does not describe this model; rename it, or add the model to it")
+        raise ShapeError(
+            f"{path} exists and does not describe this model", remedy="rename it, or add the model to it"
+        )
     model = {"name": name, **asdict(dimensions), "tiles": list(map(_on_one_line, tiles))}
     with replacing(path) as partial:
         _write({"family": name.lower(), "models": [model]}, partial)

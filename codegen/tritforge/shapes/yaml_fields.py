@@ -115,7 +115,7 @@ def read_document(path: Path) -> Field:
     with path.open("rb") as file:
         data = file.read(MOST_BYTES + 1)
     if len(data) > MOST_BYTES:
-        raise ShapeError(f"{path}: expected at most {MOST_BYTES} bytes; split the file")
+        raise ShapeError(f"{path}: expected at most {MOST_BYTES} bytes", remedy="split the file")
     try:
         _check_extent(path, data)
         node = yaml.compose(data, _Loader)
@@ -125,9 +125,9 @@ def read_document(path: Path) -> Field:
         raise ShapeError(f"{path}:{line}: not valid YAML: {error.problem}{begun}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
-        raise ShapeError(f"{path}:{line}: {error.reason}; expected text saved as UTF-8") from None
+        raise ShapeError(f"{path}:{line}: {error.reason}", remedy="expected text saved as UTF-8") from None
     if node is None:
-        raise ShapeError(f"{path}:1: family: the file is empty; expected family and models")
+        raise ShapeError(f"{path}:1: family: the file is empty", remedy="expected family and models")
     return Field(path, "top level", node)
 
 

@@ -13,7 +13,7 @@ from tritforge.checkpoint import names
 from tritforge.checkpoint.config import read_config
 from tritforge.errors import DownloadError, ModelError
 from tritforge.formats.jsonfile import read_json
-from tritforge.host.files import digest, write_if_changed
+from tritforge.host.files import digest, is_partial, write_if_changed
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.space import require_space
 
@@ -48,7 +48,9 @@ def download(
     `quant` chooses among the files of a repository that has several GGUFs and no checkpoint.
     """
     if not _REPO_ID.fullmatch(repo_id) or ".." in repo_id or "--" in repo_id:
-        raise DownloadError(f"{repo_id!r} is not a hub id. Write it as ORG/NAME, or give a folder with -md.")
+        raise DownloadError(
+            f"{repo_id!r} is not a hub id", remedy="write it as ORG/NAME, or give a folder with -md"
+        )
     revision = revision or "main"
     target, receipt = _claim(folder, repo_id, revision)
     if receipt is not None:
@@ -102,8 +104,8 @@ def check_finished(folder: Path) -> None:
     if receipt and (missing := receipt.missing(folder)) and not names.gguf_names(names.list_files(folder)):
         revision = "" if receipt.revision == "main" else f" --revision {receipt.revision}"
         raise ModelError(
-            f"The download into {folder} is unfinished: {missing[0]} is missing. "
-            f"Finish it with -hr {receipt.repo_id}{revision}."
+            f"the download into {folder} is unfinished: {missing[0]} is missing",
+            remedy=f"finish it with -hr {receipt.repo_id}{revision}",
         )
 
 
@@ -117,10 +119,12 @@ def _claim(folder: Path, repo_id: str, revision: str) -> tuple[Path, _Receipt | 
             return candidate, receipt
     for candidate in (folder, neighbour):
         if not candidate.exists() or (
-            candidate.is_dir() and all(path.name == f"{RECEIPT}.partial" for path in candidate.iterdir())
+            candidate.is_dir() and all(is_partial(path, RECEIPT) for path in candidate.iterdir())
         ):
             return candidate, None
-    raise DownloadError(f"{folder} and {neighbour} hold other files. Give an empty folder for {repo_id}.")
+    raise DownloadError(
+        f"{folder} and {neighbour} hold other files", remedy=f"give an empty folder for {repo_id}"
+    )
 
 
 def _read_receipt(folder: Path) -> _Receipt | None:
@@ -138,7 +142,7 @@ def _read_receipt(folder: Path) -> _Receipt | None:
             isinstance(name, str) and name in sizes for name in wanted
         ):
             return _Receipt(repo_id, revision, commit, sizes, wanted)
-    raise ModelError(f"{path} is damaged. Delete its folder and download the model again.")
+    raise ModelError(f"{path} is damaged", remedy="delete its folder and download the model again")
 
 
 def _choose_files(repo_id: str, listing: list[str], quant: str) -> list[str]:
@@ -155,7 +159,8 @@ def _choose_files(repo_id: str, listing: list[str], quant: str) -> list[str]:
         if len(matching) != 1:
             raise DownloadError(
                 f"{repo_id} has {len(ggufs)} GGUF files ({', '.join(ggufs[:4])}), and -q {quant} does not "
-                "single one out. Choose another -q, or download the file yourself and run it with -m."
+                "single one out",
+                remedy="choose another -q, or download the file yourself and run it with -m",
             )
         ggufs = matching
     stem, is_split, _ = ggufs[0].partition("-00001-of-")

@@ -17,7 +17,7 @@ from tritforge import __version__
 from tritforge.convert import check_runnable
 from tritforge.engine import build as engine
 from tritforge.engine.chat_page import find_npm
-from tritforge.errors import TritforgeError, describe_os_error
+from tritforge.errors import TritforgeError, from_os_error
 from tritforge.host.commands import first_error
 from tritforge.host.compilers import find_compilers
 from tritforge.host.cpu import cpu_features, cpu_name, usable_cores
@@ -66,9 +66,8 @@ def _examine(check: Callable[[], Finding]) -> Finding:
     try:
         return check()
     except (TritforgeError, OSError) as error:
-        message = describe_os_error(error) if isinstance(error, OSError) else str(error)
-        cause, _, remedy = message.partition("; ")
-        return Finding(cause, "problem", remedy or None)
+        fault = from_os_error(error) if isinstance(error, OSError) else error
+        return Finding(fault.cause, "problem", fault.remedy)
 
 
 def _system() -> Finding:

@@ -80,7 +80,9 @@ def verify(
         rounding = replace(rounding, projection_input=_int8_per_block, head_input=_int8_per_block)
         noisy = forward(checkpoint, ids, rounding, advance)
     if not (np.isfinite(expected).all() and np.isfinite(noisy).all()):
-        raise ModelError(f"The weights in {checkpoint_folder} overflow float32. Download the model again.")
+        raise ModelError(
+            f"the weights in {checkpoint_folder} overflow float32", remedy="download the model again"
+        )
     verdict = judge(expected, noisy, actual)
     if verdict.mean_kl_limit == MEAN_KL_CEILING:
         reporter.warn(

@@ -21,11 +21,17 @@ def engine_logits(
     """The logits after each id: (tokens, vocabulary)."""
     program = bin_dir / PROGRAM
     if not program.is_file():
-        raise BuildError(f"{program} is missing. Run `tritforge build --all`.")
+        raise BuildError(f"{program} is missing", remedy="run `tritforge build --all`")
     with tempfile.TemporaryDirectory(prefix="tritforge-") as scratch:
         ids_file, logits_file = Path(scratch, "ids.txt"), Path(scratch, "logits.f32")
         ids_file.write_text(" ".join(map(str, ids)), encoding="utf-8")
         files = [program.absolute(), gguf_path, ids_file, logits_file]
         settings = [str(threads), str(min(SINGLE_STEPS, len(ids) // 2)), *([kernel] if kernel else [])]
-        run_logged([*files, *settings], log, f"The engine could not run {gguf_path}", error=ModelError)
+        run_logged(
+            [*files, *settings],
+            log,
+            f"the engine could not run {gguf_path}",
+            remedy="convert the model again",
+            error=ModelError,
+        )
         return np.fromfile(logits_file, np.float32).reshape(len(ids), -1)

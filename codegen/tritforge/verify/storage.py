@@ -40,7 +40,8 @@ class Storage:
             if stored not in tensors or tensors[stored].shape != shape:
                 raise ModelError(
                     f"{header.path} has no {stored} of {shape[0]}x{shape[1]}, so it is not a whole "
-                    f"conversion of {checkpoint.folder}. Give the file that was made from this checkpoint."
+                    f"conversion of {checkpoint.folder}",
+                    remedy="give the file that was made from this checkpoint",
                 )
         # Ternary projections fit every type without loss.
         lossy = (EMBEDDINGS, HEAD) if checkpoint.is_ternary else wanted

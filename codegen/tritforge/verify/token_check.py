@@ -66,7 +66,8 @@ def compare_tokenizers(
     except Exception as error:  # the package raises nothing more specific
         reason = " ".join(str(error).split())[:200]
         raise ReferenceUnavailableError(
-            f"the tokenizers package cannot run {path} ({reason}), so token ids were not compared; update it"
+            f"the tokenizers package cannot run {path} ({reason}), so token ids were not compared",
+            remedy="update it",
         ) from error
     rows = map(Difference, texts, expected, engine_ids(gguf_path, bin_dir, texts))
     return [row for row in rows if row.expected != row.actual]
@@ -117,13 +118,13 @@ def engine_ids(gguf_path: Path, bin_dir: Path, texts: Sequence[str]) -> list[lis
         )
     except subprocess.TimeoutExpired as error:
         raise ModelError(
-            f"the engine hangs on the tokenizer of {gguf_path}; convert the model again"
+            f"the engine hangs on the tokenizer of {gguf_path}", remedy="convert the model again"
         ) from error
     if child.returncode:
         raise ModelError(
-            f"the engine cannot load the header or tokenizer of {gguf_path} ({ending(child.returncode)}); "
-            "convert the model again",
+            f"the engine cannot load the header or tokenizer of {gguf_path} ({ending(child.returncode)})",
             "\n".join(child.stderr.splitlines()[-4:]),
+            remedy="convert the model again",
         )
     ids: list[list[int]] = json.loads(child.stdout)
     return ids
@@ -132,7 +133,7 @@ def engine_ids(gguf_path: Path, bin_dir: Path, texts: Sequence[str]) -> list[lis
 def find_library(bin_dir: Path) -> Path:
     library = bin_dir.absolute() / f"libllama{LIBRARY_SUFFIX}"
     if not library.is_file():
-        raise BuildError(f"{library} is missing; run `tritforge build`")
+        raise BuildError(f"{library} is missing", remedy="run `tritforge build`")
     return library
 
 

@@ -49,7 +49,9 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find()
     last = recall(home)
     if args.model is None and last is None:
-        raise ModelError("no model has been set up yet; name one, as in `tritforge tune Falcon-E-1B`")
+        raise ModelError(
+            "no model has been set up yet", remedy="name one, as in `tritforge tune Falcon-E-1B`"
+        )
     model = find_model(args.model or str(last and last.path), load_catalog(args.shapes), reporter)
 
     build = pipeline.BuildOptions(isa=args.isa, shape_folders=args.shapes, threads=args.threads)

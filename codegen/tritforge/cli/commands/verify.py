@@ -58,12 +58,14 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         wrong += [] if verdict.ok else [file]
     if wrong:
         raise ModelError(
-            f"{wrong[0]} does not compute what {args.model_dir} does; delete it and set up again"
+            f"{wrong[0]} does not compute what {args.model_dir} does", remedy="delete it and set up again"
         )
 
 
 def _converted_files(source: Path) -> list[Path]:
     files = [file for quant in QUANT_TYPES if (file := converted_path(source, quant)).is_file()]
     if not files:
-        raise ModelError(f"{source} has not been converted; set it up first, or name a GGUF file with -m")
+        raise ModelError(
+            f"{source} has not been converted", remedy="set it up first, or name a GGUF file with -m"
+        )
     return files

@@ -32,7 +32,8 @@ def read_vocabulary(folder: Path, embedding_rows: int) -> Vocabulary:
         vocabulary = read_sentencepiece(files["tokenizer.model"], embedding_rows, _prefix_scheme(config))
     else:
         raise ModelError(
-            f"{folder} has neither tokenizer.json nor tokenizer.model; copy the model's tokenizer files there"
+            f"{folder} has neither tokenizer.json nor tokenizer.model",
+            remedy="copy the model's tokenizer files there",
         )
 
     _add_listed_tokens(vocabulary, config, settings("added_tokens.json"))

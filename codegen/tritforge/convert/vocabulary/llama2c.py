@@ -24,8 +24,8 @@ def read_llama2c_vocabulary(tokenizer_bin: Path, embedding_rows: int) -> Vocabul
     # llama2.c would read the first rows of a larger file, and print nonsense with them.
     if len(pieces) != embedding_rows:
         raise ModelError(
-            f"{tokenizer_bin} has {len(pieces)} tokens but the model has {embedding_rows}; "
-            "use the tokenizer that the model was trained with"
+            f"{tokenizer_bin} has {len(pieces)} tokens but the model has {embedding_rows}",
+            remedy="use the tokenizer that the model was trained with",
         )
     if len(pieces) < len(_RESERVED):
         raise damaged(tokenizer_bin, "it lacks the unknown, BOS and EOS tokens")

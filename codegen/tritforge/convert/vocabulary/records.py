@@ -92,8 +92,8 @@ class Vocabulary:
         count = max(self.tokens, default=-1) + 1
         if count > self.rows:
             raise ModelError(
-                f"{self.source} has {count} tokens but the model has only {self.rows} embedding rows; "
-                "use the tokenizer that the model was trained with"
+                f"{self.source} has {count} tokens but the model has only {self.rows} embedding rows",
+                remedy="use the tokenizer that the model was trained with",
             )
         if not count or min(self.tokens) < 0:
             raise damaged(self.source, "it has no tokens, or a negative id")
@@ -117,10 +117,11 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def damaged(path: Path, fault: str) -> ModelError:
-    return ModelError(f"{path} is damaged: {fault}; download or export the model again")
+    return ModelError(f"{path} is damaged: {fault}", remedy="download or export the model again")
 
 
 def unsupported(path: Path, feature: str) -> ModelError:
     return ModelError(
-        f"{path} uses {feature}, which tritforge cannot run exactly; docs/tokenizers.md lists what it can"
+        f"{path} uses {feature}, which tritforge cannot run exactly",
+        remedy="docs/tokenizers.md lists what it can",
     )
