@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tritforge.architectures.dimensions import Dimensions
+from tritforge.architectures.dimensions import Matmul
 from tritforge.convert import Model, ensure_gguf, open_model
 from tritforge.convert.conversion import Prepared
 from tritforge.convert.options import KERNEL_KEY
@@ -58,7 +58,7 @@ class ModelRequest:
 @dataclass(frozen=True)
 class SetUp:
     selection: Selection
-    dimensions: Dimensions
+    matmuls: Sequence[Matmul]
     listed: ListedModel | None
     tiles: Sequence[Tile]
     outcomes: Sequence[Outcome]  # of a search made just now
@@ -92,9 +92,9 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
         tiles: Sequence[Tile] = listed.tiles if listed else ()
         outcomes: list[Outcome] = []
         if layout and not request.pretuned:
-            outcomes = workshop.tune_quickly(layout, model.dimensions, tiles)
-            tiles = workshop.best_tiles(model.dimensions, tiles)
-        plan, new_kernels = workshop.install((model.dimensions, tiles))
+            outcomes = workshop.tune_quickly(layout, model.matmuls, tiles)
+            tiles = workshop.best_tiles(model.matmuls, tiles)
+        plan, new_kernels = workshop.install((model.matmuls, tiles))
 
         compilers = workshop.machine.compilers
         new_engine = engine.ensure_engine(home, engine.FIRST_TOOLS, compilers, options.engine, reporter)
@@ -102,7 +102,7 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
         selection = Selection(gguf.path, layout if layout != layout_of(header, None) else None)
         remember(home, selection)
     did_work = gguf.converted or bool(outcomes) or new_kernels or new_engine
-    return SetUp(selection, model.dimensions, listed, tiles, outcomes, plan, layout, did_work)
+    return SetUp(selection, model.matmuls, listed, tiles, outcomes, plan, layout, did_work)
 
 
 def build(home: Home, tools: Sequence[str], options: BuildOptions, reporter: Reporter) -> bool:
@@ -118,7 +118,7 @@ def build(home: Home, tools: Sequence[str], options: BuildOptions, reporter: Rep
 
 def tune(
     home: Home,
-    dimensions: Dimensions,
+    matmuls: Sequence[Matmul],
     listed: Sequence[Tile],
     layouts: Sequence[str],
     options: BuildOptions,
@@ -127,8 +127,8 @@ def tune(
     """Search thoroughly, and build the winners into the kernel library."""
     workshop = _workshop(home, options, reporter)
     with exclusive(home, reporter):
-        outcomes = [outcome for layout in layouts for outcome in workshop.tune(layout, dimensions, listed)]
-        workshop.install((dimensions, workshop.best_tiles(dimensions, listed)))
+        outcomes = [outcome for layout in layouts for outcome in workshop.tune(layout, matmuls, listed)]
+        workshop.install((matmuls, workshop.best_tiles(matmuls, listed)))
     return workshop.machine.isa, outcomes
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from gguf.vocab import bytes_to_unicode
 
+from tritforge.architectures.llama import LLAMA
 from tritforge.formats.ggml_types import I2_S
 from tritforge.shapes.catalog import find_listed, load_catalog
 
@@ -45,7 +46,7 @@ def write_2b(path, architecture, layers=SIZES.num_hidden_layers, template=WRONG_
     tensors.append(("output_norm", (hidden,), gguf.GGMLQuantizationType.F32, 4 * hidden))
     projections = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
     for layer in range(layers):
-        for name, (m, k) in zip(projections, SIZES.projections().values(), strict=True):
+        for name, (m, k) in zip(projections, [matrix.shape for matrix in LLAMA.matrices(SIZES)], strict=True):
             tensors.append((f"blk.{layer}.{name}", (m, k), I2_S, m * k // 4 + 32))
         for name, size in {
             "attn_norm": hidden,

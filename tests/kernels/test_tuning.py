@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import tiny_models
 from tritforge.architectures.dimensions import Dimensions, Matmul
+from tritforge.architectures.llama import LLAMA
 from tritforge.errors import ShapeError
 from tritforge.host.compilers import Compilers, find_compilers
 from tritforge.host.paths import KERNEL_LIBRARY, Home
@@ -123,21 +124,23 @@ def test_any_division_into_jobs_gives_the_same_floats(small_jobs, layout, m, n, 
 def test_results_belong_to_one_machine_and_one_starting_point(tmp_path, monkeypatch):
     home, machine = Home(tmp_path, tmp_path), Machine(ISAS["portable"], find_compilers(), 2)
     Results(home, machine).store([Outcome(RANGES[0], TUNED, TUNED, 1.1)], ())
-    assert Results(home, machine).best_tiles(SMALL, ()) == [TUNED]
-    assert SQUARE not in Results(home, machine).untuned("i2_s", SMALL, ())
+    assert Results(home, machine).best_tiles(LLAMA.matmuls(SMALL), ()) == [TUNED]
+    assert SQUARE not in Results(home, machine).untuned("i2_s", LLAMA.matmuls(SMALL), ())
 
-    assert Results(home, replace(machine, threads=3)).best_tiles(SMALL, ()) == []
+    assert Results(home, replace(machine, threads=3)).best_tiles(LLAMA.matmuls(SMALL), ()) == []
     edited = replace(TUNED, job_rows=64)
-    assert Results(home, machine).best_tiles(SMALL, [edited]) == [edited]
-    assert SQUARE in Results(home, machine).untuned("i2_s", SMALL, [edited])
-    assert SQUARE not in Results(home, machine).untuned("i2_s", SMALL, [replace(edited, tuned_on=None)])
+    assert Results(home, machine).best_tiles(LLAMA.matmuls(SMALL), [edited]) == [edited]
+    assert SQUARE in Results(home, machine).untuned("i2_s", LLAMA.matmuls(SMALL), [edited])
+    assert SQUARE not in Results(home, machine).untuned(
+        "i2_s", LLAMA.matmuls(SMALL), [replace(edited, tuned_on=None)]
+    )
     for changed in ("templates_digest", "cpu_name"):
         with monkeypatch.context() as patch:
             patch.setattr(f"tritforge.kernels.tuning.cache.{changed}", lambda: "another")
-            assert Results(home, machine).best_tiles(SMALL, ()) == []
+            assert Results(home, machine).best_tiles(LLAMA.matmuls(SMALL), ()) == []
 
     next(tmp_path.rglob("*.json")).write_text('[{"rows": "1; evil"')
-    assert Results(home, machine).best_tiles(SMALL, ()) == []
+    assert Results(home, machine).best_tiles(LLAMA.matmuls(SMALL), ()) == []
 
 
 def test_saving_keeps_comments_other_models_and_other_tiles(tmp_path):

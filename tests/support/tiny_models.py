@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tritforge.architectures.dimensions import Dimensions
+from tritforge.architectures.llama import LLAMA
 from tritforge.bench.synth import write_tokenizer
 from tritforge.checkpoint.safetensors import NewTensor, write_safetensors
 
@@ -138,7 +139,10 @@ def bfloat16(values):
 
 def _draw(dimensions, dialect, sub_norm_names, tied, seed):
     rng = np.random.RandomState(seed)  # whose stream, unlike Generator's, is the same in every NumPy
-    hidden, shapes = dimensions.hidden_size, dimensions.projections()
+    hidden, shapes = (
+        dimensions.hidden_size,
+        {matrix.name: matrix.shape for matrix in LLAMA.matrices(dimensions)},
+    )
     stored, real = {}, {}
     for name in ["model.embed_tokens"] if tied else ["model.embed_tokens", "lm_head"]:
         stored[f"{name}.weight"] = bfloat16(rng.normal(0, 2 / hidden**0.5, (dimensions.vocab_size, hidden)))

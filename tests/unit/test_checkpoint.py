@@ -29,8 +29,13 @@ def all_weights(checkpoint, sub_norm_names=()):
         "model.norm.weight": checkpoint.final_norm,
     } | ({} if checkpoint.tied else {"lm_head.weight": checkpoint.head})
     for index, layer in enumerate(checkpoint.layers):
-        parts = {"input_layernorm": layer.attention_norm, "post_attention_layernorm": layer.ffn_norm}
-        parts.update(zip(sub_norm_names, [layer.attention_sub_norm, layer.ffn_sub_norm], strict=False))
+        parts = dict(
+            zip(
+                ["input_layernorm", "post_attention_layernorm", *sub_norm_names],
+                layer.norms.values(),
+                strict=True,
+            )
+        )
         weights |= {f"model.layers.{index}.{k}.weight": v for k, v in (parts | layer.projections).items()}
     return {name: tensor.floats() for name, tensor in weights.items()}
 
@@ -64,7 +69,7 @@ def test_every_dialect_gives_its_real_weights(tmp_path, dialect, architecture, r
     tiny = build(tmp_path, dialect, architecture=architecture, tied=tied, shards=shards)
     checkpoint = read_checkpoint(tmp_path)
     assert (checkpoint.dialect, checkpoint.tied) == (recognised, tied)
-    assert (checkpoint.config.architecture, checkpoint.config.dimensions) == (architecture, TINY)
+    assert (checkpoint.config.architecture.name, checkpoint.config.dimensions) == (architecture, TINY)
     np.testing.assert_equal(all_weights(checkpoint, ARCHITECTURES[architecture][3]), tiny.weights)
 
 
@@ -157,7 +162,7 @@ def test_llama3_rope_scaling_in_old_and_new_spelling(tmp_path, spelling):
 
     build(tmp_path, config=spelling)
     expected = [scaled(1e6 ** (-pair / 32)) for pair in range(32)]
-    np.testing.assert_allclose(read_checkpoint(tmp_path).config.rope_frequencies(), expected)
+    np.testing.assert_allclose(read_checkpoint(tmp_path).config.rope.frequencies(), expected)
 
 
 def test_optional_keys_take_their_defaults(tmp_path):
@@ -167,7 +172,7 @@ def test_optional_keys_take_their_defaults(tmp_path):
     dimensions = replace(TINY, num_key_value_heads=4)
     build(tmp_path, dimensions=dimensions, config=omitted | {"sliding_window": 512, "rope_scaling": None})
     config = read_checkpoint(tmp_path).config
-    assert (config.dimensions, config.activation, config.rope_theta) == (dimensions, "silu", 10000)
+    assert (config.dimensions, config.architecture.name, config.rope.theta) == (dimensions, "llama", 10000)
 
 
 @pytest.mark.parametrize(

@@ -60,11 +60,11 @@ def write(tmp_path):
 def test_shipped_dimensions_give_the_published_parameter_counts(name):
     model = find_listed(load_catalog(), name)
     sizes = model.dimensions
-    layer = sum(m * k for m, k in sizes.projections().values()) + 2 * sizes.hidden_size
-    if model.architecture != "llama":
+    layer = sum(m * k for _, _, (m, k), _ in model.architecture.matrices(sizes)) + 2 * sizes.hidden_size
+    if model.architecture.name != "llama":
         layer += sizes.hidden_size + sizes.intermediate_size
     total = sizes.num_hidden_layers * layer + (1 + sizes.vocab_size * (2 - model.tied)) * sizes.hidden_size
-    assert (total, " ".join(map(str, sizes.matmuls()))) == PUBLISHED[name]
+    assert (total, " ".join(map(str, model.matmuls))) == PUBLISHED[name]
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -72,8 +72,8 @@ def test_each_model_is_planned_for_its_own_matrices_only(name):
     catalog = load_catalog()
     model = recognise(catalog, find_listed(catalog, name).dimensions, "Llama3-8B-1.58", Recorder())
     assert model.name == name
-    planned = {choice.shape for choice in make_plan(ISAS["avx2"], [(model.dimensions, model.tiles)]).choices}
-    assert planned == {*model.dimensions.matmuls(), ANY_SHAPE}
+    planned = {choice.shape for choice in make_plan(ISAS["avx2"], [(model.matmuls, model.tiles)]).choices}
+    assert planned == {*model.matmuls, ANY_SHAPE}
 
 
 def test_a_dropped_in_file_adds_a_model(write):
@@ -89,7 +89,7 @@ def test_a_tile_reaches_only_its_matrix_kernel_and_isa(write):
             choice.kernel.name for choice in make_plan(ISAS[isa], models).choices_for(layout, Matmul(*shape))
         ]
 
-    tuned, untuned = (ACME, model.tiles), (ACME, ())
+    tuned, untuned = (model.matmuls, model.tiles), (model.matmuls, ())
     assert names("avx2", "tl2", (1152, 384), [tuned, untuned]) == ["tl2_32x1__avx2", "tl2_64x2__avx2"]
     assert names("avx2", "tl2", (1152, 384), [untuned, tuned]) == names("avx2", "tl2", (1152, 384), [])
     for elsewhere in [

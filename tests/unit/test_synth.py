@@ -5,6 +5,7 @@ import pytest
 
 from gguf_samples import metadata
 from tiny_models import TINY, build
+from tritforge.architectures.registry import BY_GGUF_NAME
 from tritforge.bench import synth
 from tritforge.bench.synth import synthesize
 from tritforge.checkpoint import Dialect, read_checkpoint
@@ -21,9 +22,9 @@ def contents(folder):
 )
 def test_a_synthetic_checkpoint_converts(tmp_path, architecture, tied):
     dimensions = replace(TINY, vocab_size=3001, intermediate_size=172)
-    synthesize(dimensions, tmp_path, architecture=architecture, tied=tied)
+    synthesize(dimensions, tmp_path, architecture=BY_GGUF_NAME[architecture], tied=tied)
     checkpoint = read_checkpoint(tmp_path)
-    assert (checkpoint.config.dimensions, checkpoint.config.architecture) == (dimensions, architecture)
+    assert (checkpoint.config.dimensions, checkpoint.config.architecture.name) == (dimensions, architecture)
     assert (checkpoint.dialect, checkpoint.tied) == (Dialect.PACKED, tied)
     values = metadata(convert_file(tmp_path, tmp_path / "out.gguf", quant="i2_s").path)
     tokens = values["tokenizer.ggml.tokens"]
@@ -69,5 +70,5 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path):
 
 def test_dimensions_that_cannot_be_packed_are_refused(tmp_path):
     for change in ({"vocab_size": 100}, {"intermediate_size": 170}):
-        with pytest.raises(ModelError, match="Change the dimensions"):
+        with pytest.raises(ModelError, match="change the dimensions"):
             synthesize(replace(TINY, **change), tmp_path)

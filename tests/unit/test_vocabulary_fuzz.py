@@ -18,7 +18,7 @@ from tokenizer_fixtures import (
 )
 from tritforge.convert.vocabulary import read_llama2c_vocabulary, read_vocabulary
 from tritforge.errors import ModelError
-from tritforge.formats.jsonfile import MAX_NESTING, read_json
+from tritforge.formats.jsonfile import read_json
 from tritforge.host.paths import BUNDLED_MODEL
 
 HOSTILE_VALUES = [
@@ -120,8 +120,8 @@ def test_corrupt_bytes(tmp_path, name):
         (b'{"a": ' + b"9" * 5000 + b"}", "not valid JSON"),
         (b"[1]", "does not hold a JSON object"),
         (b'{"a": "\xff"}', "not UTF-8"),
-        (b"[" * 50_000, "nests more than"),
-        (b'{"\\\\":' * 65 + b"0" + b"}" * 65, "nests more than"),
+        (b"[" * 100_000, "nests too deeply"),
+        (b'{"a":' * 20_000, "nests too deeply"),
         (b" " * 100_001, "larger than the limit of 100,000 bytes"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
@@ -135,7 +135,7 @@ def test_bad_json_is_explained(tmp_path, data, words):
 
 def test_brackets_in_strings_are_not_nesting(tmp_path):
     value = {'"' + "[" * 100: "\\", "": "{" * 100}
-    for _ in range(MAX_NESTING - 1):
+    for _ in range(63):
         value = {"a": value}
     (tmp_path / "a.json").write_text(json.dumps(value), encoding="utf-8")
     assert read_json(tmp_path / "a.json", 10_000) == value

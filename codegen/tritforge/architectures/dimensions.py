@@ -1,4 +1,4 @@
-"""A model's dimensions, and the matrix products that follow from them."""
+"""A model's dimensions, and the shape of a matrix."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +13,7 @@ LIMITS = {
     "head_dim": 1 << 12,
     "vocab_size": 1 << 22,
 }
+MAX_CONTEXT = 1 << 30
 
 
 class Matmul(NamedTuple):
@@ -36,22 +37,3 @@ class Dimensions:
     num_key_value_heads: int
     head_dim: int
     vocab_size: int
-
-    def projections(self) -> dict[str, Matmul]:
-        """One layer's ternary matrices, by their names in a Hugging Face checkpoint."""
-        hidden, inner = self.hidden_size, self.intermediate_size
-        queries = self.num_attention_heads * self.head_dim
-        keys = self.num_key_value_heads * self.head_dim
-        return {
-            "self_attn.q_proj": Matmul(queries, hidden),
-            "self_attn.k_proj": Matmul(keys, hidden),
-            "self_attn.v_proj": Matmul(keys, hidden),
-            "self_attn.o_proj": Matmul(hidden, queries),
-            "mlp.gate_proj": Matmul(inner, hidden),
-            "mlp.up_proj": Matmul(inner, hidden),
-            "mlp.down_proj": Matmul(hidden, inner),
-        }
-
-    def matmuls(self) -> tuple[Matmul, ...]:
-        """The distinct shapes among the projections."""
-        return tuple(dict.fromkeys(self.projections().values()))

@@ -39,7 +39,7 @@ def time_products(
     path = home.bin / KERNEL_LIBRARY
     library = KernelLibrary(path)
     batches = sorted({1 if trial.kind == "tg" else trial.tokens for trial in work.trials()})
-    jobs = [(shape, tokens) for tokens in batches for shape in subject.dimensions.matmuls()]
+    jobs = [(shape, tokens) for tokens in batches for shape in subject.matmuls]
     products, bandwidths = [], []
     with reporter.step(f"Timing the matrices of {subject.name}") as advance:
         for done, (shape, tokens) in enumerate(jobs, 1):

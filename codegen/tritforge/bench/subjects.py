@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from tritforge.architectures.dimensions import Dimensions
+from tritforge.architectures.base import Architecture
+from tritforge.architectures.bitnet import SILU_BITNET, SQUARED_RELU_BITNET
+from tritforge.architectures.dimensions import Matmul
 from tritforge.bench.synth import synthesize
 from tritforge.convert import convert_file, open_model
 from tritforge.convert.model import projection_type
@@ -17,7 +19,7 @@ from tritforge.host.paths import Home, users_path
 from tritforge.host.progress import Reporter
 from tritforge.pipeline import exclusive, layout_of
 from tritforge.shapes.catalog import find_listed
-from tritforge.shapes.shape_file import Architecture, ListedModel
+from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import LAYOUTS
 
 BASELINE = "tq2_0"
@@ -27,7 +29,7 @@ QUANTS = (*LAYOUTS, BASELINE)
 @dataclass(frozen=True)
 class Subject:
     name: str
-    dimensions: Dimensions
+    matmuls: Sequence[Matmul]
     source: Path | ListedModel
 
 
@@ -42,13 +44,13 @@ def find_subject(text: str, catalog: Sequence[ListedModel]) -> Subject:
     if path.exists():
         whole = path.resolve()
         name = whole.parent.name if whole.name.startswith("ggml-model-") else whole.name.removesuffix(".gguf")
-        return Subject(name, open_model(path).dimensions, path.absolute())
+        return Subject(name, open_model(path).matmuls, path.absolute())
     if path.suffix.lower() == ".gguf":
         raise ModelError(
             f"{path} does not exist", remedy="give -m a GGUF file, or a name from `tritforge models`"
         )
     listed = find_listed(catalog, text)
-    return Subject(listed.name, listed.dimensions, listed)
+    return Subject(listed.name, listed.matmuls, listed)
 
 
 def head_of(header: Header) -> TensorInfo | None:
@@ -68,8 +70,8 @@ def prepare_files(
                 source, folder = subject.source, _folder(home, subject.name, subject.source.resolve())
             else:
                 architecture = subject.source.architecture
-                if quant == BASELINE and architecture == "bitnet-b1.58":
-                    architecture = "bitnet"
+                if quant == BASELINE and architecture is SQUARED_RELU_BITNET:
+                    architecture = SILU_BITNET
                     files.notes.append(f"{BASELINE} has SiLU for squared ReLU, which stock llama.cpp lacks.")
                 source = folder = _random_checkpoint(home, subject.source, architecture, reporter)
             try:
@@ -89,7 +91,7 @@ def _folder(home: Home, name: str, *identity: object) -> Path:
 def _random_checkpoint(
     home: Home, model: ListedModel, architecture: Architecture, reporter: Reporter
 ) -> Path:
-    folder = _folder(home, model.name, asdict(model.dimensions), architecture, model.tied)
+    folder = _folder(home, model.name, asdict(model.dimensions), architecture.name, model.tied)
     with suppress(ModelError):  # absent, or left unfinished
         if open_model(folder).checkpoint:
             return folder

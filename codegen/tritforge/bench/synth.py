@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.architectures.base import Architecture
 from tritforge.architectures.dimensions import Dimensions
+from tritforge.architectures.llama import LLAMA
 from tritforge.checkpoint import names
 from tritforge.checkpoint.config import MAX_CONFIG_BYTES
 from tritforge.checkpoint.safetensors import NewTensor, write_safetensors
@@ -22,17 +24,10 @@ from tritforge.formats.jsonfile import read_json
 from tritforge.host.files import is_partial, write_if_changed
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.space import require_space
-from tritforge.shapes.shape_file import Architecture
 
 SHARD_BYTES = 2 << 30
 _MARK = "tritforge_synthetic"
 
-# The class, its activation, and its names for the two sub-norms.
-_CLASSES = {
-    "llama": ("LlamaForCausalLM", "silu", ()),
-    "bitnet": ("BitnetForCausalLM", "silu", ("self_attn.inner_attn_ln", "mlp.ffn_layernorm")),
-    "bitnet-b1.58": ("BitNetForCausalLM", "relu2", ("self_attn.attn_sub_norm", "mlp.ffn_sub_norm")),
-}
 _BOS, _TURN_START, _TURN_END = _SPECIAL_TOKENS = ("<|begin_of_text|>", "<|im_start|>", "<|im_end|>")
 _CHAT_TEMPLATE = (
     "{% for message in messages %}"
@@ -46,13 +41,15 @@ def synthesize(
     dimensions: Dimensions,
     folder: Path,
     *,
-    architecture: Architecture = "llama",
+    architecture: Architecture = LLAMA,
     tied: bool = False,
     seed: int = 0,
     reporter: Reporter = SILENT,
 ) -> None:
     """Write the checkpoint into a new or empty folder, or over an earlier synthetic one."""
-    if dimensions.vocab_size < 256 + len(_SPECIAL_TOKENS) or any(m % 4 for m, _ in dimensions.matmuls()):
+    if dimensions.vocab_size < 256 + len(_SPECIAL_TOKENS) or any(
+        m % 4 for m, _ in architecture.matmuls(dimensions)
+    ):
         raise ModelError(
             f"a packed checkpoint needs at least {256 + len(_SPECIAL_TOKENS)} tokens, and a multiple of 4 "
             "rows in every matrix",
@@ -133,13 +130,11 @@ def _write_json(path: Path, value: object) -> None:
 
 
 def _config(dimensions: Dimensions, architecture: Architecture, tied: bool) -> dict[str, Any]:
-    class_name, activation, _ = _CLASSES[architecture]
     return {
         _MARK: True,
-        "architectures": [class_name],
-        "model_type": "llama" if architecture == "llama" else "bitnet",
+        "architectures": [architecture.class_names[0]],
+        "model_type": architecture.model_type,
         **asdict(dimensions),
-        "hidden_act": activation,
         "max_position_embeddings": 8192,
         "rms_norm_eps": 1e-5,
         "rope_theta": 500000.0,
@@ -165,23 +160,17 @@ def _tensors(
         return NewTensor(name, dtype, shape, chunks)
 
     # One random byte picks among 256 choices. Every matrix keeps unit variance, so activations stay finite.
-    hidden, shapes = dimensions.hidden_size, dimensions.projections()
+    hidden = dimensions.hidden_size
     table_values = _bfloat16(np.linspace(-1, 1, 256) * math.sqrt(3 / hidden))
     ternary_bytes = [byte for byte in range(256) if not byte & byte >> 1 & 0x55]
     packed_values = np.array(ternary_bytes * 3 + [0x55] * 13, np.uint8)  # 0x55 is four zeros
     for name in ["model.embed_tokens"] if tied else ["model.embed_tokens", "lm_head"]:
         yield drawn(f"{name}.weight", "BF16", (dimensions.vocab_size, hidden), table_values)
     yield constant("model.norm.weight", hidden, 1)
-    norms = {"input_layernorm": hidden, "post_attention_layernorm": hidden}
-    norms.update(
-        zip(
-            _CLASSES[architecture][2], (shapes["self_attn.o_proj"].k, shapes["mlp.down_proj"].k), strict=False
-        )
-    )
     for layer in range(dimensions.num_hidden_layers):
-        for name, size in norms.items():
+        for name, _, size, _ in architecture.norms(dimensions):
             yield constant(f"model.layers.{layer}.{name}.weight", size, 1)
-        for name, (rows, columns) in shapes.items():
+        for name, _, (rows, columns), _ in architecture.matrices(dimensions):
             yield drawn(f"model.layers.{layer}.{name}.weight", "U8", (rows // 4, columns), packed_values)
             yield constant(f"model.layers.{layer}.{name}.weight_scale", 1, math.sqrt(columns * 2 / 3))
 

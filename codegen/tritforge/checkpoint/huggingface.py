@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tritforge.architectures.base import Config, Norm
 from tritforge.architectures.dimensions import Matmul
 from tritforge.checkpoint import names
 from tritforge.checkpoint.config import Storage, read_config
-from tritforge.checkpoint.records import Checkpoint, Config, Layer
+from tritforge.checkpoint.records import Checkpoint, Layer
 from tritforge.checkpoint.safetensors import MAX_HEADER_BYTES, read_safetensors
 from tritforge.checkpoint.stored import FLOAT_DTYPES, StoredTensor, slabs
 from tritforge.checkpoint.weights import Dialect, Projection, float_dialect
@@ -15,7 +16,6 @@ from tritforge.errors import ModelError
 from tritforge.formats.jsonfile import read_json
 
 _EMBEDDINGS, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
-_FIRST_PROJECTION = "model.layers.0.self_attn.q_proj"
 
 
 class _Tensors:
@@ -106,7 +106,8 @@ def _shards(folder: Path, files: dict[str, Path]) -> list[Path]:
 
 
 def _dialect(tensors: _Tensors, config: Config, storage: Storage, ternarize: bool) -> Dialect:
-    name, first = tensors.peek(f"{_FIRST_PROJECTION}.weight")
+    matrix = config.architecture.matrices(config.dimensions)[0]
+    name, first = tensors.peek(f"model.layers.0.{matrix.name}.weight")
     if first.dtype == "U8":
         if storage.rounds_online:
             raise ModelError(
@@ -115,9 +116,9 @@ def _dialect(tensors: _Tensors, config: Config, storage: Storage, ternarize: boo
                 remedy="set it to offline",
             )
         return Dialect.PACKED
-    if f"{_FIRST_PROJECTION}.weight_scale" in tensors.left and not storage.rounds_online:
+    if f"{name}_scale" in tensors.left and not storage.rounds_online:
         return Dialect.TERNARY_FLOATS  # a packed model that transformers has unpacked and saved
-    tensors.left[name] = tensors.take(name, shape=config.dimensions.projections()["self_attn.q_proj"])
+    tensors.left[name] = tensors.take(name, shape=matrix.shape)
     return float_dialect(first, latent=storage.trained_ternary or ternarize)
 
 
@@ -136,22 +137,16 @@ def _embeddings_and_head(tensors: _Tensors, config: Config, tied: bool) -> tuple
 
 
 def _layer(tensors: _Tensors, prefix: str, config: Config, storage: Storage, dialect: Dialect) -> Layer:
-    def norm(size: int, *spellings: str) -> StoredTensor:
-        return tensors.take(*(f"{prefix}{name}.weight" for name in spellings), shape=(size,))
+    def gain(norm: Norm) -> StoredTensor:
+        spellings = (f"{prefix}{name}.weight" for name in (norm.name, *norm.other_names))
+        return tensors.take(*spellings, shape=(norm.size,))
 
-    def sub_norm(projection: str, *spellings: str) -> StoredTensor | None:
-        return norm(shapes[projection].k, *spellings) if config.sub_norms else None
-
-    shapes = config.dimensions.projections()
     return Layer(
-        attention_norm=norm(config.dimensions.hidden_size, "input_layernorm"),
-        ffn_norm=norm(config.dimensions.hidden_size, "post_attention_layernorm"),
-        projections={
-            name: _projection(tensors, prefix + name, shape, storage, dialect)
-            for name, shape in shapes.items()
+        {norm.name: gain(norm) for norm in config.architecture.norms(config.dimensions)},
+        {
+            matrix.name: _projection(tensors, prefix + matrix.name, matrix.shape, storage, dialect)
+            for matrix in config.architecture.matrices(config.dimensions)
         },
-        attention_sub_norm=sub_norm("self_attn.o_proj", "self_attn.attn_sub_norm", "self_attn.inner_attn_ln"),
-        ffn_sub_norm=sub_norm("mlp.down_proj", "mlp.ffn_sub_norm", "mlp.ffn_layernorm"),
     )
 
 

@@ -5,20 +5,23 @@ import struct
 from dataclasses import asdict
 from pathlib import Path
 
-from tritforge.architectures.dimensions import LIMITS, Dimensions
+from tritforge.architectures.base import Config
+from tritforge.architectures.dimensions import LIMITS, MAX_CONTEXT, Dimensions
+from tritforge.architectures.llama import LLAMA
+from tritforge.architectures.rope import Rope
 from tritforge.checkpoint import names
-from tritforge.checkpoint.config import MAX_CONTEXT
-from tritforge.checkpoint.records import Checkpoint, Config, Layer
+from tritforge.checkpoint.records import Checkpoint, Layer
 from tritforge.checkpoint.stored import StoredTensor
 from tritforge.checkpoint.weights import Projection, float_dialect
 from tritforge.errors import ModelError
 
 _MAGIC = b"24ka"
 _LEGACY_HEADER, _VERSIONED_HEADER = 28, 256
+_NORMS = ("input_layernorm", "post_attention_layernorm")
 _ATTENTION = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj")
 _FFN = ("mlp.gate_proj", "mlp.down_proj", "mlp.up_proj")
-_LEGACY_ORDER = ("embeddings", "attention_norm", *_ATTENTION, "ffn_norm", *_FFN, "final_norm", "rope_tables")
-_VERSIONED_ORDER = ("attention_norm", "ffn_norm", "final_norm", "embeddings", *_ATTENTION, *_FFN)
+_LEGACY_ORDER = ("embeddings", _NORMS[0], *_ATTENTION, _NORMS[1], *_FFN, "final_norm", "rope_tables")
+_VERSIONED_ORDER = (*_NORMS, "final_norm", "embeddings", *_ATTENTION, *_FFN)
 
 
 def checkpoint_files(files: dict[str, Path]) -> list[Path]:
@@ -39,11 +42,11 @@ def read_llama2c(path: Path, *, ternarize: bool) -> Checkpoint:
                 shape,
                 dialect,
                 arrays[name][index],
-                stored_pair_head_dim=dimensions.head_dim if name in _ATTENTION[:2] else 0,
+                stored_pair_head_dim=dimensions.head_dim if in_pairs else 0,
             )
-            for name, shape in dimensions.projections().items()
+            for name, _, shape, in_pairs in LLAMA.matrices(dimensions)
         }
-        return Layer(arrays["attention_norm"][index], arrays["ffn_norm"][index], projections)
+        return Layer({name: arrays[name][index] for name in _NORMS}, projections)
 
     tokenizer = _find_tokenizer(path, dimensions.vocab_size)
     return Checkpoint(
@@ -85,13 +88,17 @@ def _read_header(path: Path) -> tuple[Config, bool, bool]:
             f"{path} is not a llama2.c checkpoint: its header holds impossible dimensions",
             remedy="export it again",
         )
-    return Config(dimensions, context), vocabulary > 0 if legacy else shared_flag, legacy
+    config = Config(LLAMA, dimensions, context, 1e-5, Rope(head_dim))
+    return config, vocabulary > 0 if legacy else shared_flag, legacy
 
 
 def _locate_arrays(path: Path, config: Config, tied: bool, legacy: bool) -> dict[str, list[StoredTensor]]:
     dimensions = config.dimensions
     hidden, table = (dimensions.hidden_size,), (dimensions.vocab_size, dimensions.hidden_size)
-    per_layer = {"attention_norm": hidden, "ffn_norm": hidden, **dimensions.projections()}
+    per_layer = {
+        **dict.fromkeys(_NORMS, hidden),
+        **{matrix.name: matrix.shape for matrix in LLAMA.matrices(dimensions)},
+    }
     rope_tables = (config.context_length, dimensions.head_dim)
     shapes = per_layer | {
         "embeddings": table,

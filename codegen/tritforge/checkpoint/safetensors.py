@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tritforge.checkpoint.stored import DTYPES, StoredTensor
 from tritforge.errors import ModelError
-from tritforge.formats.jsonfile import parse_json
+from tritforge.formats.jsonfile import parse_json, refuse_lfs_pointer
 from tritforge.host.files import replacing
 
 MAX_HEADER_BYTES = 32 << 20  # a tensor takes about 120
@@ -20,7 +20,7 @@ MAX_HEADER_BYTES = 32 << 20  # a tensor takes about 120
 def read_safetensors(path: Path) -> dict[str, StoredTensor]:
     """List the tensors, and check that the file holds all of their bytes."""
     text, file_size = _read_header(path)
-    entries = parse_json(text.decode(errors="replace"), path)
+    entries = parse_json(text, path)
     entries.pop("__metadata__", None)
     start = 8 + len(text)
     tensors = {}
@@ -52,12 +52,8 @@ def _read_header(path: Path) -> tuple[bytes, int]:
     try:
         file_size = path.stat().st_size
         with path.open("rb") as file:
-            prefix = file.read(8)
-            length = int.from_bytes(prefix, "little")
-            if prefix == b"version ":
-                raise ModelError(
-                    f"{path} is a Git LFS pointer, not the weights", remedy="run `git lfs pull` there"
-                )
+            refuse_lfs_pointer(path, file.peek(64))
+            length = int.from_bytes(file.read(8), "little")
             if length > MAX_HEADER_BYTES:
                 raise _damaged(path, f"its header is over the limit of {MAX_HEADER_BYTES >> 20} MB")
             if 8 + length > file_size:

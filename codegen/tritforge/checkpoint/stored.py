@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.architectures.operations import Floats
 from tritforge.errors import ModelError
-
-Floats = NDArray[np.float32]
 
 # NumPy has no bfloat16, so its bits are read as integers.
 DTYPES = {"U8": "u1", "I8": "i1", "BF16": "<u2", "F16": "<f2", "F32": "<f4", "F64": "<f8"}

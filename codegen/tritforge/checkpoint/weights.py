@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tritforge.architectures.dimensions import Matmul
-from tritforge.checkpoint.stored import Floats, StoredTensor, slabs
+from tritforge.architectures.operations import Floats
+from tritforge.checkpoint.stored import StoredTensor, slabs
 from tritforge.errors import ModelError
 from tritforge.host import advice
 
@@ -34,7 +35,7 @@ class Ternary(NamedTuple):
 
 @dataclass(frozen=True)
 class Projection:
-    """One of a layer's seven matrices. Query and key rows come in Hugging Face's order: half against half."""
+    """One of a layer's matrices. Query and key rows come in Hugging Face's order: half against half."""
 
     shape: Matmul
     dialect: Dialect

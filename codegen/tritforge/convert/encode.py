@@ -7,8 +7,9 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.architectures.operations import Floats
 from tritforge.checkpoint import Ternary
-from tritforge.checkpoint.stored import Floats, slabs
+from tritforge.checkpoint.stored import slabs
 from tritforge.checkpoint.weights import not_ternary
 from tritforge.convert.gguf_file import Chunks, PlannedTensor
 from tritforge.errors import ModelError

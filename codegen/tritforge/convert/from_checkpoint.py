@@ -7,8 +7,10 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from tritforge.checkpoint import Checkpoint, Config, Dialect, Layer, Projection, StoredTensor, Ternary
-from tritforge.checkpoint.stored import Floats, slabs
+from tritforge.architectures.base import Config
+from tritforge.architectures.operations import Floats
+from tritforge.checkpoint import Checkpoint, Dialect, Layer, Projection, StoredTensor, Ternary
+from tritforge.checkpoint.stored import slabs
 from tritforge.convert import vocabulary
 from tritforge.convert.encode import Encoder
 from tritforge.convert.gguf_file import Chunks, PlannedFile, PlannedTensor
@@ -20,16 +22,6 @@ from tritforge.host import advice
 from tritforge.host.progress import Reporter
 
 Element = TypeVar("Element", bound=np.generic)
-
-PROJECTION_NAMES = {
-    "self_attn.q_proj": "attn_q",
-    "self_attn.k_proj": "attn_k",
-    "self_attn.v_proj": "attn_v",
-    "self_attn.o_proj": "attn_output",
-    "mlp.gate_proj": "ffn_gate",
-    "mlp.up_proj": "ffn_up",
-    "mlp.down_proj": "ffn_down",
-}
 
 
 def plan(checkpoint: Checkpoint, quant: str, embd_type: str | None, reporter: Reporter) -> PlannedFile:
@@ -44,7 +36,7 @@ def plan(checkpoint: Checkpoint, quant: str, embd_type: str | None, reporter: Re
         check_stock_can_run(checkpoint.folder, config.architecture, config.dimensions, tied=checkpoint.tied)
     if checkpoint.dialect is Dialect.LATENT:
         reporter.note("Rounding latent weights by absmean. A packed release, if there is one, is more exact.")
-    writer = gguf.GGUFWriter(None, config.architecture)
+    writer = gguf.GGUFWriter(None, config.architecture.name)
     writer.add_name(checkpoint.folder.resolve().name.encode(errors="replace").decode())
     writer.add_uint32(FORMAT_VERSION_KEY, FORMAT_VERSION)
     _write_config(writer, config)
@@ -75,12 +67,12 @@ def _write_config(writer: gguf.GGUFWriter, config: Config) -> None:
     writer.add_value_length(dimensions.head_dim)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_dimension_count(dimensions.head_dim)
-    writer.add_rope_freq_base(config.rope_theta)
-    if config.rope_linear_factor != 1:
+    writer.add_rope_freq_base(config.rope.theta)
+    if config.rope.linear_factor != 1:
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-        writer.add_rope_scaling_factor(config.rope_linear_factor)
-    if config.sub_norms:
-        writer.add_string(f"{config.architecture}.hidden_activation", config.activation)
+        writer.add_rope_scaling_factor(config.rope.linear_factor)
+    for key, text in config.architecture.gguf_texts().items():
+        writer.add_string(f"{config.architecture.name}.{key}", text)
 
 
 def _tensors(
@@ -97,8 +89,8 @@ def _tensors(
     if not checkpoint.tied:
         yield table("output.weight", checkpoint.head)
     yield encoder.vector("output_norm.weight", config.dimensions.hidden_size, checkpoint.final_norm.floats)
-    if config.rope_llama3:
-        divisors = config.rope_divisors().astype(np.float32)
+    if config.rope.llama3:
+        divisors = config.rope.divisors().astype(np.float32)
         yield encoder.vector("rope_freqs.weight", len(divisors), lambda: divisors)
     for index, layer in enumerate(checkpoint.layers):
         yield from _layer_tensors(f"blk.{index}", layer, config, type_id, encoder)
@@ -107,21 +99,12 @@ def _tensors(
 def _layer_tensors(
     prefix: str, layer: Layer, config: Config, type_id: int, encoder: Encoder
 ) -> Iterator[PlannedTensor]:
-    norms = {
-        "attn_norm": layer.attention_norm,
-        "ffn_norm": layer.ffn_norm,
-        "attn_sub_norm": layer.attention_sub_norm,
-        "ffn_sub_norm": layer.ffn_sub_norm,
-    }
-    for name, norm in norms.items():
-        if norm is not None:
-            yield encoder.vector(f"{prefix}.{name}.weight", norm.shape[0], norm.floats)
-    for source_name, name in PROJECTION_NAMES.items():
-        rotates_pairs = config.architecture == "llama" and name in ("attn_q", "attn_k")
-        pair_head_dim = config.dimensions.head_dim if rotates_pairs else 0
-        yield _projection(
-            f"{prefix}.{name}.weight", layer.projections[source_name], pair_head_dim, type_id, encoder
-        )
+    for norm in config.architecture.norms(config.dimensions):
+        yield encoder.vector(f"{prefix}.{norm.gguf_name}.weight", norm.size, layer.norms[norm.name].floats)
+    for matrix in config.architecture.matrices(config.dimensions):
+        pair_head_dim = config.dimensions.head_dim if matrix.in_rotary_pairs else 0
+        name = f"{prefix}.{matrix.gguf_name}.weight"
+        yield _projection(name, layer.projections[matrix.name], pair_head_dim, type_id, encoder)
 
 
 def _projection(

@@ -1,18 +1,19 @@
 """Planning a copy of a GGUF file with its ternary tensors in another type."""
 
-import re
 from collections.abc import Iterator
 
 import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.architectures.operations import Floats
+from tritforge.architectures.registry import BY_GGUF_NAME
 from tritforge.checkpoint import StoredTensor, Ternary
-from tritforge.checkpoint.stored import Floats, slabs
+from tritforge.checkpoint.stored import slabs
 from tritforge.checkpoint.weights import single_scale
 from tritforge.convert.encode import Encoder
 from tritforge.convert.gguf_file import PlannedFile, PlannedTensor
-from tritforge.convert.model import gguf_dimensions
+from tritforge.convert.model import gguf_architecture, gguf_dimensions
 from tritforge.convert.options import KERNEL_KEY, SOURCE_KEY, TYPE_IDS
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
@@ -21,8 +22,6 @@ from tritforge.formats.ggml_types import I2_S, I2_S_TAIL, TQ2_0
 from tritforge.formats.gguf_header import ARRAY, Array, Header, TensorInfo
 from tritforge.host.progress import Reporter
 
-_ARCHITECTURES = ("llama", "bitnet", "bitnet-25", "bitnet-b1.58")
-_PROJECTION = re.compile(r"blk\.\d+\.(attn_(q|k|v|output)|ffn_(gate|up|down))\.weight")
 _TABLES = ("token_embd.weight", "output.weight")
 _DECODABLE = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "TQ1_0", "TQ2_0")
 # The format version is copied, never added: a published file's copy still needs the engine's corrections.
@@ -39,16 +38,11 @@ _REWRITTEN_KEYS = (
 def plan(source: Header, quant: str, embd_type: str | None, reporter: Reporter) -> PlannedFile:
     type_id = TYPE_IDS[quant]
     _check_source(source, type_id)
+    architecture, sizes = gguf_architecture(source), gguf_dimensions(source)
     metadata, exact_split = dict(source.metadata), None
     if type_id == TQ2_0:
         tied = all(tensor.name != "output.weight" for tensor in source.tensors)
-        is_relu2 = metadata.get("bitnet.hidden_activation") == "relu2" or _is_relabelled_2b(source)
-        check_stock_can_run(
-            source.path,
-            "bitnet-b1.58" if is_relu2 else source.architecture,
-            gguf_dimensions(source),
-            tied=tied,
-        )
+        check_stock_can_run(source.path, architecture, sizes, tied=tied)
     # Stock llama.cpp rejects the first name and splits the second as Llama 3. Its `falcon` differs from
     # these only in keeping up to three digits together, which their vocabularies never merge.
     if type_id != I2_S and source.has_i2s and metadata.get("tokenizer.ggml.pre") in ("falcon_e", "falcon3"):
@@ -61,23 +55,20 @@ def plan(source: Header, quant: str, embd_type: str | None, reporter: Reporter) 
     if exact_split:
         writer.add_string("tokenizer.tritforge.pre", exact_split)  # our engine still splits by this name
     encoder = Encoder(source.path, reporter)
+    projections = {
+        f"blk.{index}.{matrix.gguf_name}.weight"
+        for index in range(sizes.num_hidden_layers)
+        for matrix in architecture.matrices(sizes)
+    }
     return PlannedFile(
-        writer, [_tensor(source, info, type_id, embd_type, encoder) for info in source.tensors]
+        writer, [_tensor(source, info, projections, type_id, embd_type, encoder) for info in source.tensors]
     )
-
-
-def _is_relabelled_2b(source: Header) -> bool:
-    """BitNet-b1.58-2B-4T under the name of the SiLU architecture. The engine recognises it the same way."""
-    sizes = gguf_dimensions(source)
-    found = (sizes.hidden_size, sizes.intermediate_size, sizes.num_hidden_layers, sizes.vocab_size)
-    unmarked = "bitnet.hidden_activation" not in source.metadata
-    return source.architecture == "bitnet" and unmarked and found == (2560, 6912, 30, 128256)
 
 
 def _check_source(source: Header, type_id: int) -> None:
     names = [*source.metadata, *(tensor.name for tensor in source.tensors)]
-    if source.architecture not in _ARCHITECTURES:
-        reason = f"it has the architecture {source.architecture[:40]!r}, not Llama or BitNet"
+    if source.architecture not in BY_GGUF_NAME:
+        reason = f"it has the architecture {source.architecture[:40]!r}, not {' or '.join(BY_GGUF_NAME)}"
     elif source.metadata.get("split.count", 1) not in (0, 1):
         reason = "it is one part of a split model"
     elif not all(name.isascii() and name.isprintable() for name in names):
@@ -105,10 +96,15 @@ def _copy_key(writer: gguf.GGUFWriter, source: Header, key: str, value: object) 
 
 
 def _tensor(
-    source: Header, info: TensorInfo, type_id: int, embd_type: str | None, encoder: Encoder
+    source: Header,
+    info: TensorInfo,
+    projections: set[str],
+    type_id: int,
+    embd_type: str | None,
+    encoder: Encoder,
 ) -> PlannedTensor:
     stored = StoredTensor(source.path, info.name, "U8", (info.nbytes,), info.offset)
-    is_projection = info.type_id == I2_S or _PROJECTION.fullmatch(info.name)
+    is_projection = info.type_id == I2_S or info.name in projections
     is_new_table = embd_type and info.name in _TABLES and info.type_id != TYPE_IDS[embd_type]
     if len(info.shape) != 2 or not (is_projection or is_new_table):
         return PlannedTensor(

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tritforge.architectures.dimensions import LIMITS, Dimensions
+from tritforge.architectures.base import Architecture
+from tritforge.architectures.dimensions import LIMITS, Dimensions, Matmul
+from tritforge.architectures.llama import LLAMA
+from tritforge.architectures.registry import BY_GGUF_NAME
 from tritforge.checkpoint import Checkpoint, names, read_checkpoint
 from tritforge.checkpoint.folder import holds_checkpoint, locate
 from tritforge.convert.options import TYPE_IDS
@@ -14,10 +17,15 @@ from tritforge.formats.gguf_header import Array, Header
 
 @dataclass(frozen=True)
 class Model:
+    architecture: Architecture
     dimensions: Dimensions
     checkpoint: Checkpoint | None = None
     ggufs: tuple[Header, ...] = ()  # where there is no checkpoint
     passed_over: tuple[str, ...] = ()  # why the GGUF files beside those cannot run
+
+    @property
+    def matmuls(self) -> tuple[Matmul, ...]:
+        return self.architecture.matmuls(self.dimensions)
 
     @property
     def tokenizer_folder(self) -> Path | None:
@@ -46,9 +54,9 @@ def open_model(path: Path, *, ternarize: bool = False) -> Model:
     headers, faults = _runnable_ggufs(path)
     if headers:
         shown = next((header for header in headers if header.has_i2s), headers[0])
-        return Model(gguf_dimensions(shown), ggufs=headers, passed_over=faults)
+        return Model(gguf_architecture(shown), gguf_dimensions(shown), ggufs=headers, passed_over=faults)
     checkpoint = read_checkpoint(path, ternarize=ternarize)
-    return Model(checkpoint.config.dimensions, checkpoint)
+    return Model(checkpoint.config.architecture, checkpoint.config.dimensions, checkpoint)
 
 
 def projection_type(header: Header) -> int | None:
@@ -80,6 +88,11 @@ def _is_llama2c(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(4) != b"GGUF"
+
+
+def gguf_architecture(header: Header) -> Architecture:
+    """llama.cpp runs many more than we have modules for. Those are tuned as if they were Llama."""
+    return BY_GGUF_NAME.get(header.architecture, LLAMA).in_gguf(header.metadata, gguf_dimensions(header))
 
 
 def gguf_dimensions(header: Header) -> Dimensions:

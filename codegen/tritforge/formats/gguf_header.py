@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from tritforge.errors import ModelError
 from tritforge.formats.ggml_types import I2_S, encodings
+from tritforge.formats.jsonfile import refuse_lfs_pointer
 
 # The largest published headers hold about 15 MB, 100 keys, 2,000 tensors and 600,000 strings.
 MAX_HEADER_BYTES = 256 << 20
@@ -126,10 +127,7 @@ class _Cursor:
         return count
 
     def signature(self) -> None:
-        if self.data[:23] == b"version https://git-lfs":
-            raise ModelError(
-                f"{self.path} is a Git LFS pointer, not the model", remedy="run `git lfs pull` there"
-            )
+        refuse_lfs_pointer(self.path, self.data[:64])
         if self.data[:4] != b"GGUF":
             raise ModelError(
                 f"{self.path} is not a GGUF file", remedy="give a .gguf file, or download it again"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tritforge.architectures.dimensions import Dimensions, Matmul
+from tritforge.architectures.dimensions import Matmul
 from tritforge.shapes.tiles import LAYOUTS, MOST_JOB_TOKENS, ROW_STEP, TOKEN_TABLES, Tile
 from tritforge.targets import Isa
 
@@ -72,14 +72,14 @@ class Plan:
         return own[::-1] if own else self.choices_for(layout, ANY_SHAPE)
 
 
-def make_plan(isa: Isa, models: Iterable[tuple[Dimensions, Sequence[Tile]]]) -> Plan:
+def make_plan(isa: Isa, models: Iterable[tuple[Sequence[Matmul], Sequence[Tile]]]) -> Plan:
     """Plan for the matrices and tiles of some models. Where two share a matrix, the first has its way.
 
     A tile only ever reaches the matrix that it names, and any other matrix runs on default tiles.
     """
     tiles_by_shape: dict[Matmul, Sequence[Tile]] = {}
-    for dimensions, tiles in models:
-        for shape in dimensions.matmuls():
+    for matmuls, tiles in models:
+        for shape in matmuls:
             tiles_by_shape.setdefault(shape, tiles)
 
     choices = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tritforge.architectures.dimensions import Dimensions
+from tritforge.architectures.dimensions import Matmul
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.kernels.build import ensure_kernels
@@ -25,26 +25,26 @@ class Workshop:
         self._home, self._reporter = home, reporter
         self._results = Results(home, machine)
 
-    def tune_quickly(self, layout: str, dimensions: Dimensions, listed: Sequence[Tile]) -> list[Outcome]:
+    def tune_quickly(self, layout: str, matmuls: Sequence[Matmul], listed: Sequence[Tile]) -> list[Outcome]:
         """Try to beat the listed tiles, for the matrices on which this machine has not tried before."""
-        shapes = self._results.untuned(layout, dimensions, listed)
-        if not shapes or max(m * k for m, k in dimensions.matmuls()) < _LEAST_WEIGHTS_TO_TUNE:
+        shapes = self._results.untuned(layout, matmuls, listed)
+        if not shapes or max(m * k for m, k in matmuls) < _LEAST_WEIGHTS_TO_TUNE:
             return []
         outcomes = search(self._home, self.machine, layout, shapes, listed, False, self._reporter)
         self._results.store(outcomes, listed)
         return outcomes
 
-    def tune(self, layout: str, dimensions: Dimensions, listed: Sequence[Tile]) -> list[Outcome]:
+    def tune(self, layout: str, matmuls: Sequence[Matmul], listed: Sequence[Tile]) -> list[Outcome]:
         """Search every matrix thoroughly, from the default tiles."""
-        outcomes = search(self._home, self.machine, layout, dimensions.matmuls(), (), True, self._reporter)
+        outcomes = search(self._home, self.machine, layout, matmuls, (), True, self._reporter)
         self._results.store(outcomes, listed)
         return outcomes
 
-    def best_tiles(self, dimensions: Dimensions, listed: Sequence[Tile]) -> Sequence[Tile]:
-        return self._results.best_tiles(dimensions, listed)
+    def best_tiles(self, matmuls: Sequence[Matmul], listed: Sequence[Tile]) -> Sequence[Tile]:
+        return self._results.best_tiles(matmuls, listed)
 
-    def install(self, *first: tuple[Dimensions, Sequence[Tile]]) -> tuple[Plan, bool]:
+    def install(self, *first: tuple[Sequence[Matmul], Sequence[Tile]]) -> tuple[Plan, bool]:
         """Put the library into build/bin. Return its plan, and whether it had to be built."""
-        rest = [(model.dimensions, self.best_tiles(model.dimensions, model.tiles)) for model in self.catalog]
+        rest = [(model.matmuls, self.best_tiles(model.matmuls, model.tiles)) for model in self.catalog]
         plan = make_plan(self.machine.isa, [*first, *rest])
         return plan, ensure_kernels(self._home, plan, self.machine.compilers, self._reporter)

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 
+from tritforge.architectures.base import Architecture
 from tritforge.architectures.dimensions import Dimensions
 from tritforge.errors import ShapeError
 from tritforge.host.files import replacing, write_if_changed
@@ -60,12 +61,19 @@ def save_tiles(model: ListedModel, tiles: Sequence[Tile]) -> None:
             raise refusal
 
 
-def save_new_model(path: Path, name: str, dimensions: Dimensions, tiles: Sequence[Tile]) -> None:
+def save_new_model(
+    path: Path, name: str, architecture: Architecture, dimensions: Dimensions, tiles: Sequence[Tile]
+) -> None:
     if path.exists():
         raise ShapeError(
             f"{path} exists and does not describe this model", remedy="rename it, or add the model to it"
         )
-    model = {"name": name, **asdict(dimensions), "tiles": list(map(_on_one_line, tiles))}
+    model = {
+        "name": name,
+        "architectures": [architecture.class_names[0]],
+        **asdict(dimensions),
+        "tiles": list(map(_on_one_line, tiles)),
+    }
     with replacing(path) as partial:
         _write({"family": name.lower(), "models": [model]}, partial)
         read_shape_file(partial)  # a bad file would stop every later set-up

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
 
+from tritforge.architectures.base import Architecture
 from tritforge.architectures.dimensions import LIMITS, Dimensions, Matmul
+from tritforge.architectures.llama import LLAMA
+from tritforge.architectures.registry import BY_CLASS
 from tritforge.shapes.tiles import (
     ISAS,
     LAYOUTS,
@@ -20,15 +22,6 @@ from tritforge.shapes.tiles import (
     Tile,
 )
 from tritforge.shapes.yaml_fields import Field, read_document
-
-Architecture = Literal["llama", "bitnet", "bitnet-b1.58"]
-
-# A config.json's class, and the GGUF architecture that runs it.
-ARCHITECTURES: dict[str, Architecture] = {
-    "LlamaForCausalLM": "llama",
-    "BitnetForCausalLM": "bitnet",
-    "BitNetForCausalLM": "bitnet-b1.58",
-}
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._+-]{0,95}"
 _DERIVABLE = ("num_key_value_heads", "head_dim")
@@ -45,6 +38,10 @@ class ListedModel:
     architecture: Architecture
     tied: bool
     tiles: tuple[Tile, ...]
+
+    @property
+    def matmuls(self) -> tuple[Matmul, ...]:
+        return self.architecture.matmuls(self.dimensions)
 
 
 def read_shape_file(path: Path) -> list[ListedModel]:
@@ -67,11 +64,9 @@ def _model(entry: Field, family: str) -> ListedModel:
     )
     dimensions = _dimensions(fields)
     repos = fields["repos"].items("a list of hub ids") if "repos" in fields else []
-    architecture: Architecture = "llama"
+    architecture: Architecture = LLAMA
     if "architectures" in fields:
-        architecture = ARCHITECTURES[
-            fields["architectures"].items("a list of one class", 1)[0].one_of(ARCHITECTURES)
-        ]
+        architecture = BY_CLASS[fields["architectures"].items("a list of one class", 1)[0].one_of(BY_CLASS)]
     return ListedModel(
         name=_name(fields["name"]),
         family=family,
@@ -81,7 +76,7 @@ def _model(entry: Field, family: str) -> ListedModel:
         dimensions=dimensions,
         architecture=architecture,
         tied="tie_word_embeddings" in fields and fields["tie_word_embeddings"].flag(),
-        tiles=read_tiles(fields["tiles"], dimensions.matmuls()) if "tiles" in fields else (),
+        tiles=read_tiles(fields["tiles"], architecture.matmuls(dimensions)) if "tiles" in fields else (),
     )
 
 

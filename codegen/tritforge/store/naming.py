@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tritforge.architectures.dimensions import Dimensions
+from tritforge.architectures.base import Architecture
+from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.convert import open_model
 from tritforge.host.paths import users_path
 from tritforge.host.progress import Reporter
@@ -15,8 +16,13 @@ from tritforge.shapes.tiles import Tile
 @dataclass(frozen=True)
 class NamedModel:
     label: str
+    architecture: Architecture
     dimensions: Dimensions
     listed: ListedModel | None
+
+    @property
+    def matmuls(self) -> Sequence[Matmul]:
+        return self.architecture.matmuls(self.dimensions)
 
     @property
     def tiles(self) -> Sequence[Tile]:
@@ -27,6 +33,8 @@ def find_model(text: str, catalog: Sequence[ListedModel], reporter: Reporter) ->
     path = users_path(text).absolute()
     if not path.exists() and path.suffix.lower() != ".gguf":
         listed = find_listed(catalog, text)
-        return NamedModel(listed.name, listed.dimensions, listed)
-    label, dimensions = (path if path.is_dir() else path.parent).resolve().name, open_model(path).dimensions
-    return NamedModel(label, dimensions, recognise(catalog, dimensions, label, reporter))
+        return NamedModel(listed.name, listed.architecture, listed.dimensions, listed)
+    label, model = (path if path.is_dir() else path.parent).resolve().name, open_model(path)
+    return NamedModel(
+        label, model.architecture, model.dimensions, recognise(catalog, model.dimensions, label, reporter)
+    )

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from tritforge.architectures.operations import Floats
 from tritforge.checkpoint import read_checkpoint
-from tritforge.checkpoint.stored import Floats
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
 from tritforge.host.outputs import Log

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tritforge.checkpoint.stored import Floats
+from tritforge.architectures.operations import Floats
 
 
 def log_softmax(logits: Floats) -> NDArray[np.float64]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tritforge.checkpoint.stored import Floats
+from tritforge.architectures.operations import Floats
 from tritforge.errors import BuildError, ModelError
 from tritforge.host.commands import run_logged
 

@@ -2,8 +2,8 @@
 
 import gguf
 
+from tritforge.architectures.operations import Floats
 from tritforge.checkpoint import Checkpoint
-from tritforge.checkpoint.stored import Floats
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header
 from tritforge.verify.forward import EMBEDDINGS, HEAD
@@ -11,17 +11,6 @@ from tritforge.verify.forward import EMBEDDINGS, HEAD
 _ROUNDED = {"F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"}
 # A ternary type has no excuse: it must hold the checkpoint's weights as they are.
 _EXACT = {"F32", "I2_S", "TQ1_0", "TQ2_0"}
-
-# Written out again, so that a mix-up in the converter's table is not repeated here.
-_GGUF_NAMES = {
-    "self_attn.q_proj": "attn_q",
-    "self_attn.k_proj": "attn_k",
-    "self_attn.v_proj": "attn_v",
-    "self_attn.o_proj": "attn_output",
-    "mlp.gate_proj": "ffn_gate",
-    "mlp.up_proj": "ffn_up",
-    "mlp.down_proj": "ffn_down",
-}
 
 
 class Storage:
@@ -33,9 +22,9 @@ class Storage:
             EMBEDDINGS: ("token_embd", checkpoint.embeddings.shape),
             HEAD: ("output" if "output" in tensors else "token_embd", checkpoint.head.shape),
         }
-        for index, layer in enumerate(checkpoint.layers):
-            for name, projection in layer.projections.items():
-                wanted[f"{index}.{name}"] = (f"blk.{index}.{_GGUF_NAMES[name]}", projection.shape)
+        for index in range(len(checkpoint.layers)):
+            for matrix in checkpoint.config.architecture.matrices(checkpoint.config.dimensions):
+                wanted[f"{index}.{matrix.name}"] = (f"blk.{index}.{matrix.gguf_name}", matrix.shape)
         for stored, shape in wanted.values():
             if stored not in tensors or tensors[stored].shape != shape:
                 raise ModelError(

@@ -30,6 +30,6 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     isa = ISAS[args.isa] if args.isa else best_on_this_cpu()
     folder = args.output or Home.find().output(Output.CODEGEN) / isa.name
 
-    sources = render(make_plan(isa, [(model.dimensions, model.tiles)]))
+    sources = render(make_plan(isa, [(model.matmuls, model.tiles)]))
     export_sources(sources, folder)
     reporter.done(f"{len(sources)} files in {folder}, to be compiled with {' '.join(FLAGS + isa.flags)}")

@@ -34,6 +34,6 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     for column in table.columns:
         column.overflow = "fold"
     for model in catalog:
-        layers, shapes = model.dimensions.num_hidden_layers, map(str, model.dimensions.matmuls())
+        layers, shapes = model.dimensions.num_hidden_layers, map(str, model.matmuls)
         table.add_row(model.name, model.family, str(layers), " ".join(shapes), "\n".join(model.repos))
     console().print(table)

@@ -60,7 +60,7 @@ def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> No
     if result.layout is None:
         reporter.note("Kernels: llama.cpp's own, as the file has no I2_S tensors.")
         return
-    isa, listed, shapes = result.plan.isa.name, result.listed, result.dimensions.matmuls()
+    isa, listed, shapes = result.plan.isa.name, result.listed, result.matmuls
     own = [t for t in result.tiles if (t.kernel, t.isa) == (result.layout, isa) and t.shape in shapes]
     if not own:
         tiles = "default tiles"

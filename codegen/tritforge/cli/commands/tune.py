@@ -56,7 +56,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
 
     build = pipeline.BuildOptions(isa=args.isa, shape_folders=args.shapes, threads=args.threads)
     layouts = list(dict.fromkeys(args.quant_type or ["i2_s"]))
-    isa, outcomes = pipeline.tune(home, model.dimensions, model.tiles, layouts, build, reporter)
+    isa, outcomes = pipeline.tune(home, model.matmuls, model.tiles, layouts, build, reporter)
     (_print_json if args.json else _print_table)(outcomes, isa)
     if args.save:
         with pipeline.exclusive(home, reporter):
@@ -64,7 +64,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
 
 
 def _save(home: Home, model: NamedModel, tiles: list[Tile], args: Namespace, reporter: RichReporter) -> None:
-    if model.listed and model.listed.dimensions.matmuls() == model.dimensions.matmuls():
+    if model.listed and model.listed.matmuls == model.matmuls:
         listed = editable(model.listed, home)
         path = listed.path
         save_tiles(listed, tiles)
@@ -73,7 +73,7 @@ def _save(home: Home, model: NamedModel, tiles: list[Tile], args: Namespace, rep
         if any(other.name.lower() == name.lower() for other in load_catalog(args.shapes)):
             name += "-tuned"
         path = [home.shapes if INSTALLED else SHAPES, *args.shapes][-1] / f"{name.lower()}.yaml"
-        save_new_model(path, name, model.dimensions, tiles)
+        save_new_model(path, name, model.architecture, model.dimensions, tiles)
     reporter.done(f"the tiles are saved in {path}")
 
 

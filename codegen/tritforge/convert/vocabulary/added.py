@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tritforge.convert.vocabulary.records import SPACE_MARK, Added, Token, TokenType, Vocabulary, damaged
-from tritforge.convert.vocabulary.section import Section
+from tritforge.formats.json_section import Section
 
 
 class AddedToken(NamedTuple):

@@ -5,12 +5,12 @@ from typing import Literal
 
 from tritforge.checkpoint.names import list_files
 from tritforge.convert.vocabulary.added import AddedToken, add_tokens, read_added_token
-from tritforge.convert.vocabulary.records import Added, Vocabulary, damaged, is_storable
-from tritforge.convert.vocabulary.section import Section
+from tritforge.convert.vocabulary.records import Added, Vocabulary, damaged
 from tritforge.convert.vocabulary.sentencepiece import read_sentencepiece
 from tritforge.convert.vocabulary.tokenizer_json import read_tokenizer_json
 from tritforge.errors import ModelError
-from tritforge.formats.jsonfile import read_json, read_text
+from tritforge.formats.json_section import Section, is_storable
+from tritforge.formats.jsonfile import read_text
 
 MAX_SETTINGS_BYTES = 16 << 20
 MAX_TEMPLATE_BYTES = 1 << 20
@@ -23,7 +23,7 @@ def read_vocabulary(folder: Path, embedding_rows: int) -> Vocabulary:
 
     def settings(name: str) -> Section:
         path = files.get(name)
-        return Section(path, read_json(path, MAX_SETTINGS_BYTES)) if path else Section(folder / name, {})
+        return Section.read(path, MAX_SETTINGS_BYTES) if path else Section(folder / name, {})
 
     config = settings("tokenizer_config.json")
     if "tokenizer.json" in files:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tritforge.errors import ModelError
+from tritforge.formats.json_section import is_storable
 
 # The largest published tokenizer.json is about 35 MB, and the longest tokens have a few hundred characters.
 MAX_TOKENIZER_BYTES = 128 << 20
@@ -106,14 +107,6 @@ class Vocabulary:
                     self.source,
                     f"token {index} is empty, over {MAX_TOKEN_LENGTH} long, or has a NUL or surrogate",
                 )
-
-
-def is_storable(text: str) -> bool:
-    """GGUF strings are UTF-8, and llama.cpp reads them up to the first NUL."""
-    return not _UNSTORABLE.search(text)
-
-
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def damaged(path: Path, fault: str) -> ModelError:

@@ -2,7 +2,7 @@
 
 from tritforge.convert.vocabulary.patterns import RUST_WORD, checked_pattern, literal_pattern
 from tritforge.convert.vocabulary.records import BYTE_LEVEL, SPACE_MARK, Stage, unsupported
-from tritforge.convert.vocabulary.section import Section
+from tritforge.formats.json_section import Section
 
 MAX_STAGES = 64
 

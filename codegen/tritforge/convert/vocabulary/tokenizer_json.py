@@ -14,9 +14,8 @@ from tritforge.convert.vocabulary.records import (
     damaged,
     unsupported,
 )
-from tritforge.convert.vocabulary.section import Section
 from tritforge.convert.vocabulary.stages import read_stages
-from tritforge.formats.jsonfile import read_json
+from tritforge.formats.json_section import Section
 
 # Anything but the 256 characters that stand for bytes in a byte-level vocabulary.
 _NOT_A_BYTE = re.compile("[^!-~\xa1-\xac\xae-\u0143]")
@@ -24,7 +23,7 @@ _DECODERS = ("ByteLevel", "ByteFallback", "Fuse", "Metaspace", "Replace", "Strip
 
 
 def read_tokenizer_json(path: Path, rows: int) -> Vocabulary:
-    top = Section(path, read_json(path, MAX_TOKENIZER_BYTES))
+    top = Section.read(path, MAX_TOKENIZER_BYTES)
     model = top.section("model")
     _refuse_unsupported(top, model)
     vocabulary = Vocabulary(path, rows, {}, options=_options(model))

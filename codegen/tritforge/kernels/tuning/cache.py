@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from tritforge.architectures.dimensions import Dimensions, Matmul
+from tritforge.architectures.dimensions import Matmul
 from tritforge.errors import ShapeError
 from tritforge.host.cpu import cpu_name, cpu_signature
 from tritforge.host.files import digest, write_if_changed
@@ -40,20 +40,20 @@ class Results:
         except (FileNotFoundError, ShapeError):
             return None
 
-    def untuned(self, layout: str, dimensions: Dimensions, listed: Sequence[Tile]) -> list[Matmul]:
+    def untuned(self, layout: str, matmuls: Sequence[Matmul], listed: Sequence[Tile]) -> list[Matmul]:
         """The matrices that have neither a result nor a tile that a person chose."""
         return [
             shape
-            for shape in dimensions.matmuls()
+            for shape in matmuls
             if self._read(layout, shape, listed) is None
             and all(tile.tuned_on for tile in self._own(layout, shape, listed))
         ]
 
-    def best_tiles(self, dimensions: Dimensions, listed: Sequence[Tile]) -> list[Tile]:
+    def best_tiles(self, matmuls: Sequence[Matmul], listed: Sequence[Tile]) -> list[Tile]:
         return [
             tile
             for layout in LAYOUTS
-            for shape in dimensions.matmuls()
+            for shape in matmuls
             for tile in self._read(layout, shape, listed) or self._own(layout, shape, listed)
         ]
 
