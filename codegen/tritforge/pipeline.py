@@ -194,17 +194,5 @@ def _check_token_ids(home: Home, model: Model, gguf: Path, reporter: Reporter) -
     )
     if passed.exists():
         return
-    if model.tokenizer_folder is None or not token_check.has_reference(model.tokenizer_folder):
-        token_check.engine_ids(gguf, home.bin, ["a"])  # nothing to compare with, but it must load
-        write_if_changed(passed, "")
-        return
-    try:
-        with reporter.step("Checking token ids against the checkpoint's tokenizer"):
-            differences = token_check.compare_tokenizers(model.tokenizer_folder, gguf, home.bin)
-    except token_check.ReferenceUnavailableError as error:
-        reporter.warn(str(error))
-        return
-    for text, expected, actual in differences[:3]:
-        reporter.warn(f"token ids differ for {text!r}: the checkpoint gives {expected}, the engine {actual}")
-    if not differences:
+    if token_check.check_tokens(home, gguf, model.tokenizer_folder, reporter):
         write_if_changed(passed, "")

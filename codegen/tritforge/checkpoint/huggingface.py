@@ -82,6 +82,7 @@ def read_huggingface(folder: Path, *, ternarize: bool) -> Checkpoint:
             remedy="restore the config that belongs to these weights, or use a checkpoint without it",
         )
     small = [files[name] for name in (names.CONFIG, *names.TOKENIZER_FILES) if name in files]
+    small += names.named_templates(folder).values()
     for path in small:
         if not path.is_file():
             raise ModelError(f"{path} is a broken link", remedy="download the model again")

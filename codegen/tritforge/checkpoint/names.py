@@ -20,6 +20,7 @@ TOKENIZER_FILES = (
     "chat_template.jinja",
     "chat_template.json",
 )
+TEMPLATE_FOLDER = "additional_chat_templates"
 _PICKLE = re.compile(r"pytorch_model.*\.bin|(model|consolidated|ckpt).*\.(pt|pth|ckpt|pkl)", re.IGNORECASE)
 _LATER_GGUF_PART = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$", re.IGNORECASE)
 
@@ -35,6 +36,13 @@ def list_files(folder: Path) -> dict[str, Path]:
             f"cannot read the folder {folder}: {error.strerror}", remedy="check the path"
         ) from error
     return {path.name.lower(): path for path in paths}
+
+
+def named_templates(folder: Path) -> dict[str, Path]:
+    """The chat templates that transformers saves beside the default one, by their names."""
+    inner = [path for path in folder.iterdir() if path.name.lower() == TEMPLATE_FOLDER and path.is_dir()]
+    files = list_files(inner[0]).values() if inner else ()
+    return {path.stem: path for path in files if path.suffix.lower() == ".jinja"}
 
 
 def weight_names(names: Iterable[str]) -> list[str]:

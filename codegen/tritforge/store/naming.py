@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tritforge.architectures.base import Architecture
 from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.convert import open_model
-from tritforge.host.paths import users_path
+from tritforge.host.paths import Home, users_path
 from tritforge.host.progress import Reporter
 from tritforge.shapes.catalog import find_listed, recognise
 from tritforge.shapes.shape_file import ListedModel
@@ -29,7 +29,7 @@ class NamedModel:
         return self.listed.tiles if self.listed else ()
 
 
-def find_model(text: str, catalog: Sequence[ListedModel], reporter: Reporter) -> NamedModel:
+def find_model(home: Home, text: str, catalog: Sequence[ListedModel], reporter: Reporter) -> NamedModel:
     path = users_path(text).absolute()
     if not path.exists() and path.suffix.lower() != ".gguf":
         listed = find_listed(catalog, text)

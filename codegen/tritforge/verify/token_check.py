@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 from tritforge.errors import BuildError, ModelError
 from tritforge.host.commands import ending
-from tritforge.host.paths import LIBRARY_SUFFIX
+from tritforge.host.paths import LIBRARY_SUFFIX, Home
+from tritforge.host.progress import Reporter
 
 # Each holds something that tokenizers disagree on.
 PROBES = (
@@ -44,6 +45,22 @@ class Difference(NamedTuple):
 
 class ReferenceUnavailableError(ModelError):
     """There is nothing to compare with. That says nothing against the converted model."""
+
+
+def check_tokens(home: Home, gguf_path: Path, tokenizer_folder: Path | None, reporter: Reporter) -> bool:
+    """Set-up's check. Raise if the file cannot be used; warn, and return False, where it may be wrong."""
+    if tokenizer_folder is None or not has_reference(tokenizer_folder):
+        engine_ids(gguf_path, home.bin, ["a"])  # nothing to compare with, but it must load
+        return True
+    try:
+        with reporter.step("Checking token ids against the checkpoint's tokenizer"):
+            differences = compare_tokenizers(tokenizer_folder, gguf_path, home.bin)
+    except ReferenceUnavailableError as error:
+        reporter.warn(str(error))
+        return False
+    for text, expected, actual in differences[:3]:
+        reporter.warn(f"token ids differ for {text!r}: the checkpoint gives {expected}, the engine {actual}")
+    return not differences
 
 
 def has_reference(tokenizer_folder: Path) -> bool:

@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
-    model = find_model(args.model, load_catalog(args.shapes), reporter)
+    model = find_model(Home.find(), args.model, load_catalog(args.shapes), reporter)
     isa = ISAS[args.isa] if args.isa else best_on_this_cpu()
     folder = args.output or Home.find().output(Output.CODEGEN) / isa.name
 

@@ -52,7 +52,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         raise ModelError(
             "no model has been set up yet", remedy="name one, as in `tritforge tune Falcon-E-1B`"
         )
-    model = find_model(args.model or str(last and last.path), load_catalog(args.shapes), reporter)
+    model = find_model(home, args.model or str(last and last.path), load_catalog(args.shapes), reporter)
 
     build = pipeline.BuildOptions(isa=args.isa, shape_folders=args.shapes, threads=args.threads)
     layouts = list(dict.fromkeys(args.quant_type or ["i2_s"]))
