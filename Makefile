@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint engine sanitize cross test-ui
+.PHONY: test lint engine sanitize cross test-slow test-ui
 
 test: lint engine
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
@@ -17,9 +17,12 @@ lint: .venv/.dev-tools
 engine: .venv/.dev-tools
 	TRITFORGE_HOME="$${TRITFORGE_HOME:-.}/build/tests" $(BIN)/tritforge build --all
 
-# These three take minutes more, and `make test` leaves them out.
+# These four take minutes more, and `make test` leaves them out.
 sanitize cross: engine
 	$(BIN)/pytest -m $@
+
+test-slow: engine
+	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
 
 test-ui: engine
 	$(BIN)/python -m pip install --quiet -e '.[test-ui]'
