@@ -1,37 +1,28 @@
 """Compiling a plan into the kernel library, which is published only once it has passed its self-check."""
 
 import shutil
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tritforge.host.commands import run_logged
 from tritforge.host.compilers import ANOTHER_COMPILER, Compilers
-from tritforge.host.cpu import build_jobs, cpu_signature
-from tritforge.host.files import digest, file_sha256, replacing
+from tritforge.host.cpu import build_jobs
+from tritforge.host.files import digest, replacing
 from tritforge.host.outputs import Log, Output
-from tritforge.host.paths import KERNEL_LIBRARY, TEMPLATES, Home
+from tritforge.host.paths import KERNEL_LIBRARY, Home
 from tritforge.host.progress import Advance, Reporter
-from tritforge.host.stamps import Stamp
+from tritforge.kernels.installed import FLAGS, installed_isa, installed_recipe, stamp_library
 from tritforge.kernels.plan import Plan
 from tritforge.kernels.render import render, write_sources
 from tritforge.kernels.self_check import check_library
 
-# A fused multiply-add would round activations differently from training.
-FLAGS: tuple[str, ...] = ("-std=c11", "-O3", "-ffp-contract=off", "-Wall", "-Wextra")
-if sys.platform != "win32":
-    FLAGS += ("-fPIC", "-fvisibility=hidden")
-
-
-def installed_isa(home: Home) -> str | None:
-    """None unless build/bin has a checked library from today's templates for this CPU, with any tiles."""
-    return _valid_stamp(home).get("isa")
+__all__ = ["FLAGS", "compile_library", "ensure_kernels", "installed_isa"]
 
 
 def ensure_kernels(home: Home, plan: Plan, compilers: Compilers, reporter: Reporter) -> bool:
     """Make build/bin hold this plan's library. Return whether it had to be built."""
     recipe = digest(render(plan), compilers.identity(), FLAGS, plan.isa.flags)
-    if _valid_stamp(home).get("recipe") == recipe:
+    if installed_recipe(home) == recipe:
         return False
 
     folder, log = home.output(Output.KERNEL_OBJECTS), home.log(Log.KERNELS)
@@ -42,7 +33,7 @@ def ensure_kernels(home: Home, plan: Plan, compilers: Compilers, reporter: Repor
         check_library(library, plan, log)
     with replacing(home.bin / KERNEL_LIBRARY) as partial:
         shutil.copy(library, partial)
-    Stamp.KERNELS.write(home.bin, {"basis": _basis(home), "recipe": recipe, "isa": plan.isa.name})
+    stamp_library(home, plan.isa.name, recipe)
     return True
 
 
@@ -82,18 +73,3 @@ def compile_library(plan: Plan, compilers: Compilers, folder: Path, log: Path, a
         remedy=ANOTHER_COMPILER,
     )
     return library
-
-
-def templates_digest() -> str:
-    return digest(FLAGS, [file_sha256(file) for file in sorted(TEMPLATES.rglob("*")) if file.is_file()])
-
-
-def _basis(home: Home) -> str:
-    """Covers the library's own bytes, so a stamp never vouches for a file that it was not written for."""
-    library = home.bin / KERNEL_LIBRARY
-    return digest(cpu_signature(), templates_digest(), library.is_file() and file_sha256(library))
-
-
-def _valid_stamp(home: Home) -> dict[str, str]:
-    stamp = Stamp.KERNELS.read(home.bin)
-    return stamp if stamp.get("basis") == _basis(home) else {}

@@ -11,7 +11,7 @@ from tritforge.host.cpu import cpu_name, cpu_signature
 from tritforge.host.files import digest, write_if_changed
 from tritforge.host.outputs import Output
 from tritforge.host.paths import Home
-from tritforge.kernels.build import templates_digest
+from tritforge.kernels.installed import templates_digest
 from tritforge.kernels.tuning.search import Machine, Outcome
 from tritforge.shapes.shape_file import read_tiles, tile_fields
 from tritforge.shapes.tiles import LAYOUTS, Tile
