@@ -3,56 +3,129 @@
 import os
 import subprocess
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tritforge.errors import BuildError
+from tritforge.host import advice
 from tritforge.host.compilers import Compilers
 from tritforge.host.cpu import cpu_features
 
 
-@dataclass(frozen=True)
+class Template(NamedTuple):
+    """A file in templates/matmul/, and its default tile for many tokens: about what the registers hold."""
+
+    path: str
+    rows: int
+    tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Isa:
     name: str
-    base: str  # whose templates serve the table kernels, which no later extension helps
+    architecture: str | None  # as compilers spell it; None for any
     features: tuple[str, ...] = ()  # as /proc/cpuinfo spells them
     flags: tuple[str, ...] = ()
-    newest_instruction: str | None = None  # where a compiler or assembler may be too old
+    probe: str | None = None  # an instruction to try, where a compiler may be too old or for 32 bits
+    oldest_cpu: str | None  # that qemu emulates with these features; the tests run the kernels on it
+    vector_bytes: int
+    i2_s: Template
+    # An extension that does not help the table kernels has no `tl`, and borrows those of the set it extends.
+    tl: Template | None = None
+    extends: str | None = None
+    token_tables_from: int | None = None  # with no dot-product instruction, they win from this many tokens
+
+    @property
+    def base(self) -> "Isa":
+        return ISAS[self.extends].base if self.extends else self
 
     @property
     def is_on_this_cpu(self) -> bool:
         return cpu_features().issuperset(self.features)
 
+    def template(self, layout: str) -> Template:
+        return self.i2_s if layout == "i2_s" else self.tl or self.base.template(layout)
+
 
 # Best first.
-ISAS = {
-    isa.name: isa
-    for isa in (
-        Isa(
-            "avx512_vnni",
-            "avx2",
-            ("avx512f", "avx512bw", "avx512vl", "avx512_vnni"),
-            ("-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512vnni"),
-            "vpdpbusd %zmm0, %zmm1, %zmm2",
-        ),
-        Isa(
-            "avx_vnni",
-            "avx2",
-            ("avx2", "avx_vnni"),
-            ("-mavx2", "-mavxvnni"),
-            "{vex} vpdpbusd %ymm0, %ymm1, %ymm2",
-        ),
-        Isa("avx2", "avx2", ("avx2",), ("-mavx2",)),
-        Isa(
-            "neon_i8mm",
-            "neon",
-            ("asimddp", "i8mm"),
-            ("-march=armv8.2-a+dotprod+i8mm",),
-            "smmla v0.4s, v1.16b, v2.16b",
-        ),
-        Isa("neon_dot", "neon", ("asimddp",), ("-march=armv8.2-a+dotprod",), "sdot v0.4s, v1.16b, v2.16b"),
-        Isa("neon", "neon", ("asimd",), ("-march=armv8-a",)),
-        Isa("portable", "portable"),
-    )
-}
+_ROWS = (
+    Isa(
+        name="avx512_vnni",
+        architecture="x86_64",
+        features=("avx512f", "avx512bw", "avx512vl", "avx512_vnni"),
+        flags=("-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512vnni"),
+        probe="vpdpbusd %zmm0, %zmm1, %zmm2",
+        oldest_cpu=None,
+        vector_bytes=64,
+        i2_s=Template("i2_s/vnni.c.j2", 32, 8),
+        extends="avx2",
+    ),
+    Isa(
+        name="avx_vnni",
+        architecture="x86_64",
+        features=("avx2", "avx_vnni"),
+        flags=("-mavx2", "-mavxvnni"),
+        probe="{vex} vpdpbusd %ymm0, %ymm1, %ymm2",
+        oldest_cpu=None,
+        vector_bytes=32,
+        i2_s=Template("i2_s/vnni.c.j2", 16, 6),
+        extends="avx2",
+    ),
+    Isa(
+        name="avx2",
+        architecture="x86_64",
+        features=("avx2",),
+        flags=("-mavx2",),
+        oldest_cpu="max",
+        vector_bytes=32,
+        i2_s=Template("i2_s/avx2.c.j2", 16, 6),
+        tl=Template("tl/avx2.c.j2", 32, 3),
+        token_tables_from=16,
+    ),
+    Isa(
+        name="neon_i8mm",
+        architecture="aarch64",
+        features=("asimddp", "i8mm"),
+        flags=("-march=armv8.2-a+dotprod+i8mm",),
+        probe="smmla v0.4s, v1.16b, v2.16b",
+        oldest_cpu="max",
+        vector_bytes=16,
+        i2_s=Template("i2_s/neon_i8mm.c.j2", 16, 4),
+        extends="neon",
+    ),
+    Isa(
+        name="neon_dot",
+        architecture="aarch64",
+        features=("asimddp",),
+        flags=("-march=armv8.2-a+dotprod",),
+        probe="sdot v0.4s, v1.16b, v2.16b",
+        oldest_cpu="cortex-a76",
+        vector_bytes=16,
+        i2_s=Template("i2_s/neon_dot.c.j2", 16, 4),
+        extends="neon",
+    ),
+    Isa(
+        name="neon",
+        architecture="aarch64",
+        features=("asimd",),
+        flags=("-march=armv8-a",),
+        probe="addv s0, v1.4s",
+        oldest_cpu="cortex-a53",
+        vector_bytes=16,
+        i2_s=Template("i2_s/neon.c.j2", 16, 3),
+        tl=Template("tl/neon.c.j2", 32, 3),
+        token_tables_from=16,
+    ),
+    Isa(
+        name="portable",
+        architecture=None,
+        oldest_cpu=None,
+        vector_bytes=16,
+        i2_s=Template("i2_s/portable.c.j2", 16, 4),
+        tl=Template("tl/portable.c.j2", 32, 4),
+        token_tables_from=8,
+    ),
+)
+ISAS = {isa.name: isa for isa in _ROWS}
 
 
 def best_on_this_cpu() -> Isa:
@@ -67,18 +140,25 @@ def choose_isa(compilers: Compilers, name: str | None = None) -> Isa:
     if ISAS[name] not in runnable:
         raise BuildError(
             f"this CPU cannot run {name} kernels",
-            remedy=f"choose {' or '.join(isa.name for isa in runnable)}",
+            remedy=f"use {advice.option('--isa', choose_isa(compilers).name)}",
         )
     if not compiler_knows(compilers.c, ISAS[name]):
         raise BuildError(
-            f"{compilers.c[-1]} cannot compile {name} kernels", remedy="name a newer compiler in CC"
+            f"{compilers.c[-1]} cannot compile {name} kernels", remedy=how_to_compile(compilers, ISAS[name])
         )
     return ISAS[name]
 
 
 def compiler_knows(compiler: tuple[str, ...], isa: Isa) -> bool:
-    if isa.newest_instruction is None:
+    if isa.probe is None:
         return True
     command = [*compiler, *isa.flags, "-x", "c", "-c", "-", "-o", os.devnull]
-    probe = f'void probe(void) {{ __asm__("{isa.newest_instruction}"); }}'
+    probe = f'void probe(void) {{ __asm__("{isa.probe}"); }}'
     return subprocess.run(command, input=probe.encode(), capture_output=True).returncode == 0
+
+
+def how_to_compile(compilers: Compilers, isa: Isa) -> str:
+    """The remedy where this CPU runs an instruction set that the compiler does not know."""
+    if compiler_knows(compilers.c, isa.base):
+        return "name a newer compiler in CC"
+    return "install a 64-bit system with its compiler, which is faster"

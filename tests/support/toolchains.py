@@ -24,15 +24,13 @@ HOST = "aarch64" if platform.machine() in ("aarch64", "arm64") else "x86_64"
 OTHER = "x86_64" if HOST == "aarch64" else "aarch64"
 
 # The oldest processor that each instruction set should run on, to catch a stray newer instruction.
+# Where qemu has none, SIMDe's C stands in for the intrinsics.
+_OLDEST_OF_ALL = {"x86_64": "qemu64", "aarch64": "cortex-a53"}
 EMULATED_CPU = {
-    ("x86_64", "portable"): "qemu64",
-    ("x86_64", "avx2"): "max",
-    ("x86_64", "avx_vnni"): None,  # qemu has no VNNI: SIMDe's C stands in for the intrinsics
-    ("x86_64", "avx512_vnni"): None,
-    ("aarch64", "portable"): "cortex-a53",
-    ("aarch64", "neon"): "cortex-a53",
-    ("aarch64", "neon_dot"): "cortex-a76",
-    ("aarch64", "neon_i8mm"): "max",
+    (machine, isa.name): isa.oldest_cpu if isa.architecture else oldest
+    for machine, oldest in _OLDEST_OF_ALL.items()
+    for isa in reversed(ISAS.values())
+    if isa.architecture in (machine, None)
 }
 SIMDE = Path("/usr/include/simde/x86/avx512.h")
 SIMDE_AS_IMMINTRIN = f"""\

@@ -9,25 +9,9 @@ from tritforge.targets import Isa
 
 ANY_SHAPE = Matmul(0, 0)
 
-# Rows by tokens of the many-token tile: about the most that each instruction set's registers hold.
-_MANY_TOKENS = {
-    "i2_s": {
-        "avx512_vnni": (32, 8),
-        "avx_vnni": (16, 6),
-        "avx2": (16, 6),
-        "neon_i8mm": (16, 4),
-        "neon_dot": (16, 4),
-        "neon": (16, 3),
-        "portable": (16, 4),
-    },
-    "tl1": {"avx2": (32, 3), "neon": (32, 3), "portable": (32, 4)},
-    "tl2": {"avx2": (32, 3), "neon": (32, 3), "portable": (32, 4)},
-}
 # Below this, decoding the weights again for each token costs less than unpacking them once.
 _UNPACKING_FROM = 6
-# With no dot-product instruction, tables of token vectors win from this many tokens, on tall matrices.
-_TOKEN_TABLES_FROM = {"avx2": 16, "neon": 16, "portable": 8}
-_TOKEN_TABLES_LEAST_ROWS = 512
+_TOKEN_TABLES_LEAST_ROWS = 512  # fewer do not repay building the tables
 
 _ONE_TOKEN_JOB_WEIGHTS = 1 << 21  # long enough a stream that starting it costs little
 
@@ -108,14 +92,14 @@ def tiles_in_force(layout: str, isa: Isa, shape: Matmul, tiles: Iterable[Tile]) 
 
 
 def _default_tiles(layout: str, isa: Isa, shape: Matmul) -> list[Tile]:
-    many = _MANY_TOKENS[layout][isa.name if layout == "i2_s" else isa.base]
+    many = isa.template(layout)
     tiles = [
         Tile(layout, isa.name, shape, 1, 32, 1),
-        Tile(layout, isa.name, shape, _UNPACKING_FROM if layout == "i2_s" else 2, *many),
+        Tile(layout, isa.name, shape, _UNPACKING_FROM if layout == "i2_s" else 2, many.rows, many.tokens),
     ]
     tall = shape.m >= _TOKEN_TABLES_LEAST_ROWS or shape == ANY_SHAPE
-    if layout == "i2_s" and isa.name in _TOKEN_TABLES_FROM and tall:
-        tiles.append(Tile(layout, isa.name, shape, _TOKEN_TABLES_FROM[isa.name], 16, 16, TOKEN_TABLES))
+    if layout == "i2_s" and isa.token_tables_from and tall:
+        tiles.append(Tile(layout, isa.name, shape, isa.token_tables_from, 16, 16, TOKEN_TABLES))
     return tiles
 
 
@@ -123,7 +107,8 @@ def choice_of(tile: Tile, isa: Isa) -> Choice:
     """The tile's kernel, and its job sizes with the defaults filled in."""
     token_tables = tile.method == TOKEN_TABLES
     multiplies = tile.kernel == "i2_s" and not token_tables
-    kernel = Kernel(tile.kernel, isa.name if multiplies else isa.base, tile.rows, tile.tokens, token_tables)
+    owner = isa if multiplies else isa.base
+    kernel = Kernel(tile.kernel, owner.name, tile.rows, tile.tokens, token_tables)
     if tile.tokens == 1:
         steps = _ONE_TOKEN_JOB_WEIGHTS // (tile.shape.k or 4096) // ROW_STEP
         job_rows, job_tokens = min(max(steps, 1), 16) * ROW_STEP, MOST_JOB_TOKENS

@@ -10,8 +10,15 @@ from tritforge.host.files import write_if_changed
 from tritforge.host.paths import TEMPLATES
 from tritforge.kernels.plan import Kernel, Plan
 from tritforge.shapes.tiles import LAYOUTS
+from tritforge.targets import ISAS
 
 _MARK = "// Generated from templates/"
+_TOKEN_TABLES = "i2_s/token_tables.c.j2"  # plain C, for every instruction set
+# Version 0.1.0 exported these under other paths. Left beside today's, they would define everything twice.
+_MOVED = (
+    *("activations.c", "avx2.h", "common.h", "library.h", "product.c"),
+    *("i2_s/i2_s.h", "i2_s/in_place.c", "i2_s/layout.c", "tl/layout.c", "tl/tl.h"),
+)
 
 
 def render(plan: Plan) -> dict[str, str]:
@@ -29,9 +36,13 @@ def render(plan: Plan) -> dict[str, str]:
         return f"{_MARK}{template}; edit that.\n{text}"
 
     sources = {name: expand(name) for name in environment.list_templates(["c", "h"])}
-    sources["library.c"] = expand("library.c.j2", plan=plan, layouts=LAYOUTS)
+    sources["library.c"] = expand("common/library.c.j2", plan=plan, layouts=LAYOUTS)
     for kernel in plan.kernels:
-        sources[f"{kernel.name}.c"] = expand(_template(kernel), name=kernel.name, **asdict(kernel))
+        isa = ISAS[kernel.isa]
+        template = _TOKEN_TABLES if kernel.token_tables else isa.template(kernel.layout).path
+        sources[f"{kernel.name}.c"] = expand(
+            f"matmul/{template}", name=kernel.name, vector_bytes=isa.vector_bytes, **asdict(kernel)
+        )
     return sources
 
 
@@ -47,19 +58,11 @@ def export_sources(sources: dict[str, str], folder: Path) -> None:
             raise BuildError(
                 f"{folder / name} was not generated, and would be overwritten", remedy="give another folder"
             )
-    for earlier in folder.glob("*__*.c"):
-        if earlier.name not in sources and _is_generated(earlier):
+    for earlier in (*folder.glob("*__*.c"), *(folder / name for name in _MOVED)):
+        if earlier.name not in sources and earlier.is_file() and _is_generated(earlier):
             earlier.unlink()
     write_sources(sources, folder)
 
 
 def _is_generated(path: Path) -> bool:
     return path.read_bytes().startswith(_MARK.encode())
-
-
-def _template(kernel: Kernel) -> str:
-    if kernel.layout != "i2_s":
-        return f"tl/{kernel.isa}.c.j2"
-    if kernel.token_tables:
-        return "i2_s/token_tables.c.j2"
-    return f"i2_s/{'vnni' if kernel.isa.endswith('_vnni') else kernel.isa}.c.j2"

@@ -11,6 +11,7 @@ from tritforge.kernels.tuning.cache import Results
 from tritforge.kernels.tuning.search import Machine, Outcome, search
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import Tile
+from tritforge.targets import best_on_this_cpu, compiler_knows, how_to_compile
 
 _LEAST_WEIGHTS_TO_TUNE = 1 << 21  # a toy's matrices stay in the caches, and are fast on any tiles
 
@@ -47,4 +48,16 @@ class Workshop:
         """Put the library into build/bin. Return its plan, and whether it had to be built."""
         rest = [(model.matmuls, self.best_tiles(model.matmuls, model.tiles)) for model in self.catalog]
         plan = make_plan(self.machine.isa, [*first, *rest])
-        return plan, ensure_kernels(self._home, plan, self.machine.compilers, self._reporter)
+        built = ensure_kernels(self._home, plan, self.machine.compilers, self._reporter)
+        if built:
+            self._warn_of_plain_c()
+        return plan, built
+
+    def _warn_of_plain_c(self) -> None:
+        """As on Raspberry Pi OS, whose 32-bit programs run under a 64-bit kernel."""
+        compilers, vectors = self.machine.compilers, best_on_this_cpu().base
+        if not compiler_knows(compilers.c, vectors):
+            self._reporter.warn(
+                f"this CPU has {vectors.name}, but the compiler cannot use it, so the kernels are plain C; "
+                + how_to_compile(compilers, vectors)
+            )

@@ -9,7 +9,6 @@ from tritforge.architectures.dimensions import LIMITS, Dimensions, Matmul
 from tritforge.architectures.llama import LLAMA
 from tritforge.architectures.registry import BY_CLASS
 from tritforge.shapes.tiles import (
-    ISAS,
     LAYOUTS,
     MOST_JOB_ROWS,
     MOST_JOB_TOKENS,
@@ -22,6 +21,7 @@ from tritforge.shapes.tiles import (
     Tile,
 )
 from tritforge.shapes.yaml_fields import Field, read_document
+from tritforge.targets import ISAS
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._+-]{0,95}"
 _DERIVABLE = ("num_key_value_heads", "head_dim")
@@ -136,7 +136,7 @@ def _tile(entry: Field, shapes: Sequence[Matmul]) -> Tile:
 
     return Tile(
         kernel=kernel,
-        isa=fields["isa"].one_of(ISAS),
+        isa=fields["isa"].one_of(sorted(ISAS)),
         shape=shape,
         from_tokens=optional("from_tokens", MOST_JOB_TOKENS) or (tokens if method else min(tokens, 2)),
         rows=int(fields["rows"].one_of(TOKEN_TABLE_ROWS if method else TILE_ROWS[kernel])),

@@ -18,10 +18,10 @@ from tritforge.kernels.tuning.search import Outcome
 from tritforge.shapes.catalog import load_catalog
 from tritforge.shapes.saving import editable, save_new_model, save_tiles
 from tritforge.shapes.shape_file import tile_fields
-from tritforge.shapes.tiles import ISAS, LAYOUTS, Tile
+from tritforge.shapes.tiles import LAYOUTS, Tile
 from tritforge.store.last_model import recall
 from tritforge.store.naming import NamedModel, find_model
-from tritforge.targets import Isa
+from tritforge.targets import ISAS, Isa
 
 EXAMPLE = "Falcon-E-1B -q i2_s --save"
 

@@ -12,7 +12,7 @@
 // within 8, and each table has two halves. Sums of digits stay in int8 for a run of 12 columns.
 #pragma once
 
-#include "../common.h"
+#include "../../common/common.h"
 
 #define PANEL_ROWS   32
 #define GROUP        24  // columns

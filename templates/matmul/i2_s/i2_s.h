@@ -9,7 +9,7 @@
 // A code is the weight + 1: sums start at minus the total of the token's activations.
 #pragma once
 
-#include "../common.h"
+#include "../../common/common.h"
 
 #define PANEL_ROWS 16
 #define QUAD_BYTES 64

@@ -4,7 +4,7 @@
 //
 // A job is one block of rows times one batch of tokens.
 
-#include "library.h"
+#include "../common/library.h"
 
 #include <sched.h>
 

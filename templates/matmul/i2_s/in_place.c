@@ -4,13 +4,13 @@
 //   row:   | block 0 | block 1 | ... |                   k must be a whole number of blocks
 //   byte:  | plane 0 | plane 1 | plane 2 | plane 3 |     byte j holds columns j, j + 32, j + 64 and j + 96
 
-#include "../library.h"
+#include "../../common/library.h"
 
 #define RUN 8  // blocks whose products fit int16 lanes: 16 to a lane, each at least 2 * 8 * -128
 
 // times_codes sums codes, which are the weights + 1, times activations over at most RUN blocks.
 #if defined(__AVX2__)
-#include "../avx2.h"
+#include "../../common/avx2.h"
 
 static inline __m256i multiply_add(__m256i sum, __m256i w, char mask, const int8_t * x) {
     return _mm256_add_epi16(sum, _mm256_maddubs_epi16(_mm256_and_si256(w, _mm256_set1_epi8(mask)), load(x)));

@@ -1,7 +1,7 @@
 // What all layouts share: reading the published I2_S bytes row by row.
 #pragma once
 
-#include "tritforge_kernels.h"
+#include "../tritforge_kernels.h"
 
 #include <string.h>
 
