@@ -13,6 +13,7 @@ import psutil
 
 from tritforge.host.files import digest
 
+_MEMBERSHIP = Path("/proc/self/cgroup")
 _WINDOWS_FEATURES = {"asimd": 19, "avx2": 40, "asimddp": 43}
 
 
@@ -81,18 +82,41 @@ def threads_in_words(threads: int) -> str:
 
 def _cpu_quotas(cgroups: Path) -> list[int]:
     """Whole CPUs allowed by each control group that holds this process. More threads would be throttled."""
-    membership = Path("/proc/self/cgroup")
-    own = re.search(r"^0::/(.*)$", membership.read_text(), re.M) if membership.exists() else None
-    group = Path(own[1] if own else "")
-    limits = [[cgroups / folder / "cpu.max"] for folder in (group, *group.parents)]
-    limits.append([cgroups / "cpu/cpu.cfs_quota_us", cgroups / "cpu/cpu.cfs_period_us"])
     quotas = []
-    for files in limits:
-        if all(file.exists() for file in files):
-            quota, period = " ".join(file.read_text() for file in files).split()
-            if quota.isdigit():
-                quotas.append(int(quota) // int(period))
+    for group in _control_groups(cgroups, "cpu"):
+        words = _words(group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
+        if words and words[0].isdigit():
+            quotas.append(int(words[0]) // int(words[1]))
     return quotas
+
+
+def available_memory(system: Path = Path("/sys")) -> int:
+    """The bytes that this process can still take, given the machine's memory and its container's limit."""
+    rooms = [psutil.virtual_memory().available]
+    for group in _control_groups(system / "fs/cgroup", "memory"):
+        limits = _words(group / "memory.max", group / "memory.high", group / "memory.limit_in_bytes")
+        used = sum(map(int, _words(group / "memory.current", group / "memory.usage_in_bytes")))
+        words = _words(group / "memory.stat")
+        stat = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+        # Cached files count as used, but give way. Version 1 counts the groups below only under "total_".
+        cached = sum(
+            stat.get(f"total_{kind}", stat.get(kind, 0)) for kind in ("active_file", "inactive_file")
+        )
+        rooms += [int(limit) - used + cached for limit in limits if limit.isdigit()]
+    return max(0, min(rooms))
+
+
+def _control_groups(cgroups: Path, controller: str) -> list[Path]:
+    """Where the groups that hold this process would be, in version 2's one tree and in version 1's own."""
+    # Each line is number:controllers:/group, and version 2's names no controller.
+    lines = re.findall(r"^\d+:(.*?):/(.*)$", _MEMBERSHIP.read_text() if _MEMBERSHIP.exists() else "", re.M)
+    own = {name: group for names, group in lines for name in names.split(",")}
+    groups = {tree: Path(own.get(tree, "")) for tree in ("", controller)}
+    return [cgroups / tree / folder for tree, group in groups.items() for folder in (group, *group.parents)]
+
+
+def _words(*files: Path) -> list[str]:
+    return [word for file in files if file.exists() for word in file.read_text().split()]
 
 
 def build_jobs() -> int:
@@ -100,4 +124,4 @@ def build_jobs() -> int:
     asked = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", "")
     if asked.isdigit() and int(asked):
         return int(asked)
-    return max(1, min(usable_cores() + 1, psutil.virtual_memory().available >> 30))
+    return max(1, min(usable_cores() + 1, available_memory() >> 30))

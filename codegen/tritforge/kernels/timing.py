@@ -11,7 +11,7 @@ from threading import Barrier
 import numpy as np
 
 from tritforge.architectures.dimensions import Matmul
-from tritforge.host.cpu import cache_bytes
+from tritforge.host.cpu import available_memory, cache_bytes
 from tritforge.kernels.binding import KernelLibrary, Product, aligned
 from tritforge.kernels.plan import ANY_SHAPE
 
@@ -25,9 +25,9 @@ class Weights:
     def __init__(self, library: KernelLibrary, layout: str, least_bytes: int) -> None:
         kernel = library.choose(layout, ANY_SHAPE, 1)
         block = kernel.pack(np.random.default_rng(0).integers(-1, 2, (64, 6144), np.int8))
-        self._pool = aligned(
-            math.ceil(max(_LEAST_POOL, 4 * cache_bytes(), least_bytes) / block.size) * block.size
-        )
+        # A container may see a large server's caches and have little memory of its own.
+        wanted = min(max(_LEAST_POOL, 4 * cache_bytes()), available_memory() // 2)
+        self._pool = aligned(math.ceil(max(wanted, least_bytes) / block.size) * block.size)
         self._pool.reshape(-1, block.size)[:] = block
 
     def rotation(self, matrix_bytes: int) -> "cycle[int]":
