@@ -7,19 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import tiny_models
 from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.architectures.llama import LLAMA
 from tritforge.errors import ShapeError
-from tritforge.host.compilers import Compilers, find_compilers
+from tritforge.host.compilers import find_compilers
 from tritforge.host.paths import KERNEL_LIBRARY, Home
-from tritforge.kernels import reference
 from tritforge.kernels.binding import KernelLibrary
-from tritforge.kernels.build import compile_library
-from tritforge.kernels.plan import Plan, choice_of, make_plan, tiles_in_force
+from tritforge.kernels.plan import choice_of, tiles_in_force
 from tritforge.kernels.tuning.cache import Results
 from tritforge.kernels.tuning.candidates import RANGES, candidates, tile_for
 from tritforge.kernels.tuning.contest import hold_contest
@@ -29,7 +25,7 @@ from tritforge.shapes.saving import save_tiles
 from tritforge.shapes.shape_file import read_shape_file, read_tiles, tile_fields
 from tritforge.shapes.tiles import LAYOUTS, Tile
 from tritforge.shapes.yaml_fields import read_document
-from tritforge.targets import ISAS, choose_isa
+from tritforge.targets import ISAS
 
 SMALL = Dimensions(1024, 2048, 1, 8, 8, 128, 512)  # just large enough to be tuned
 SQUARE = Matmul(1024, 1024)
@@ -92,33 +88,6 @@ def test_every_candidate_can_be_saved_and_read_back(isa, tmp_path):
             for tile in tiles:
                 (tmp_path / "tiles").write_text(json.dumps([tile_fields(tile)]))
                 assert read_tiles(read_document(tmp_path / "tiles"), [SQUARE]) == (tile,)
-
-
-def test_an_instruction_set_that_the_compiler_lacks_is_passed_over(monkeypatch):
-    monkeypatch.setattr("tritforge.targets.cpu_features", lambda: frozenset(["avx2", "avx_vnni"]))
-    assert choose_isa(Compilers(("true",), ())).name == "avx_vnni"
-    assert choose_isa(Compilers(("false",), ())).name == "avx2"
-    monkeypatch.setattr("tritforge.targets.cpu_features", frozenset)
-    assert choose_isa(Compilers(("true",), ())).name == "portable"
-
-
-@pytest.fixture(scope="module")
-def small_jobs(tmp_path_factory):
-    compilers, folder = find_compilers(), tmp_path_factory.mktemp("jobs")
-    choices = make_plan(isa := choose_isa(compilers), []).choices
-    plan = Plan(isa, tuple(replace(choice, job_rows=128, job_tokens=20) for choice in choices))
-    return KernelLibrary(compile_library(plan, compilers, folder, folder / "log", lambda done, total: None))
-
-
-@settings(max_examples=60)
-@given(
-    layout=st.sampled_from(LAYOUTS), m=st.integers(1, 700), n=st.integers(1, 70), threads=st.integers(1, 9)
-)
-def test_any_division_into_jobs_gives_the_same_floats(small_jobs, layout, m, n, threads):
-    rng = np.random.default_rng([m, n])
-    weights, x = rng.integers(-1, 2, (m, 172), np.int8), rng.standard_normal((n, 172), np.float32)
-    actual = small_jobs.choose(layout, Matmul(m, 172), n).product(weights, 0.7, x, threads)
-    np.testing.assert_array_equal(actual, reference.product(weights, 0.7, x))
 
 
 def test_results_belong_to_one_machine_and_one_starting_point(tmp_path, monkeypatch):

@@ -39,10 +39,10 @@ def find_compilers() -> Compilers:
     c, cxx = _from_environment("CC"), _from_environment("CXX")
     cxx = cxx or _sibling(c, 0) or _first_found("c++", "g++", "clang++")
     if not cxx:
-        raise BuildError("no C++ compiler was found", remedy=f"{_INSTALL}")
+        raise BuildError("no C++ compiler was found", remedy=_INSTALL)
     c = c or _sibling(cxx, 1) or _first_found("cc", "gcc", "clang")
     if not c:
-        raise BuildError("no C compiler was found", remedy=f"{_INSTALL}")
+        raise BuildError("no C compiler was found", remedy=_INSTALL)
     return Compilers(c, cxx)
 
 

@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tritforge.architectures.dimensions import Matmul
+from tritforge.errors import BuildError
 from tritforge.formats import i2s
+from tritforge.host import advice
 from tritforge.shapes.tiles import ROW_STEP
 
+ABI_VERSION = 1  # the TF_ABI_VERSION that these structures mirror
 _ALIGNMENT = 64
 
 
@@ -161,9 +164,19 @@ class Product:
 
 class KernelLibrary:
     def __init__(self, path: Path) -> None:
-        entry = ctypes.CDLL(str(path)).tritforge_kernels
+        remedy = f"run {advice.command('build')}"
+        try:
+            entry = ctypes.CDLL(str(path)).tritforge_kernels
+        except (OSError, AttributeError) as error:
+            raise BuildError(f"cannot load the kernels in {path}", str(error), remedy=remedy) from None
         entry.restype = POINTER(_Library)
         self._library = entry().contents
+        if self._library.abi_version != ABI_VERSION:
+            raise BuildError(
+                f"{path} has version {self._library.abi_version} of the kernels' interface, "
+                f"and this tritforge needs {ABI_VERSION}",
+                remedy=remedy,
+            )
 
     def choose(self, layout: str, shape: Matmul, tokens: int) -> CompiledKernel:
         choice = _Choice.from_address(self._library.choose(layout.encode(), *shape, tokens))

@@ -8,7 +8,7 @@ import jinja2
 from tritforge.errors import BuildError
 from tritforge.host.files import write_if_changed
 from tritforge.host.paths import TEMPLATES
-from tritforge.kernels.plan import Kernel, Plan
+from tritforge.kernels.plan import Plan
 from tritforge.shapes.tiles import LAYOUTS
 from tritforge.targets import ISAS
 

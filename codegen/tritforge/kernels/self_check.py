@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tritforge.architectures.dimensions import Matmul
+from tritforge.errors import BuildError
 from tritforge.host import advice
 from tritforge.host.commands import run_logged
 from tritforge.host.files import write_if_changed
@@ -87,3 +88,5 @@ if __name__ == "__main__":
         _check_all(KernelLibrary(Path(sys.argv[1])), Path(sys.argv[2]))
     except (ArithmeticError, OSError) as error:
         sys.exit(str(error))
+    except BuildError as error:  # its remedy is the build that this check is part of
+        sys.exit(f"error: {error.detail or error.cause}")

@@ -1,0 +1,113 @@
+"""The kernel library as set-up builds it and Python loads it."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gguf_samples import Recorder
+from toolchains import require
+from tritforge.architectures.dimensions import Matmul
+from tritforge.errors import BuildError
+from tritforge.host.compilers import Compilers, find_compilers
+from tritforge.host.paths import KERNEL_ABI, KERNEL_LIBRARY, Home
+from tritforge.host.progress import SILENT
+from tritforge.kernels import reference
+from tritforge.kernels.binding import ABI_VERSION, KernelLibrary
+from tritforge.kernels.build import ensure_kernels
+from tritforge.kernels.installed import installed_isa
+from tritforge.kernels.plan import Plan, make_plan
+from tritforge.kernels.timing import Weights
+from tritforge.kernels.tuning.search import Machine
+from tritforge.kernels.workshop import Workshop
+from tritforge.shapes.tiles import LAYOUTS
+from tritforge.targets import ISAS, choose_isa
+
+# Compilers that few machines have, such as the oldest that the README names; separated as in PATH.
+MORE_COMPILERS = [name for name in os.environ.get("TRITFORGE_TEST_CC", "").split(os.pathsep) if name]
+
+
+@pytest.fixture(scope="module")
+def small_jobs():
+    choices = make_plan(isa := choose_isa(find_compilers()), []).choices
+    return Plan(isa, tuple(replace(choice, job_rows=128, job_tokens=20) for choice in choices))
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory, small_jobs):
+    home = Home.find(root=tmp_path_factory.mktemp("home"))
+    ensure_kernels(home, small_jobs, find_compilers(), SILENT)
+    return home
+
+
+@pytest.fixture(scope="module")
+def library(home):
+    return KernelLibrary(home.bin / KERNEL_LIBRARY)
+
+
+@settings(max_examples=60)
+@given(
+    layout=st.sampled_from(LAYOUTS), m=st.integers(1, 700), n=st.integers(1, 70), threads=st.integers(1, 9)
+)
+def test_any_division_into_jobs_gives_the_same_floats(library, layout, m, n, threads):
+    rng = np.random.default_rng([m, n])
+    weights, x = rng.integers(-1, 2, (m, 172), np.int8), rng.standard_normal((n, 172), np.float32)
+    actual = library.choose(layout, Matmul(m, 172), n).product(weights, 0.7, x, threads)
+    np.testing.assert_array_equal(actual, reference.product(weights, 0.7, x))
+
+
+def test_the_binding_mirrors_the_headers_version():
+    assert re.findall(r"#define TF_ABI_VERSION (\d+)", KERNEL_ABI.read_text()) == [str(ABI_VERSION)]
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("static int version = 99; int * tritforge_kernels(void) { return &version; }", "has version 99"),
+        ("int another_name;", "cannot load the kernels"),
+    ],
+)
+def test_a_foreign_library_is_refused_and_then_rebuilt(home, small_jobs, tmp_path, source, cause):
+    copy, compilers = Home.find(root=shutil.copytree(home.root, tmp_path / "copy")), find_compilers()
+    foreign = tmp_path / KERNEL_LIBRARY
+    command = [*compilers.c, "-shared", "-fPIC", "-x", "c", "-", "-o", foreign]
+    subprocess.run(command, input=source, text=True, check=True)
+    with pytest.raises(BuildError, match=f"{cause}.*; run `tritforge build`"):
+        KernelLibrary(foreign)
+
+    assert installed_isa(copy)
+    shutil.copy(foreign, copy.bin)
+    assert ensure_kernels(copy, small_jobs, compilers, SILENT)
+    KernelLibrary(copy.bin / KERNEL_LIBRARY)
+
+
+def test_weights_for_timing_fit_a_small_container(library, monkeypatch):
+    monkeypatch.setattr("tritforge.kernels.timing.available_memory", lambda: 20 << 20)
+    addresses = Weights(library, "i2_s", 0).rotation(1 << 20)
+    assert len({next(addresses) for _ in range(100)}) == 10
+
+
+@pytest.mark.parametrize(("target", "chosen"), [("armv7a-linux-gnueabihf", "portable"), ("aarch64", "neon")])
+def test_a_32_bit_compiler_under_a_64_bit_kernel_gets_plain_c(tmp_path, monkeypatch, target, chosen):
+    monkeypatch.setattr("tritforge.targets.cpu_features", lambda: frozenset(["asimd"]))
+    monkeypatch.setattr("tritforge.kernels.workshop.ensure_kernels", lambda *arguments: True)
+    compilers, said = Compilers((require("clang"), f"--target={target}"), ()), Recorder()
+    machine = Machine(choose_isa(compilers), compilers, 1)
+    plan, _ = Workshop(Home.find(root=tmp_path), machine, [], said).install()
+    assert plan.isa.name == chosen
+    assert ["64-bit system" in warning for warning in said.warnings] == [True] * (chosen == "portable")
+
+
+if MORE_COMPILERS:
+
+    @pytest.mark.parametrize("compiler", MORE_COMPILERS)
+    def test_another_compilers_kernels_pass_the_self_check(tmp_path, compiler):
+        compilers = Compilers((compiler,), ())
+        for isa in {choose_isa(compilers), ISAS["portable"]}:
+            assert ensure_kernels(Home.find(root=tmp_path), make_plan(isa, []), compilers, SILENT)

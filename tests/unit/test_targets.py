@@ -1,0 +1,51 @@
+"""The table of instruction sets, and choosing from it."""
+
+import pytest
+
+from tritforge.errors import BuildError
+from tritforge.host.compilers import Compilers
+from tritforge.host.paths import TEMPLATES
+from tritforge.kernels.plan import make_plan
+from tritforge.kernels.render import export_sources, render
+from tritforge.targets import ISAS, Isa, Template, choose_isa
+
+KNOWS_ALL, KNOWS_NOTHING = Compilers(("true",), ()), Compilers(("false",), ())
+
+
+def test_an_instruction_set_that_the_compiler_lacks_is_passed_over(monkeypatch):
+    monkeypatch.setattr("tritforge.targets.cpu_features", lambda: frozenset(["avx2", "avx_vnni"]))
+    assert choose_isa(KNOWS_ALL).name == "avx_vnni"
+    assert choose_isa(KNOWS_NOTHING).name == "avx2"
+    with pytest.raises(BuildError, match="cannot compile avx_vnni kernels; name a newer compiler"):
+        choose_isa(KNOWS_NOTHING, "avx_vnni")
+    with pytest.raises(BuildError, match="cannot run neon kernels; use --isa avx2"):
+        choose_isa(KNOWS_NOTHING, "neon")
+    monkeypatch.setattr("tritforge.targets.cpu_features", frozenset)
+    assert choose_isa(KNOWS_ALL).name == "portable"
+
+
+def test_a_new_row_is_all_that_a_template_needs(monkeypatch):
+    row = Isa(
+        name="new",
+        architecture="x86_64",
+        oldest_cpu=None,
+        vector_bytes=64,
+        i2_s=Template("i2_s/vnni.c.j2", 16, 5),
+        extends="avx_vnni",
+    )
+    monkeypatch.setitem(ISAS, row.name, row)
+    sources = render(make_plan(row, []))
+    assert "__m512i" in sources["i2_s_16x5__new.c"]
+    assert "tl2_32x3__avx2.c" in sources
+
+
+def test_no_vector_may_alias():
+    """GCC 9 cannot initialise an array of such vectors, and few machines have it to say so."""
+    assert not [path for path in TEMPLATES.rglob("*.*") if "may_alias" in path.read_text()]
+
+
+def test_an_export_replaces_one_from_before_the_templates_moved(tmp_path):
+    (tmp_path / "product.c").write_text("// Generated from templates/product.c; edit that.\n")
+    (tmp_path / "common.h").write_text("// Mine.\n")
+    export_sources({"matmul/product.c": ""}, tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"common.h", "matmul"}
