@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t max_source       = 1 << 14;
 constexpr size_t max_instructions = 1 << 12;
-constexpr int    max_depth        = 40;
+constexpr int    max_depth        = 31;
 constexpr int    max_count        = 1000;
 constexpr int    unbounded        = -1;
 
@@ -109,6 +109,11 @@ private:
                                  " near character " + std::to_string(at));
     }
 
+    // Names the construct that began at `start` and has just been read.
+    [[noreturn]] void refuse(const std::string & what, size_t start) const {
+        refuse(what + " " + encode_utf8(source.substr(start, at - start)));
+    }
+
     bool done() const { return at == source.size(); }
 
     bool sees(text_view prefix) const { return source.substr(at, prefix.size()) == prefix; }
@@ -126,9 +131,9 @@ private:
         return source[at++];
     }
 
-    void expect(char32_t c) {
-        if (next() != c) {
-            refuse("no " + encode_utf8({&c, 1}));
+    void close(text_view opening, text_view closing) {
+        if (!skip(closing)) {
+            refuse("an unclosed " + encode_utf8(opening));
         }
     }
 
@@ -191,15 +196,16 @@ private:
     fragment quantified(fragment body) {
         for (;;) {
             int        least = 0, most = unbounded;
+            const auto start   = at;
             const bool counted = skip(U"{");
             bool       exact   = false;
             if (counted) {
                 least = number(10, 4);
                 exact = !skip(U",");
                 most  = exact ? least : number(10, 4);
-                expect(U'}');
+                close(U"{", U"}");
                 if (std::max(least, most) < 0 || std::max(least, most) > max_count || (most >= 0 && most < least)) {
-                    refuse("a bad repeat count");
+                    refuse("the unsupported repeat", start);
                 }
                 least = std::max(least, 0);
             } else if (skip(U"+")) {
@@ -210,8 +216,8 @@ private:
                 return body;
             }
             // Engines disagree on when such a loop ends.
-            if (body.may_be_empty && most != 1) {
-                refuse("a repeat of something that may be empty");
+            if (body.may_be_empty && (counted || most != 1)) {
+                refuse("something that may be empty before the repeat", start);
             }
             // In this dialect x{2}? is an optional x{2}, and x{1,3}+ repeats x{1,3}.
             const bool lazy       = !exact && skip(U"?");
@@ -236,8 +242,8 @@ private:
         if (skip(U"(")) {
             return group(deeper(inside));
         }
-        if (sees(U"*") || sees(U"+") || sees(U"?") || sees(U"{")) {
-            refuse("nothing to repeat");
+        if (skip(U"*") || skip(U"+") || skip(U"?") || skip(U"{")) {
+            refuse("nothing to repeat before", at - 1);
         }
         if (sets.size() == max_instructions) {
             refuse("too many items");
@@ -250,7 +256,7 @@ private:
     fragment group(context inside) {
         auto wrapper = instruction::accept;  // none
         if (sees(U"?=") || sees(U"?!") || sees(U"?<=") || sees(U"?<!")) {
-            expect(U'?');
+            skip(U"?");
             inside.backwards = skip(U"<");
             wrapper          = next() == U'=' ? instruction::require : instruction::forbid;
         } else if (skip(U"?>")) {
@@ -260,10 +266,10 @@ private:
         } else if (skip(U"?-i:")) {
             inside.ignore_case = false;
         } else if (!skip(U"?:") && sees(U"?")) {
-            refuse("an unsupported kind of group");
+            refuse("the unsupported group " + encode_utf8(source.substr(at - 1, 4)));
         }
         const fragment body = alternatives(inside);
-        expect(U')');
+        close(U"(", U")");
         return wrapper == instruction::accept ? body : enclose(wrapper, body);
     }
 
@@ -284,16 +290,19 @@ private:
 
     char_set bracket(context inside) {
         if (sees(U":")) {
-            refuse("an unsupported POSIX class");
+            refuse("the unsupported POSIX class " + encode_utf8(source.substr(at - 1, source.find(U']', at) - at + 2)));
         }
         const bool negated = skip(U"^");
         char_set   set     = bracket_items(inside);
         while (skip(U"&&")) {
+            if (sees(U"]")) {
+                refuse("nothing after &&");
+            }
             char_set outside = set.complement();
             outside.add(bracket_items(inside).complement());
             set = outside.complement();
         }
-        expect(U']');
+        close(U"[", U"]");
         set = inside.ignore_case ? set.in_any_case() : set;
         return negated ? set.complement() : set;
     }
@@ -302,18 +311,41 @@ private:
         inside.ignore_case = false;  // the outermost bracket folds once
         char_set set;
         do {
-            if (skip(U"[")) {
+            refuse_set_operators();
+            if (done()) {
+                refuse("an unclosed [");
+            } else if (skip(U"[")) {
                 set.add(bracket(deeper(inside)));
             } else if (!named_class(set, true)) {
-                const char32_t first = literal();
-                const char32_t last  = !sees(U"-]") && skip(U"-") ? literal() : first;
-                if (last < first) {
-                    refuse("a range that runs backwards");
-                }
-                set.add({first, last});
+                set.add(range());
             }
         } while (!sees(U"]") && !sees(U"&&"));
         return set;
+    }
+
+    // Rust's dialect subtracts sets with these, and Oniguruma reads them as characters.
+    void refuse_set_operators() {
+        if (skip(U"--") || skip(U"~~")) {
+            refuse("the ambiguous operator", at - 2);
+        }
+    }
+
+    char_set range() {
+        const size_t   start = at;
+        const char32_t first = literal();
+        refuse_set_operators();
+        if (sees(U"-]") || !skip(U"-")) {
+            return {first, first};
+        }
+        refuse_set_operators();
+        if (skip(U"[")) {
+            refuse("the ambiguous range", start);
+        }
+        const char32_t last = literal();
+        if (last < first) {
+            refuse("the backward range", start);
+        }
+        return {first, last};
     }
 
     // Adds \s, \d, \w, \h, \p{...} or a negation of one to `set`, if that is what comes next.
@@ -321,7 +353,7 @@ private:
         if (!sees(U"\\") || source.find_first_of(U"sSdDwWhHpP", at + 1) != at + 1) {
             return false;
         }
-        expect(U'\\');
+        skip(U"\\");
         const int letter  = next();
         bool      negated = std::isupper(letter);
         char_set  found;
@@ -337,15 +369,18 @@ private:
                 break;
             case 'w':
                 // Outside brackets, Oniguruma counts Latin-1's superscripts and fractions as well.
-                found = in_bracket ? char_set::named("Word") : parser(UR"(\w\xB2\xB3\xB9\xBC-\xBE])", sets).bracket({});
+                found = in_bracket ? char_set::named("Word") : parser(UR"(\w\x{B2}\x{B3}\x{B9}\x{BC}-\x{BE}])", sets).bracket({});
                 break;
             default:
-                expect(U'{');
+                if (!skip(U"{")) {
+                    refuse("no { after", at - 2);
+                }
                 negated ^= skip(U"^");
                 text name;
-                while (!skip(U"}")) {
+                while (!done() && !sees(U"}")) {
                     name += next();
                 }
+                close(U"\\p{", U"}");
                 found = char_set::named(encode_utf8(name));
         }
         set.add(negated ? found.complement() : found);
@@ -356,12 +391,19 @@ private:
         if (!skip(U"\\")) {
             return next();
         }
+        const size_t start = at - 1;
+        if (done()) {
+            refuse("a last, lone", start);
+        }
         const char32_t c = next();
         if (c == U'x' || c == U'u') {
             const bool braced = c == U'x' && skip(U"{");
-            const int  code   = number(16, braced ? 6 : c == U'x' ? 2 : 4);
-            if (code < 0 || code > 0x10FFFF || (braced && !skip(U"}"))) {
-                refuse("a bad character code");
+            const int  width  = braced ? 6 : c == U'x' ? 2 : 4;
+            const int  code   = number(16, width);
+            const bool whole  = braced ? skip(U"}") : at == start + 2 + width;
+            // To Oniguruma, \x80 and above are single bytes of UTF-8.
+            if (!whole || code < 0 || code > (width == 2 ? 0x7F : 0x10FFFF)) {
+                refuse("the unsupported character code", start);
             }
             return code;
         }
@@ -369,7 +411,7 @@ private:
             return U"\t\n\r\f\v\a\x1B"[control];
         }
         if (c < 0x80 && std::isalnum(c)) {
-            refuse("the unsupported escape \\" + encode_utf8({&c, 1}));
+            refuse("the unsupported escape", start);
         }
         return c;
     }

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import subprocess
+from contextlib import suppress
 
 import pytest
 from gguf import GGUFValue, GGUFValueType
@@ -31,7 +32,6 @@ from tokenizer_fixtures import (
 )
 from tritforge.convert import convert_file
 from tritforge.convert.vocabulary import read_llama2c_vocabulary, read_vocabulary
-from tritforge.convert.vocabulary.patterns import checked_pattern
 from tritforge.convert.vocabulary.records import Stage
 from tritforge.errors import ModelError
 from tritforge.host.paths import BUNDLED_MODEL
@@ -288,23 +288,66 @@ def test_damaged_or_later_metadata_is_refused(engine_bin, tmp_path, key, value, 
     assert words in caught.value.detail
 
 
-def test_the_engine_runs_every_pattern_that_conversion_accepts(engine_bin, tmp_path):
+@pytest.fixture
+def split_by(engine_bin, tmp_path):
+    """Loads a file whose pattern no conversion has seen."""
     source = {"model": {"type": "BPE", "vocab": {"a": 0, "b": 1}, "merges": []}}
-    vocabulary, rng = read_vocabulary(save(tmp_path, tokenizer=source), 2), random.Random(6)
+    vocabulary = read_vocabulary(save(tmp_path, tokenizer=source), 2)
+
+    def load(pattern):
+        vocabulary.pre_tokenizers = [Stage("split", pattern, "Isolated")]
+        return Engine(engine_bin, write_gguf(tmp_path / "v.gguf", vocabulary))
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("pattern", "construct"),
+    [
+        (r"\x9f", r"character code \x9f"),
+        (r"\x4", r"character code \x4"),
+        (r"\u00e", r"character code \u00e"),
+        (r"\x{110000}", r"character code \x{110000}"),
+        (r"a\K", r"escape \K"),
+        ("a\\", "lone \\"),
+        (r"\pL", r"no { after \p"),
+        (r"\p{Tamil}", r"\p{Tamil}"),
+        (r"\p{L", r"unclosed \p{"),
+        ("[a--b]", "operator --"),
+        ("[a-z--b]", "operator --"),
+        ("[a~~b]", "operator ~~"),
+        ("[+-[]", "range +-["),
+        ("[b-a]", "range b-a"),
+        ("[[:alpha:]]", "POSIX class [:alpha:]"),
+        ("[ab", "unclosed ["),
+        ("(ab", "unclosed ("),
+        ("ab)", "unmatched )"),
+        ("(?P<name>a)", "group (?P<"),
+        ("a(?i)b", "group (?i)"),
+        ("*a", "nothing to repeat before *"),
+        ("a{1001}", "repeat {1001}"),
+        ("a{3,2}", "repeat {3,2}"),
+        ("(a?)*", "may be empty before the repeat *"),
+        ("(a?){0,1}", "may be empty before the repeat {0,1}"),
+        pytest.param("(" * 32 + "a" + ")" * 32, "too much nesting", id="deep"),
+        pytest.param("a" * 16385, "longer than 16384", id="long"),
+    ],
+)
+def test_a_pattern_that_might_not_run_exactly_is_refused_by_its_construct(
+    split_by, capfd, pattern, construct
+):
+    with pytest.raises(ModelError) as caught:
+        split_by(pattern)
+    assert construct in f"{caught.value} {caught.value.detail} {capfd.readouterr().err}"
+
+
+def test_any_pattern_is_refused_or_keeps_all_of_the_text(split_by):
     parts = r"a b a b z . ( ) ) (?: (?i: (?= (?<! (?> (?i) [ [^ ] ] [a-z] && - | * + ? { }"
     parts += r" {2} {1,2} {,2} , ^ $ \ \b \s \w \p{L} \p{ \x41 \x{ \u00e9 \1 \A :"
-    accepted = 0
+    rng, accepted = random.Random(6), 0
     for _ in range(1500):
         pattern = "".join(rng.choices(parts.split(), k=rng.randint(1, 6)))
-        vocabulary.pre_tokenizers = [Stage("split", pattern, "Isolated")]
-        try:
-            ids = Engine(engine_bin, write_gguf(tmp_path / "v.gguf", vocabulary)).ids("abba")
-        except ModelError:
-            ids = None
-        try:
-            checked_pattern(pattern, tmp_path)
-        except ModelError:
-            continue
-        assert ids == [0, 1, 1, 0], pattern
-        accepted += 1
-    assert accepted > 100
+        with suppress(ModelError):
+            assert split_by(pattern).ids("abba") == [0, 1, 1, 0], pattern
+            accepted += 1
+    assert 300 < accepted < 700
