@@ -5,26 +5,21 @@
 #include "huge-pages.h"
 #include "kernel-library.h"
 #include "matmul.h"
+#include "node-flags.h"
 #include "tritforge-ggml.h"
 
 #include "ggml-cpu.h"
 #include "ggml-impl.h"
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
 #include <new>
 #include <optional>
-#include <stdexcept>
 #include <string>
 
 namespace tritforge {
 
 namespace {
-
-bool is_ternary_product(const ggml_tensor * op) {
-    return op->op == GGML_OP_MUL_MAT && op->src[0]->type == GGML_TYPE_I2_S;
-}
 
 struct buffer_type final : ggml::cpu::extra_buffer_type {
     std::string name;
@@ -54,7 +49,7 @@ struct buffer_type final : ggml::cpu::extra_buffer_type {
             return op->src[0]->extra ? (matmul *) op->src[0]->extra : &unpacked;
         }
         // Other models run exactly as in stock llama.cpp, which keeps them an honest baseline.
-        if (!kernels_are_loaded()) {
+        if (!(op->flags & OF_TERNARY_MODEL)) {
             return nullptr;
         }
         return op->op == GGML_OP_MUL_MAT ? head_for(op) : attention_for(op);
@@ -89,14 +84,6 @@ ggml_status init_tensor(ggml_backend_buffer_t handle, ggml_tensor * weights) {
     return GGML_STATUS_SUCCESS;
 }
 
-bool holds_code_3(const uint8_t * codes, size_t size) {
-    uint8_t both_bits = 0;
-    for (size_t i = 0; i < size; i++) {
-        both_bits |= codes[i] & (uint8_t) (codes[i] << 1);
-    }
-    return both_bits & 0xAA;
-}
-
 void set_tensor(ggml_backend_buffer_t handle, ggml_tensor * weights, const void * data, size_t offset, size_t size) {
     GGML_ASSERT(offset == 0 && size == ggml_nbytes(weights));
     if (buffer & memory = buffer::of(handle); !memory.clearing) {
@@ -104,9 +91,6 @@ void set_tensor(ggml_backend_buffer_t handle, ggml_tensor * weights, const void 
     }
     matmul & product = *(matmul *) weights->extra;
     product.scale = i2s_scale(weights, data);
-    if (!std::isfinite(product.scale) || holds_code_3((const uint8_t *) data, ggml_nelements(weights) / 4)) {
-        throw std::runtime_error(std::string(weights->name) + " is not ternary: the file is damaged, so download or convert it again");
-    }
     const int m = (int) weights->ne[1];
     const int k = (int) weights->ne[0];
     buffer_type::of(handle->buft).layout().pack(m, k, (const uint8_t *) data, 0, GGML_PAD(m, TF_ROW_STEP), product.packed);

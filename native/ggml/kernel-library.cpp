@@ -8,13 +8,10 @@
 #include <dlfcn.h>
 #endif
 
-#include <atomic>
 #include <stdexcept>
 #include <string>
 
 namespace tritforge {
-
-static std::atomic<bool> loaded{ false };
 
 static const std::string remedy = "; run `tritforge build`";
 
@@ -23,7 +20,7 @@ static void * find_entry(std::string & path) {
 #ifdef _WIN32
     HMODULE self = nullptr;
     wchar_t name[32768];
-    GGML_ASSERT(GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, (LPCWSTR) &loaded, &self));
+    GGML_ASSERT(GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, (LPCWSTR) &remedy, &self));
     const std::wstring own(name, GetModuleFileNameW(self, name, sizeof(name) / sizeof(name[0])));
     path = TRITFORGE_KERNEL_LIBRARY;
     if (HMODULE handle = LoadLibraryW((own.substr(0, own.rfind(L'\\') + 1) + L"" TRITFORGE_KERNEL_LIBRARY).c_str())) {
@@ -50,17 +47,12 @@ static const tf_library & load() {
         throw std::runtime_error(path + " was built for another version of the engine" + remedy);
     }
     GGML_LOG_INFO("ternary kernels: %s, from %s\n", entry()->isa, path.c_str());
-    loaded = true;
     return *entry();
 }
 
 const tf_library & kernels() {
     static const tf_library & library = load();
     return library;
-}
-
-bool kernels_are_loaded() {
-    return loaded;
 }
 
 }  // namespace tritforge

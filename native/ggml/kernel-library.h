@@ -7,7 +7,4 @@ namespace tritforge {
 // Loads the kernel library that lies beside this one, on first use. Throws if it cannot.
 const tf_library & kernels();
 
-// True once this process has met a ternary tensor.
-bool kernels_are_loaded();
-
 }  // namespace tritforge

@@ -119,11 +119,15 @@ void unglue_special_tokens(gguf_context * metadata) {
 
 }  // namespace
 
+std::string tritforge_architecture(const std::string & name) {
+    return name == "bitnet-b1.58" || name == "bitnet-25" ? "bitnet" : name;
+}
+
 void tritforge_adapt_metadata(llama_model_loader & loader) {
     unglue_special_tokens(loader.metadata);
 
     bool squared_relu = false;
-    if (loader.arch_name == "bitnet-b1.58" || loader.arch_name == "bitnet-25") {
+    if (tritforge_architecture(loader.arch_name) != loader.arch_name) {
         alias_keys(loader, loader.arch_name + ".");
         loader.arch_name = "bitnet";
         loader.llm_kv    = LLM_KV(LLM_ARCH_BITNET);

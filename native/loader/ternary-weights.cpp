@@ -1,7 +1,8 @@
-// Where a model's ternary weights go as it loads.
+// Where a model's ternary weights go as it loads, and what computes it.
 
 #include "tritforge-load.h"
 
+#include "../ggml/node-flags.h"
 #include "llama-impl.h"
 #include "llama-model-loader.h"
 
@@ -41,4 +42,24 @@ void tritforge_choose_buffer_types(
         return name.rfind("TRITFORGE_", 0) == 0 ? name != "TRITFORGE_" + kernel : tied && name == "CPU_REPACK";
     };
     types.erase(std::remove_if(types.begin(), types.end(), unwanted), types.end());
+}
+
+ggml_cgraph * tritforge_mark_graph(ggml_cgraph * graph) {
+    ggml_tensor ** const first = ggml_graph_nodes(graph), ** const last = first + ggml_graph_n_nodes(graph);
+    if (std::any_of(first, last, tritforge::is_ternary_product)) {
+        std::for_each(first, last, [](ggml_tensor * node) { node->flags |= tritforge::OF_TERNARY_MODEL; });
+    }
+    return graph;
+}
+
+bool tritforge_keeps_ternary(const llama_model_loader & loader, const llama_model_quantize_params & wanted) {
+    if (!tritforge_is_ternary(loader)) {
+        return false;
+    }
+    if (wanted.token_embedding_type == GGML_TYPE_COUNT && wanted.output_tensor_type == GGML_TYPE_COUNT) {
+        throw std::runtime_error("llama-quantize cannot change I2_S projections; use `tritforge convert FILE -q tq2_0`, "
+                                 "or give --token-embedding-type to change only the embeddings and the head");
+    }
+    LLAMA_LOG_WARN("tritforge: the projections stay I2_S, and the file keeps its label; `tritforge convert` changes them\n");
+    return true;
 }

@@ -23,6 +23,7 @@ class Settings(ctypes.Structure):
 class Ggml:
     def __init__(self, folder):
         self.library = ctypes.CDLL(str(min(folder.glob("libggml-cpu.*"))))
+        self.mark_graph = ctypes.CDLL(str(min(folder.glob("libllama.*")))).tritforge_mark_graph
         self.context = None
 
     def __getattr__(self, name):
@@ -44,9 +45,29 @@ class Ggml:
     def floats(self, array):
         return self.tensor(F16 if array.dtype == np.float16 else F32, array.shape, array)
 
-    def compute(self, result, shape, threads):
+    def ternary_product(self, weights, x):
+        stored = np.concatenate([i2s.pack(weights), np.full(8, 0.25, np.float32).view(np.uint8)])
+        return self.mul_mat(self.context, self.tensor(I2_S, weights.shape, stored), self.floats(x))
+
+    def graph(self, result, ternary=True):
+        """As llama.cpp builds it for a model that has, or lacks, a ternary product somewhere."""
         graph = self.new_graph(self.context)
+        if ternary:
+            other = self.ternary_product(np.ones((4, 32), np.int8), np.ones((1, 32), np.float32))
+            self.build_forward_expand(graph, other)
         self.build_forward_expand(graph, result)
+        self.mark_graph(graph)
+        return graph
+
+    def is_ours(self, node):
+        """ggml asks this before it runs a node itself."""
+        ask = self.library.ggml_cpu_extra_work_size
+        ask.restype = ctypes.c_bool
+        return ask(1, node, ctypes.byref(ctypes.c_size_t()))
+
+    def compute(self, result, shape, threads):
+        graph = self.graph(result)
+        assert self.is_ours(result)
         self.graph_compute_with_ctx(self.context, graph, c_int(threads))
         return np.frombuffer(
             ctypes.string_at(self.get_data(result), 4 * np.prod(shape).item()), np.float32
@@ -55,16 +76,29 @@ class Ggml:
 
 @pytest.fixture(scope="module")
 def ggml(engine_bin):
-    """It has run a ternary product, which is what switches our other operations on."""
-    ggml, rng = Ggml(engine_bin), np.random.default_rng(0)
-    ggml.start()
+    return Ggml(engine_bin)
+
+
+def test_a_ternary_product(ggml):
+    rng = np.random.default_rng(0)
     weights, x = rng.integers(-1, 2, (96, 172), np.int8), rng.standard_normal((2, 35, 172), np.float32)
-    stored = np.concatenate([i2s.pack(weights), np.full(8, 0.25, np.float32).view(np.uint8)])
-    product = ggml.mul_mat(ggml.context, ggml.tensor(I2_S, weights.shape, stored), ggml.floats(x))
+    ggml.start()
     np.testing.assert_array_equal(
-        ggml.compute(product, (70, 96), 2), reference.product(weights, 0.25, x.reshape(70, 172))
+        ggml.compute(ggml.ternary_product(weights, x), (70, 96), 2),
+        reference.product(weights, 0.25, x.reshape(70, 172)),
     )
-    return ggml
+
+
+def test_a_float_model_keeps_ggmls_own_code_after_a_ternary_one_has_run(ggml):
+    for ternary in (True, False):
+        ggml.start()
+        q, cache = np.ones((1, 4, 2, 64), np.float32), np.ones((1, 1, 8, 64), np.float16)
+        inputs = map(ggml.floats, (q, cache, cache, np.zeros((1, 1, 2, 8), np.float16)))
+        attention = ggml.flash_attn_ext(ggml.context, *inputs, c_float(1), c_float(0), c_float(0))
+        table, token = np.ones((1024, 512), np.float16), np.ones((1, 512), np.float32)
+        for node in (attention, ggml.mul_mat(ggml.context, ggml.floats(table), ggml.floats(token))):
+            ggml.graph_compute_with_ctx(ggml.context, ggml.graph(node, ternary), c_int(1))
+            assert ggml.is_ours(node) == ternary
 
 
 @settings(max_examples=60)

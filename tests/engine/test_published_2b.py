@@ -1,4 +1,4 @@
-"""The published BitNet-b1.58-2B-4T file's faults, on a file of zeros with its dimensions and metadata."""
+"""The published BitNet-b1.58-2B-4T file's faults, on a file with its metadata and one blank layer."""
 
 import json
 import math
@@ -20,6 +20,7 @@ SPECIAL = {128000: "<|begin_of_text|>", 128001: "<|end_of_text|>", 128009: "<|eo
 MERGES = ["1 2", "12 3", "4 5", "45 6", "123 456"]  # the last applies only if digits are not split in threes
 TOKENS = [*bytes_to_unicode().values(), *(merge.replace(" ", "") for merge in MERGES)]
 TOKENS += [SPECIAL.get(index, f"unused{index}") for index in range(len(TOKENS), SIZES.vocab_size)]
+ONE_LAYER = ("--no-warmup", "--override-kv", "bitnet.block_count=int:1")
 
 
 def write_2b(path, architecture, layers=SIZES.num_hidden_layers, template=WRONG_TEMPLATE):
@@ -45,23 +46,24 @@ def write_2b(path, architecture, layers=SIZES.num_hidden_layers, template=WRONG_
     tensors = [("token_embd", table, gguf.GGMLQuantizationType.Q4_0, math.prod(table) // 32 * 18)]
     tensors.append(("output_norm", (hidden,), gguf.GGMLQuantizationType.F32, 4 * hidden))
     projections = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
-    for layer in range(layers):
-        for name, (m, k) in zip(projections, [matrix.shape for matrix in LLAMA.matrices(SIZES)], strict=True):
-            tensors.append((f"blk.{layer}.{name}", (m, k), I2_S, m * k // 4 + 32))
-        for name, size in {
-            "attn_norm": hidden,
-            "attn_sub_norm": hidden,
-            "ffn_norm": hidden,
-            "ffn_sub_norm": inner,
-        }.items():
-            tensors.append((f"blk.{layer}.{name}", (size,), gguf.GGMLQuantizationType.F32, 4 * size))
+    for name, (m, k) in zip(projections, [matrix.shape for matrix in LLAMA.matrices(SIZES)], strict=True):
+        tensors.append((f"blk.0.{name}", (m, k), I2_S, m * k // 4 + 32))
+    norms = {"attn_norm": hidden, "attn_sub_norm": hidden, "ffn_norm": hidden, "ffn_sub_norm": inner}
+    for name, size in norms.items():
+        tensors.append((f"blk.0.{name}", (size,), gguf.GGMLQuantizationType.F32, 4 * size))
     for name, shape, type_id, size in tensors:
         writer.add_tensor_info(f"{name}.weight", shape, np.dtype(np.int8), size, type_id)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     writer.close()
-    os.truncate(path, math.ceil(path.stat().st_size / 32) * 32 + sum(size for *_, size in tensors))
+    with path.open("r+b") as file:
+        file.seek(math.ceil(path.stat().st_size / 32) * 32)
+        for _, _, type_id, size in tensors:  # the least that passes for weights; the rest is a hole
+            start = b"\x55" * (size - 32) if type_id == I2_S else b"\x01"
+            file.write(start)
+            file.seek(size - len(start), os.SEEK_CUR)
+        file.truncate()
     return path
 
 
@@ -74,13 +76,13 @@ def first_turn(user, file):
         "-p",
         "Be",
         "-n",
-        "0",
+        0,
         "-c",
-        "256",
+        256,
         "--verbose",
         "--",
         "--verbose-prompt",
-        "--no-warmup",
+        *ONE_LAYER,
     ]
     log = user.run(*flags, stdin=" 1234567 \n").stderr
     return [TOKENS[index] for index in json.loads(re.search(r"prompt ids: (.*)", log)[1])], log
@@ -106,7 +108,7 @@ def test_it_is_corrected_in_memory_with_one_line_of_notice(user, architecture):
     assert re.search(r"EOS token += 128009", log)
     assert re.search(r"bitnet.hidden_activation +str += relu2", log)
 
-    _, notice = user.run("-m", file, "-cnv", "-c", "256", "--", "--no-warmup").stderr.splitlines()
+    _, notice = user.run("-m", file, "-cnv", "-c", "256", "--", *ONE_LAYER).stderr.splitlines()
     assert notice.endswith("as BitNet-b1.58-2B-4T was trained: pre-tokenizer, chat template, stop token")
     assert file.stat().st_mtime_ns == written
 

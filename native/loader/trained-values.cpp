@@ -1,0 +1,87 @@
+// Refusing values that no training gives. A damaged file that loads would only answer nonsense, and the
+// commonest damage is zeros, where a download reserved space and never filled it.
+
+#include "tritforge-load.h"
+
+#include "llama-hparams.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <sstream>
+#include <stdexcept>
+#include <string_view>
+
+namespace {
+
+constexpr uint8_t FOUR_ZERO_WEIGHTS = 0x55;
+constexpr size_t  STRETCH           = 4096;  // so many zero bytes would be 16384 weights of -1 in a row
+
+template <typename... Parts>
+[[noreturn]] void refuse(const Parts &... parts) {
+    std::ostringstream message;
+    (message << ... << parts) << ", so the file is damaged; download or convert the model again";
+    throw std::runtime_error(message.str());
+}
+
+bool all_are(uint8_t value, const uint8_t * bytes, size_t size) {
+    return std::all_of(bytes, bytes + size, [&](uint8_t byte) { return byte == value; });
+}
+
+void check_ternary(const char * name, const uint8_t * codes, size_t size) {
+    for (size_t start = 0; start < size; start += STRETCH) {
+        const size_t count = std::min(STRETCH, size - start);
+        uint8_t any = 0, both_bits = 0;
+        for (size_t i = start; i < start + count; i++) {
+            any       |= codes[i];
+            both_bits |= codes[i] & (uint8_t) (codes[i] << 1);
+        }
+        if (both_bits & 0xAA) {
+            refuse(name, " is not ternary");
+        }
+        if (!any && count == STRETCH) {
+            refuse(name, " has a stretch of zero bytes");
+        }
+    }
+    float scale;
+    memcpy(&scale, codes + size, sizeof(scale));
+    // A scale of 0 is right for a matrix of zeros, and for no other.
+    if (!std::isfinite(scale) || scale < 0 || (scale == 0 && !all_are(FOUR_ZERO_WEIGHTS, codes, size))) {
+        refuse(name, " has a scale of ", scale);
+    }
+}
+
+}  // namespace
+
+void tritforge_check_settings(const llama_hparams & settings) {
+    const auto require = [](bool plausible, const char * what, float value) {
+        if (!plausible || !std::isfinite(value)) {
+            refuse("the model's ", what, " is ", value);
+        }
+    };
+    if (settings.rope_type != LLAMA_ROPE_TYPE_NONE) {
+        require(settings.rope_freq_base_train > 0, "RoPE base", settings.rope_freq_base_train);
+        require(settings.rope_freq_scale_train > 0, "RoPE scaling factor", 1 / settings.rope_freq_scale_train);
+    }
+    require(settings.f_norm_rms_eps >= 0, "norm epsilon", settings.f_norm_rms_eps);
+    require(settings.n_ctx_train > 0, "context length", settings.n_ctx_train);
+}
+
+void tritforge_check_weights(const ggml_tensor * weights, const void * data) {
+    const auto * bytes = (const uint8_t *) data;
+    if (weights->type == GGML_TYPE_I2_S) {
+        return check_ternary(weights->name, bytes, ggml_nelements(weights) / 4);
+    }
+    // Of other types only what is quick to see, since a mapped file is not read until it is used.
+    const std::string_view name = weights->name;
+    const bool norm = name.find("_norm.weight") != name.npos;
+    if ((norm || name == "token_embd.weight" || name == "output.weight") && all_are(0, bytes, ggml_nbytes(weights))) {
+        refuse(name, " is all zeros");
+    }
+    if (norm && weights->type == GGML_TYPE_F32) {
+        const auto * values = (const float *) data;
+        if (!std::all_of(values, values + ggml_nelements(weights), [](float value) { return std::isfinite(value); })) {
+            refuse(name, " holds a value that is not a finite number");
+        }
+    }
+}

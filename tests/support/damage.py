@@ -1,0 +1,12 @@
+"""Model files with wrong bytes in their weights."""
+
+from tritforge.formats.gguf_header import read_header
+
+
+def damaged_copy(model, path, name="blk.3.ffn_up.weight", at=99, data=b"\x57"):
+    """By default, with one code that no ternary weight has."""
+    content = bytearray(model.read_bytes())
+    at += next(tensor.offset for tensor in read_header(model).tensors if tensor.name == name)
+    content[at : at + len(data)] = data
+    path.write_bytes(content)
+    return path
