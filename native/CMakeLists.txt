@@ -16,7 +16,15 @@ option(TRITFORGE_QUICK_BUILD "Optimise only the code that runs for every token" 
 set(LLAMA_BUILD_SERVER ON)  # known to CMake, and compiled when it is asked for
 set(GGML_RPC ON)
 set(BUILD_SHARED_LIBS ON)
-set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)  # so that bin/ works wherever it is copied
+
+# bin/ must work wherever it is copied, since the kernels are looked for beside the library that was loaded.
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+if(APPLE)  # where that does nothing
+    set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+    set(CMAKE_INSTALL_RPATH @loader_path)
+    set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # for libraries that are not ours
+endif()
+
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 set(LLAMA_BUILD_NUMBER 0)
 set(LLAMA_BUILD_COMMIT tritforge)
@@ -35,7 +43,10 @@ target_sources(llama PRIVATE ${llama_sources})
 target_include_directories(llama PRIVATE . loader)
 set_source_files_properties(${llama_sources} TARGET_DIRECTORY llama PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-target_sources(llama-completion-impl PRIVATE hooks/chat.cpp)
+target_sources(llama-completion-impl PRIVATE hooks/chat.cpp hooks/turns.cpp)
+target_sources(server-context PRIVATE hooks/server.cpp hooks/turns.cpp)
+target_sources(ggml-rpc PRIVATE hooks/rpc.cpp)
+set_source_files_properties(hooks/server.cpp hooks/turns.cpp TARGET_DIRECTORY server-context PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 foreach(target llama-completion-impl ggml-rpc server-context)
     target_include_directories(${target} PRIVATE hooks)
 endforeach()
@@ -65,6 +76,7 @@ if(TRITFORGE_QUICK_BUILD)
     set(src ${LLAMA_SOURCE}/src)
     file(GLOB tokenizer_sources tokenizer/*.cpp)
     optimise(llama -O2 ${src}/llama-sampler.cpp ${tokenizer_sources})
+    optimise(llama -O3 ${CMAKE_CURRENT_SOURCE_DIR}/loader/trained-values.cpp)
     optimise(llama -O1 ${src}/llama-vocab.cpp ${src}/unicode.cpp ${src}/llama-grammar.cpp ${src}/llama-kv-cache.cpp)
     optimise(llama-common -O1 ${LLAMA_SOURCE}/common/sampling.cpp)
 

@@ -2,6 +2,7 @@
 
 #include "console.h"
 #include "log.h"
+#include "turns.h"
 
 #include <unistd.h>
 
@@ -162,7 +163,8 @@ struct conversation {
             if (params.special || !llama_vocab_is_eog(vocab, token)) {
                 std::cout << shown << std::flush;
             }
-            if (llama_vocab_is_eog(vocab, token)) {
+            const bool may_stop = shown.empty() && !params.sampling.ignore_eos;
+            if (llama_vocab_is_eog(vocab, token) || (may_stop && tritforge::is_undeclared_stop(vocab, templates, token))) {
                 break;
             }
             reply += common_token_to_piece(context, token, false);
