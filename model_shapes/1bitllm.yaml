@@ -13,19 +13,6 @@ models:
     head_dim: 96
     vocab_size: 32002
     tie_word_embeddings: true
-    tiles:
-      - {kernel: i2_s, isa: avx2, shape: [1536, 1536], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1536, 1536], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1536, 1536], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1536, 1536], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [4096, 1536], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [4096, 1536], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [4096, 1536], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [4096, 1536], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1536, 4096], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1536, 4096], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1536, 4096], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1536, 4096], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
   - name: 1bitLLM-xl
     # Only the two widths are confirmed; the rest is second-hand.
     repos:
@@ -40,18 +27,7 @@ models:
     vocab_size: 32002
     tie_word_embeddings: true
     tiles:
-      - {kernel: i2_s, isa: avx2, shape: [2048, 2048], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [2048, 2048], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [2048, 2048], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [2048, 2048], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [5460, 2048], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [5460, 2048], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [5460, 2048], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [5460, 2048], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [2048, 5460], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [2048, 5460], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [2048, 5460], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [2048, 5460], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [2048, 2048], from_tokens: 16, to_tokens: 63, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
   - name: 1bitLLM-3B
     repos:
       - 1bitLLM/bitnet_b1_58-3B
@@ -65,15 +41,5 @@ models:
     vocab_size: 32002
     tie_word_embeddings: true
     tiles:
-      - {kernel: i2_s, isa: avx2, shape: [3200, 3200], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [3200, 3200], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [3200, 3200], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [3200, 3200], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [8640, 3200], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [8640, 3200], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [8640, 3200], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [3200, 8640], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [3200, 8640], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [3200, 8640], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [3200, 8640], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: i2_s, isa: avx2, shape: [8640, 3200], from_tokens: 6, to_tokens: 15, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: i2_s, isa: avx2, shape: [3200, 8640], from_tokens: 64, rows: 16, tokens: 32, method: token_tables, job_rows: 2048, job_tokens: 128, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}

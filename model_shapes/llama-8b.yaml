@@ -12,20 +12,4 @@ models:
     head_dim: 128
     vocab_size: 128256
     tiles:
-      - {kernel: i2_s, isa: avx2, shape: [4096, 4096], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [4096, 4096], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [4096, 4096], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [4096, 4096], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1024, 4096], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1024, 4096], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1024, 4096], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1024, 4096], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [14336, 4096], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [14336, 4096], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [14336, 4096], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [14336, 4096], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: i2_s, isa: avx2, shape: [14336, 4096], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, job_rows: 2048, job_tokens: 128, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [4096, 14336], from_tokens: 1, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [4096, 14336], from_tokens: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [4096, 14336], from_tokens: 6, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [4096, 14336], from_tokens: 16, rows: 16, tokens: 16, method: token_tables, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}

@@ -8,9 +8,10 @@ import pytest
 from gguf_samples import Recorder
 from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.errors import ShapeError
-from tritforge.kernels.plan import ANY_SHAPE, make_plan
+from tritforge.kernels.plan import ANY_SHAPE, make_plan, tiles_in_force
 from tritforge.shapes.catalog import find_listed, load_catalog, recognise
 from tritforge.shapes.shape_file import read_shape_file
+from tritforge.shapes.tiles import Tile
 from tritforge.targets import ISAS
 
 GOOD = """\
@@ -100,6 +101,28 @@ def test_a_tile_reaches_only_its_matrix_kernel_and_isa(write):
         assert names(*elsewhere, [tuned]) == names(*elsewhere, [untuned])
 
 
+@pytest.mark.parametrize(
+    ("spans", "expected"),
+    [
+        ([], {1: None, 6: None, 16: None}),
+        ([(6, None)], {1: None, 6: 1}),  # with no end, it displaces the defaults above it
+        ([(1, None)], {1: 1, 6: None, 16: None}),
+        ([(6, 15)], {1: None, 6: 1, 16: None}),
+        ([(3, 20)], {1: None, 3: 1, 21: None}),
+        ([(2, 5), (2, None)], {1: None, 2: 1, 6: 2}),
+        ([(8, 9), (2, 4), (2, 30)], {1: None, 2: 2, 5: 3, 8: 1, 10: 3, 31: None}),
+    ],
+)
+def test_which_tile_runs_which_batch_sizes(spans, expected):
+    shape = Matmul(1024, 1024)
+    tiles = [
+        Tile("i2_s", "avx2", shape, start, 16, 2, to_tokens=end, job_tokens=number)
+        for number, (start, end) in enumerate(spans, 1)
+    ]
+    in_force = tiles_in_force("i2_s", ISAS["avx2"], shape, tiles)
+    assert {tile.from_tokens: tile.job_tokens for tile in in_force} == expected
+
+
 def test_the_checkpoint_wins_with_both_numbers(write):
     catalog, said = load_catalog([write(GOOD).parent]), Recorder()
     assert recognise(catalog, replace(ACME, intermediate_size=1280), "anything", said).name == "Acme-1"
@@ -130,7 +153,7 @@ def test_a_name_earns_a_warning_but_never_tiles(write):
         ("384\n", "\n", "5: hidden_size: expected a whole number from 1 to 131072, found nothing"),
         ("384\n", "385\n", "5: hidden_size: expected a multiple of num_attention_heads (6)"),
         ("384\n", "!!python/object/apply:os.getpid []\n", "5: hidden_size: expected a whole number"),
-        ("hidden_size", "hiden_size", "5: hiden_size: unknown key; expected hidden_size"),
+        ("hidden_size", "hiden_size", "5: hiden_size: unknown key; remove it, or write hidden_size"),
         ("    vocab_size: 512\n", "", "3: vocab_size: missing"),
         ("512\n", "512\n    vocab_size: 1\n", "10: vocab_size: given twice"),
         ("512\n", "512\n    num_key_value_heads: 4\n", "10: num_key_value_heads: expected a divisor"),
@@ -145,6 +168,7 @@ def test_a_name_earns_a_warning_but_never_tiles(write):
         ("rows: 64", "rows: 48", "14: rows: expected one of 32, 64"),
         ("tokens: 2", "tokens: 99", "15: tokens: expected a whole number from 1 to"),
         ("tokens: 2", "tokens: 2\n        job_rows: 100", "16: job_rows: expected a multiple of 64"),
+        ("tokens: 2", "tokens: 2\n        to_tokens: 1", "16: to_tokens: expected at least from_tokens (2)"),
         ("    hidden_size", "\thidden_size", "5: not valid YAML"),
         (GOOD, "", "1: family: the file is empty"),
         (GOOD, "family: a\nmodels: []", "2: models: expected at least one model"),
@@ -167,6 +191,7 @@ def test_a_bad_file_is_reported_by_place_key_and_expectation(write, old, new, me
     assert str(caught.value).startswith(f"{path}:")
     assert message in str(caught.value)
     assert "\n" not in str(caught.value)
+    assert caught.value.remedy
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Which kernels to generate, and the table that sends each matrix and batch size to one of them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tritforge.architectures.dimensions import Matmul
 from tritforge.shapes.tiles import LAYOUTS, MOST_JOB_TOKENS, ROW_STEP, TOKEN_TABLES, Tile
@@ -76,19 +76,26 @@ def make_plan(isa: Isa, models: Iterable[tuple[Sequence[Matmul], Sequence[Tile]]
 
 
 def tiles_in_force(layout: str, isa: Isa, shape: Matmul, tiles: Iterable[Tile]) -> list[Tile]:
-    """Those of `tiles` that apply, with defaults for the batch sizes that they leave out. Smallest first."""
-    own = {
-        tile.from_tokens: tile
-        for tile in tiles
-        if (tile.kernel, tile.isa, tile.shape) == (layout, isa.name, shape)
-    }
-    first_batched = min((start for start in own if start > 1), default=MOST_JOB_TOKENS)
-    defaults = {
-        tile.from_tokens: tile
-        for tile in _default_tiles(layout, isa, shape)
-        if tile.from_tokens < first_batched
-    }
-    return [tile for _, tile in sorted((defaults | own).items())]
+    """Those of `tiles` that apply, with defaults for the batch sizes that they leave out.
+
+    Smallest first, and each runs until the next begins.
+    """
+    own = [tile for tile in tiles if tile.subject == (layout, isa.name, shape)]
+    endless = [tile for tile in own if not tile.to_tokens]
+    first_batched = min(
+        (tile.from_tokens for tile in endless if tile.from_tokens > 1), default=MOST_JOB_TOKENS
+    )
+    defaults = [tile for tile in _default_tiles(layout, isa, shape) if tile.from_tokens < first_batched]
+    by_start = {tile.from_tokens: tile for tile in (*defaults, *endless)}
+
+    # Where two with an end overlap, the one that begins later, or else ends sooner, lies on top.
+    for tile in sorted(own, key=lambda tile: (tile.from_tokens, -(tile.to_tokens or 0))):
+        if tile.to_tokens:
+            covered = range(tile.from_tokens, tile.to_tokens + 1)
+            resumed = by_start[max(start for start in by_start if start <= covered.stop)]
+            by_start = {start: other for start, other in by_start.items() if start not in covered}
+            by_start |= {covered.start: tile, covered.stop: resumed}
+    return [replace(by_start[start], from_tokens=start, to_tokens=None) for start in sorted(by_start)]
 
 
 def _default_tiles(layout: str, isa: Isa, shape: Matmul) -> list[Tile]:

@@ -31,8 +31,8 @@ def _read_folder(folder: Path) -> dict[str, ListedModel]:
                 first = models.setdefault(model.name.lower(), model)
                 if first is not model:
                     raise ShapeError(
-                        f"{model.place}: name: expected a new name",
-                        remedy=f"{model.name} is at {first.place}",
+                        f"{model.place}: name: {model.name} is at {first.place} too",
+                        remedy="rename or remove one of them",
                     )
     return models
 

@@ -97,10 +97,8 @@ def read_tiles(field: Field, shapes: Sequence[Matmul]) -> tuple[Tile, ...]:
     tiles: dict[object, Tile] = {}
     for entry in field.items("a list of tiles"):
         tile = _tile(entry, shapes)
-        if tiles.setdefault((tile.kernel, tile.isa, tile.shape, tile.from_tokens), tile) is not tile:
-            entry.fail(
-                "expected one tile for each kernel, isa, shape and from_tokens; this repeats one above"
-            )
+        if tiles.setdefault((tile.subject, tile.from_tokens, tile.to_tokens), tile) is not tile:
+            entry.fail("a tile above has the same kernel, isa, shape and batch sizes", "remove one of them")
     return tuple(tiles.values())
 
 
@@ -114,13 +112,13 @@ def tile_fields(tile: Tile) -> dict[str, object]:
 def _tile(entry: Field, shapes: Sequence[Matmul]) -> Tile:
     fields = entry.mapping(
         ["kernel", "isa", "shape", "rows", "tokens"],
-        ["from_tokens", "method", "job_rows", "job_tokens", "tuned_on"],
+        ["from_tokens", "to_tokens", "method", "job_rows", "job_tokens", "tuned_on"],
     )
     kernel = fields["kernel"].one_of(LAYOUTS)
     shape = Matmul(*(size.number(1 << 23) for size in fields["shape"].items("[rows, columns]", 2)))
     if shape not in shapes:
         own = ", ".join(str(list(matmul)) for matmul in shapes)
-        fields["shape"].fail(f"expected one of this model's own matrices, {own}; found {list(shape)}")
+        fields["shape"].fail(f"expected one of this model's own matrices, {own}, found {list(shape)}")
 
     method = fields["method"].one_of([TOKEN_TABLES]) if "method" in fields else None
     if method and kernel != "i2_s":
@@ -134,11 +132,17 @@ def _tile(entry: Field, shapes: Sequence[Matmul]) -> Tile:
     def optional(key: str, most: int, step: int = 1) -> int | None:
         return fields[key].number(most, step) if key in fields else None
 
+    start = optional("from_tokens", MOST_JOB_TOKENS) or (tokens if method else min(tokens, 2))
+    end = optional("to_tokens", MOST_JOB_TOKENS)
+    if end and end < start:
+        fields["to_tokens"].expected(f"at least from_tokens ({start})")
+
     return Tile(
         kernel=kernel,
         isa=fields["isa"].one_of(sorted(ISAS)),
         shape=shape,
-        from_tokens=optional("from_tokens", MOST_JOB_TOKENS) or (tokens if method else min(tokens, 2)),
+        from_tokens=start,
+        to_tokens=end,
         rows=int(fields["rows"].one_of(TOKEN_TABLE_ROWS if method else TILE_ROWS[kernel])),
         tokens=tokens,
         method=method,

@@ -1,6 +1,6 @@
 """What a shape file may say about kernels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tritforge.architectures.dimensions import Matmul
 
@@ -29,9 +29,16 @@ class Tile:
     isa: str
     shape: Matmul
     from_tokens: int
+    # With an end, a tile lies over the others and the defaults, and displaces none of them.
+    to_tokens: int | None = field(default=None, kw_only=True)
     rows: int
     tokens: int
     method: str | None = None
     job_rows: int | None = None
     job_tokens: int | None = None
     tuned_on: str | None = None  # absent from a tile that a person chose, which set-up then leaves alone
+
+    @property
+    def subject(self) -> tuple[str, str, Matmul]:
+        """Tiles with the same subject divide the batch sizes among them."""
+        return self.kernel, self.isa, self.shape

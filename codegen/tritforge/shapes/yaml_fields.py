@@ -15,7 +15,7 @@ MOST_BYTES = 1 << 20
 MOST_DEPTH = 16
 MOST_VALUES = 100_000  # counted with every alias written out
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Field:
     def place(self) -> str:
         return f"{self.path}:{self.node.start_mark.line + 1}"
 
-    def fail(self, problem: str) -> NoReturn:
-        raise ShapeError(f"{self.place}: {self.key}: {problem}")
+    def fail(self, problem: str, remedy: str = "correct that value") -> NoReturn:
+        raise ShapeError(f"{self.place}: {self.key}: {problem}", remedy=remedy)
 
     def expected(self, what: str) -> NoReturn:
         if isinstance(self.node, yaml.ScalarNode):
@@ -82,7 +82,7 @@ class Field:
         fields = self._entries([*required, *optional], f"a mapping with {', '.join(required)}")
         for key in required:
             if key not in fields:
-                Field(self.path, key, self.node).fail(f"missing; expected all of {', '.join(required)}")
+                Field(self.path, key, self.node).fail("missing", f"give all of {', '.join(required)}")
         # An optional key that is left empty, or null as in config.json, is not given.
         return {
             key: field
@@ -103,9 +103,11 @@ class Field:
                     merged = Field(self.path, key, base)._entries(known, what) | merged
             elif key not in known:
                 near = difflib.get_close_matches(key[:60], known, 1, 0.8)
-                where.fail(f"unknown key; expected {near[0] if near else 'one of ' + ', '.join(known)}")
+                where.fail(
+                    "unknown key", f"remove it, or write {near[0] if near else 'one of ' + ', '.join(known)}"
+                )
             elif key in own:
-                where.fail(f"given twice; expected it once, and it is at {own[key].place} too")
+                where.fail(f"given twice, here and at {own[key].place}", "remove one of them")
             else:
                 own[key] = Field(self.path, key, value)
         return merged | own
@@ -118,16 +120,20 @@ def read_document(path: Path) -> Field:
         raise ShapeError(f"{path}: expected at most {MOST_BYTES} bytes", remedy="split the file")
     try:
         _check_extent(path, data)
-        node = yaml.compose(data, _Loader)
+        node = yaml.compose(data, Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         begun = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise ShapeError(f"{path}:{line}: not valid YAML: {error.problem}{begun}") from None
+        raise ShapeError(
+            f"{path}:{line}: not valid YAML: {error.problem}{begun}", remedy="correct that line"
+        ) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
-        raise ShapeError(f"{path}:{line}: {error.reason}", remedy="expected text saved as UTF-8") from None
+        raise ShapeError(f"{path}:{line}: {error.reason}", remedy="save the file as UTF-8 text") from None
     if node is None:
-        raise ShapeError(f"{path}:1: family: the file is empty", remedy="expected family and models")
+        raise ShapeError(
+            f"{path}:1: family: the file is empty", remedy="give a family and its models, or remove the file"
+        )
     return Field(path, "top level", node)
 
 
@@ -136,7 +142,7 @@ def _check_extent(path: Path, data: bytes) -> None:
     count = 0
     opened: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
-    for event in yaml.parse(data, _Loader):
+    for event in yaml.parse(data, Loader):
         problem = None
         if isinstance(event, yaml.AliasEvent):
             count += sizes.get(event.anchor, 0)
@@ -156,4 +162,7 @@ def _check_extent(path: Path, data: bytes) -> None:
         if count > MOST_VALUES:
             problem = f"expected at most {MOST_VALUES} values, with aliases written out"
         if problem:
-            raise ShapeError(f"{path}:{event.start_mark.line + 1 if event.start_mark else 1}: {problem}")
+            raise ShapeError(
+                f"{path}:{event.start_mark.line + 1 if event.start_mark else 1}: {problem}",
+                remedy="simplify the file, or split it",
+            )
