@@ -36,8 +36,8 @@ class Workshop:
         return outcomes
 
     def tune(self, layout: str, matmuls: Sequence[Matmul], listed: Sequence[Tile]) -> list[Outcome]:
-        """Search every matrix thoroughly, from the default tiles."""
-        outcomes = search(self._home, self.machine, layout, matmuls, (), True, self._reporter)
+        """Try thoroughly to beat the listed tiles, or else the defaults, on every matrix."""
+        outcomes = search(self._home, self.machine, layout, matmuls, listed, True, self._reporter)
         self._results.store(outcomes, listed)
         return outcomes
 

@@ -1,105 +1,118 @@
 """Writing tiles into a shape file, keeping its comments and everything else that it says."""
 
-import io
-import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import count
 from pathlib import Path
-from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap
-from ruamel.yaml.error import YAMLError
+import yaml
 
 from tritforge.architectures.base import Architecture
 from tritforge.architectures.dimensions import Dimensions
 from tritforge.errors import ShapeError
-from tritforge.host.files import replacing, write_if_changed
-from tritforge.host.paths import INSTALLED, SHAPES, Home
+from tritforge.host.files import replacing
+from tritforge.host.paths import SHAPES, Home
 from tritforge.shapes.shape_file import ListedModel, read_shape_file, tile_fields
 from tritforge.shapes.tiles import Tile
+from tritforge.shapes.yaml_editing import Editor, Row
+
+_BOM = "\ufeff"
 
 
 def editable(listed: ListedModel, home: Home) -> ListedModel:
-    """An installed package's own files are lost at the next upgrade, so the user gets a copy."""
-    if not (INSTALLED and listed.path.is_relative_to(SHAPES)):
+    """A shipped file is copied into a home that lies elsewhere, where an upgrade does not reach it."""
+    if listed.path.parent != SHAPES or home.shapes == SHAPES:
         return listed
     copy = home.shapes / listed.path.name
     if copy.exists():
         raise ShapeError(
             f"{copy} exists and does not list {listed.name}", remedy="add the model to it, or rename it"
         )
-    write_if_changed(copy, listed.path.read_text("utf-8"))
+    with replacing(copy) as partial:
+        shutil.copyfile(listed.path, partial)
     return replace(listed, path=copy)
 
 
 def save_tiles(model: ListedModel, tiles: Sequence[Tile]) -> None:
-    """Replace the model's tiles for the kernels and instruction sets that these are for."""
-    covered = {(tile.kernel, tile.isa) for tile in tiles}
-    merged = (*(tile for tile in model.tiles if (tile.kernel, tile.isa) not in covered), *tiles)
+    """Give the model just these tiles. The lines of those that it has already are not touched."""
     before = read_shape_file(model.path)
+    same = [_meaning(other) == _meaning(model) for other in before]
+    if not any(same):
+        raise ShapeError(
+            f"{model.name} was changed or renamed in {model.path} meanwhile, so no tiles were saved",
+            remedy="tune it again",
+        )
+    index = same.index(True)
+    expected = [*before[:index], replace(model, tiles=tuple(tiles)), *before[index + 1 :]]
     refusal = ShapeError(
         f"{model.place}: the tiles cannot be saved without changing more",
         remedy="write out the file's aliases",
     )
-    try:
-        document = _editor().load(model.path.read_bytes())
-    except YAMLError:
-        raise refusal from None
-    entry = document["models"][[other.name for other in before].index(model.name)]
-    kept = [old for old in entry.get("tiles") or () if (old["kernel"], old["isa"]) not in covered]
-    if "tiles" in entry:
-        entry["tiles"] = [*kept, *map(_on_one_line, tiles)]
-    else:
-        # Not last: the comments that lead into the next model hang on this one's last key.
-        entry.insert(len(entry) - 1, "tiles", list(map(_on_one_line, tiles)))
 
+    data = model.path.read_bytes()
+    encoding = yaml.reader.Reader(data).encoding or "utf-8"
+    text = data.decode(encoding)
+    edited = _with_tiles(text.removeprefix(_BOM), index, before[index].tiles, tiles)
+    if edited is None:
+        raise refusal
     with replacing(model.path.resolve()) as partial:
-        _write(document, partial, model.path.read_text("utf-8", errors="replace"))
-        expected = [replace(other, tiles=merged) if other.name == model.name else other for other in before]
-        if list(map(_meaning, read_shape_file(partial))) != list(map(_meaning, expected)):
+        partial.write_bytes((_BOM * text.startswith(_BOM) + edited).encode(encoding))
+        try:
+            after = read_shape_file(partial)
+        except ShapeError:  # as when a replaced tile had an anchor
+            raise refusal from None
+        if list(map(_meaning, after)) != list(map(_meaning, expected)):
             raise refusal
+        shutil.copymode(model.path, partial)
+
+
+def _with_tiles(text: str, index: int, old: Sequence[Tile], new: Sequence[Tile]) -> str | None:
+    """None if the model is not written out in the list of models."""
+    editor = Editor(text)
+    models = editor.root.entry("models")
+    if not (models and models[1].parts and (entry := models[1].parts[index]).parts):
+        return None
+    listed = entry.entry("tiles")
+    if listed and listed[1].block:
+        after: list[list[Row]] = [[] for _ in range(len(old) + 1)]
+        for tile in new:
+            if tile not in old:
+                after[_place_of(tile, old)].append(tile_fields(tile))
+        editor.replace_items(*listed, after, {place for place, tile in enumerate(old) if tile not in new})
+    else:
+        editor.set_list(entry, "tiles", [tile_fields(tile) for tile in new])
+    return editor.result()
+
+
+def _place_of(tile: Tile, old: Sequence[Tile]) -> int:
+    """How many of the old tiles stand before it: it joins its matrix's, in the order of their batches."""
+    siblings = [place for place, other in enumerate(old) if other.subject == tile.subject]
+    below = [place + 1 for place in siblings if old[place].from_tokens <= tile.from_tokens]
+    return max(below, default=min(siblings, default=len(old)))
 
 
 def save_new_model(
-    path: Path, name: str, architecture: Architecture, dimensions: Dimensions, tiles: Sequence[Tile]
-) -> None:
-    if path.exists():
-        raise ShapeError(
-            f"{path} exists and does not describe this model", remedy="rename it, or add the model to it"
-        )
-    model = {
-        "name": name,
-        "architectures": [architecture.class_names[0]],
-        **asdict(dimensions),
-        "tiles": list(map(_on_one_line, tiles)),
-    }
+    folder: Path,
+    architecture: Architecture,
+    dimensions: Dimensions,
+    tiles: Sequence[Tile],
+    catalog: Sequence[ListedModel],
+) -> ListedModel:
+    """In a file of its own, named for what the model is: a folder may be called anything."""
+    stem = f"{architecture.name}-{dimensions.hidden_size}x{dimensions.num_hidden_layers}"
+    taken = {model.name.lower() for model in catalog} | {path.stem.lower() for path in folder.glob("*")}
+    names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+    name = next(name for name in names if name not in taken)
+
+    model = {"name": name, "architectures": [architecture.class_names[0]], **asdict(dimensions)}
+    text = yaml.safe_dump({"family": name, "models": [model]}, sort_keys=False, default_flow_style=None)
+    path = folder / f"{name}.yaml"
     with replacing(path) as partial:
-        _write({"family": name.lower(), "models": [model]}, partial)
-        read_shape_file(partial)  # a bad file would stop every later set-up
+        partial.write_text(_with_tiles(text, 0, (), tiles) or text, "utf-8")
+        (listed,) = read_shape_file(partial)  # a bad file would stop every later set-up
+    return replace(listed, path=path)
 
 
-def _meaning(model: ListedModel) -> ListedModel:
-    return replace(model, path=Path(), place="")
-
-
-def _on_one_line(tile: Tile) -> CommentedMap:
-    fields = CommentedMap(tile_fields(tile))
-    fields.fa.set_flow_style()
-    return fields
-
-
-def _editor() -> YAML:
-    editor = YAML()
-    editor.indent(mapping=2, sequence=4, offset=2)
-    editor.width, editor.preserve_quotes = 400, True
-    return editor
-
-
-def _write(document: Any, path: Path, original: str = "") -> None:
-    stream = io.StringIO()
-    _editor().dump(document, stream)
-    text = stream.getvalue()
-    # The editor hangs a comment on the value above it, which may have been a replaced tile.
-    lost = [comment for comment in re.findall(r"(?<!\S)#[^\r\n]*", original) if comment.strip() not in text]
-    path.write_text(text + "".join(f"{comment}\n" for comment in lost), "utf-8")
+def _meaning(model: ListedModel) -> object:
+    return replace(model, path=Path(), place="", tiles=()), frozenset(model.tiles)

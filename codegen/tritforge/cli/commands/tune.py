@@ -1,9 +1,9 @@
 """Search for the fastest tiles of a model on this CPU, and build them into the kernel library."""
 
 import json
-import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.table import Table
 
@@ -11,10 +11,11 @@ from tritforge import pipeline
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter, console
 from tritforge.errors import ModelError
-from tritforge.host.paths import INSTALLED, SHAPES, Home
-from tritforge.kernels.plan import choice_of
-from tritforge.kernels.tuning.cache import winning_tiles
+from tritforge.host.paths import Home
+from tritforge.kernels.plan import choice_of, tiles_in_force
+from tritforge.kernels.tuning.candidates import tile_for
 from tritforge.kernels.tuning.search import Outcome
+from tritforge.kernels.tuning.winners import with_winners
 from tritforge.shapes.catalog import load_catalog
 from tritforge.shapes.saving import editable, save_new_model, save_tiles
 from tritforge.shapes.shape_file import tile_fields
@@ -60,28 +61,59 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     (_print_json if args.json else _print_table)(outcomes, isa)
     if args.save:
         with pipeline.exclusive(home, reporter):
-            _save(home, model, winning_tiles(outcomes), args, reporter)
+            _save(home, model, isa, outcomes, args, reporter)
 
 
-def _save(home: Home, model: NamedModel, tiles: list[Tile], args: Namespace, reporter: RichReporter) -> None:
-    if model.listed and model.listed.matmuls == model.matmuls:
+def _save(
+    home: Home,
+    model: NamedModel,
+    isa: Isa,
+    outcomes: Sequence[Outcome],
+    args: Namespace,
+    reporter: RichReporter,
+) -> None:
+    tiles = with_winners(isa, [tile for tile in model.tiles if tile.shape in model.matmuls], outcomes)
+    improved = [outcome for outcome in outcomes if outcome.gain > 1]
+    if not (model.listed and model.listed.matmuls == model.matmuls):
+        folder, catalog = [home.shapes, *args.shapes][-1], load_catalog(args.shapes)
+        listed = save_new_model(folder, model.architecture, model.dimensions, tiles, catalog)
+        reporter.note(f"No shape file listed this model, so it is now {listed.name}, which you may rename.")
+    elif improved:
         listed = editable(model.listed, home)
-        path = listed.path
         save_tiles(listed, tiles)
     else:
-        name = re.sub(r"[^A-Za-z0-9._+-]+", "-", model.label).strip("._+-")[:64] or "model"
-        if any(other.name.lower() == name.lower() for other in load_catalog(args.shapes)):
-            name += "-tuned"
-        path = [home.shapes if INSTALLED else SHAPES, *args.shapes][-1] / f"{name.lower()}.yaml"
-        save_new_model(path, name, model.architecture, model.dimensions, tiles)
-    reporter.done(f"the tiles are saved in {path}")
+        reporter.done(f"no tile was improved, so {model.listed.path} stays as it is")
+        return
+
+    by_hand = {replace(tile, from_tokens=0, to_tokens=None) for tile in model.tiles if not tile.tuned_on}
+    for outcome in improved:
+        whose = "your own " if replace(outcome.before, from_tokens=0) in by_hand else ""
+        reporter.note(
+            f"{outcome.after.shape} at batches of {outcome.batches.timed_at}: "
+            f"{_in_words(outcome.after, isa)} replaces {whose}{_in_words(outcome.before, isa)}"
+        )
+    reporter.done(f"the tiles are saved in {listed.path}")
+
+
+def _job(tile: Tile, isa: Isa) -> str:
+    choice = choice_of(tile, isa)
+    return f"{choice.job_rows} x {choice.job_tokens if choice.job_tokens < 512 else 'all'}"
+
+
+def _in_words(tile: Tile, isa: Isa) -> str:
+    return f"{choice_of(tile, isa).kernel.name} (jobs of {_job(tile, isa)})"
+
+
+def _default(outcome: Outcome, isa: Isa) -> Tile:
+    return tile_for(tiles_in_force(outcome.after.kernel, isa, outcome.after.shape, ()), outcome.batches)
 
 
 def _print_json(outcomes: Sequence[Outcome], isa: Isa) -> None:
     records = [
         {
             "timed_at": o.batches.timed_at,
-            "default": tile_fields(o.before),
+            "default": tile_fields(_default(o, isa)),
+            "before": tile_fields(o.before),
             "tile": tile_fields(o.after),
             "gain": o.gain,
         }
@@ -94,7 +126,9 @@ def _print_table(outcomes: Sequence[Outcome], isa: Isa) -> None:
     table = Table("Matrix", "From tokens", "Kernel", "Job", "Gain", box=None, pad_edge=False)
     for outcome in outcomes:
         choice = choice_of(outcome.after, isa)
-        job = f"{choice.job_rows} x {choice.job_tokens if choice.job_tokens < 512 else 'all'}"
-        gain = f"{outcome.gain - 1:+.0%}" if outcome.gain > 1 else "default"
-        table.add_row(str(choice.shape), str(choice.from_tokens), choice.kernel.name, job, gain)
+        kept = "default" if choice == choice_of(_default(outcome, isa), isa) else "as listed"
+        gain = f"{outcome.gain - 1:+.0%}" if outcome.gain > 1 else kept
+        table.add_row(
+            str(choice.shape), str(choice.from_tokens), choice.kernel.name, _job(outcome.after, isa), gain
+        )
     console().print(table)

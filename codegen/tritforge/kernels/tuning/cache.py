@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 
 from tritforge.architectures.dimensions import Matmul
@@ -13,6 +14,7 @@ from tritforge.host.outputs import Output
 from tritforge.host.paths import Home
 from tritforge.kernels.installed import templates_digest
 from tritforge.kernels.tuning.search import Machine, Outcome
+from tritforge.kernels.tuning.winners import with_winners
 from tritforge.shapes.shape_file import read_tiles, tile_fields
 from tritforge.shapes.tiles import LAYOUTS, Tile
 from tritforge.shapes.yaml_fields import read_document
@@ -22,12 +24,12 @@ class Results:
     """What searches have found on this machine. `listed` is always a model's tiles in its shape file."""
 
     def __init__(self, home: Home, machine: Machine) -> None:
-        self._isa = machine.isa.name
-        key = (cpu_name(), cpu_signature(), self._isa, machine.threads, machine.compilers.identity())
+        self._isa = machine.isa
+        key = (cpu_name(), cpu_signature(), self._isa.name, machine.threads, machine.compilers.identity())
         self._folder = home.output(Output.TUNING) / digest(key, templates_digest())
 
     def _own(self, layout: str, shape: Matmul, listed: Sequence[Tile]) -> list[Tile]:
-        return [tile for tile in listed if (tile.kernel, tile.isa, tile.shape) == (layout, self._isa, shape)]
+        return [tile for tile in listed if tile.subject == (layout, self._isa.name, shape)]
 
     def _path(self, layout: str, shape: Matmul, listed: Sequence[Tile]) -> Path:
         # A result stands for the tiles that it started from, so an edited shape file is not overruled.
@@ -50,29 +52,15 @@ class Results:
         ]
 
     def best_tiles(self, matmuls: Sequence[Matmul], listed: Sequence[Tile]) -> list[Tile]:
-        return [
-            tile
-            for layout in LAYOUTS
-            for shape in matmuls
-            for tile in self._read(layout, shape, listed) or self._own(layout, shape, listed)
-        ]
+        tiles: list[Tile] = []
+        for layout, shape in product(LAYOUTS, matmuls):
+            found = self._read(layout, shape, listed)  # empty where the defaults are best
+            tiles += self._own(layout, shape, listed) if found is None else found
+        return tiles
 
     def store(self, outcomes: Sequence[Outcome], listed: Sequence[Tile]) -> None:
-        tiles = winning_tiles(outcomes)
-        for layout, shape in {(tile.kernel, tile.shape) for tile in tiles}:
+        """A matrix with no outcome gets no result, and is tried again."""
+        tiles = with_winners(self._isa, listed, outcomes)
+        for layout, shape in {(outcome.after.kernel, outcome.after.shape) for outcome in outcomes}:
             records = [tile_fields(tile) for tile in self._own(layout, shape, tiles)]
             write_if_changed(self._path(layout, shape, listed), json.dumps(records, indent=1))
-
-
-def winning_tiles(outcomes: Sequence[Outcome]) -> list[Tile]:
-    """Without those that only repeat the range below."""
-    tiles: list[Tile] = []
-    for outcome in outcomes:
-        # The first batched tile must stay: it is what displaces the defaults.
-        if (
-            not tiles
-            or tiles[-1].from_tokens == 1
-            or replace(tiles[-1], from_tokens=outcome.after.from_tokens) != outcome.after
-        ):
-            tiles.append(outcome.after)
-    return tiles

@@ -32,7 +32,8 @@ def candidates(incumbent: Tile, isa: Isa, batches: BatchRange, thorough: bool) -
     )
     heights = TILE_ROWS[layout] if thorough else (one.rows,)
     if batches.timed_at == 1:
-        rivals = [replace(one, rows=r, job_rows=j) for r, j in product(heights, (64, 128, 256, 512, 1024))]
+        job_sizes = (None, 64, 128, 256, 512, 1024)  # the default too, where the incumbent is a listed tile
+        rivals = [replace(one, rows=r, job_rows=j) for r, j in product(heights, job_sizes)]
     else:
         rivals = [many, *_register_tiles(many, thorough), *_token_tables(many, batches, thorough)]
         rivals += [one] if batches.timed_at <= 8 else []

@@ -18,14 +18,16 @@ DECIDING_ROUNDS, WINS_NEEDED = 15, 12
 LEAST_GAIN = 1.02
 
 
-def hold_contest(run_round: Round, count: int, deadline: float) -> tuple[int, float]:
-    """The candidate to use, and its speed over the incumbent's. Past the deadline, the incumbent stays."""
+def hold_contest(run_round: Round, count: int, deadline: float) -> tuple[int, float] | None:
+    """The candidate to use, and its speed over the incumbent's. None if the deadline came first."""
     rivals = list(range(1, count))
+    if not rivals:
+        return 0, 1.0
     for rounds, kept in zip(SCREENING_ROUNDS, (FINALISTS, 1), strict=True):
         gains: dict[int, list[float]] = {rival: [] for rival in rivals}
         for number in range(rounds):
-            if not rivals or time.monotonic() > deadline:
-                return 0, 1.0
+            if time.monotonic() > deadline:
+                return None
             base, *seconds = run_round([0, *rivals], bool(number % 2))
             for rival, taken in zip(rivals, seconds, strict=True):
                 gains[rival].append(base / taken)
@@ -33,8 +35,10 @@ def hold_contest(run_round: Round, count: int, deadline: float) -> tuple[int, fl
 
     deciding: list[float] = []
     for number in range(DECIDING_ROUNDS):
+        if time.monotonic() > deadline:
+            return None
         base, taken = run_round([0, rivals[0]], bool(number % 2))
         deciding.append(base / taken)
-        if sum(gain <= 1 for gain in deciding) > DECIDING_ROUNDS - WINS_NEEDED or time.monotonic() > deadline:
+        if sum(gain <= 1 for gain in deciding) > DECIDING_ROUNDS - WINS_NEEDED:
             return 0, 1.0
     return (rivals[0], median(deciding)) if median(deciding) >= LEAST_GAIN else (0, 1.0)

@@ -51,7 +51,10 @@ def search(
     thorough: bool,
     reporter: Reporter,
 ) -> list[Outcome]:
-    """Race for every shape and batch range, starting from these tiles or else the defaults."""
+    """Race for every shape and batch range, starting from these tiles or else the defaults.
+
+    A race for which time ran out has no outcome.
+    """
     end = math.inf if thorough else time.monotonic() + QUICK_SECONDS
     # What matters most comes first, in case time runs out: generation, then long prompts.
     heats = [
@@ -75,12 +78,13 @@ def search(
     with reporter.step(f"Tuning {layout} for this CPU") as advance:
         for done, (batches, tiles) in enumerate(heats):
             advance(done, len(heats))
-            winner, gain = 0, 1.0
-            if time.monotonic() < end:
-                contestants = [(layout, _key(entrants.index(tile), tile)) for tile in tiles]
-                race = Race(library, tiles[0].shape, batches.timed_at, contestants, machine.threads, weights)
-                winner, gain = hold_contest(race.round, len(tiles), end)
-            outcomes.append(Outcome(batches, tiles[0], replace(tiles[winner], tuned_on=tuned_on), gain))
+            if time.monotonic() > end:
+                break
+            contestants = [(layout, _key(entrants.index(tile), tile)) for tile in tiles]
+            race = Race(library, tiles[0].shape, batches.timed_at, contestants, machine.threads, weights)
+            if result := hold_contest(race.round, len(tiles), end):
+                winner, gain = result
+                outcomes.append(Outcome(batches, tiles[0], replace(tiles[winner], tuned_on=tuned_on), gain))
     return sorted(outcomes, key=lambda outcome: (shapes.index(outcome.after.shape), outcome.batches))
 
 
