@@ -139,6 +139,15 @@ def test_the_other_tools_run_on_the_ternary_file(module_user, files, tmp_path):
         1.4 < float(re.search(r"PPL = ([\d.]+)", log)[1]) < 1.9
     )  # its windows differ from transformers' 1.638
 
-    tool("llama-quantize", "--allow-requantize", "--pure", file, smaller, "Q4_0")
+    tool(
+        "llama-quantize",
+        "--allow-requantize",
+        "--pure",
+        "--token-embedding-type",
+        "q4_0",
+        file,
+        smaller,
+        "Q4_0",
+    )
     assert smaller.stat().st_size < file.stat().st_size - 500_000
     assert complete(module_user, smaller, CASES[4]).stdout == CASES[4]["reply"] + "\n"
