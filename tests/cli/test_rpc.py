@@ -10,6 +10,9 @@ import psutil
 import pytest
 
 from bundled import CHAT, CHATS, FRANCE, PARIS
+from damage import damaged_copy
+from tiny_models import build
+from tritforge.convert import convert_file
 from tritforge.errors import EngineError
 from tritforge.host.network import Address
 from tritforge.host.paths import KERNEL_LIBRARY
@@ -39,6 +42,19 @@ def test_two_workers_give_the_tokens_of_one_process(ready, workers):
             ("127.0.0.1", worker.port)
         ]
         assert not psutil.LINUX or any(m.path.endswith(KERNEL_LIBRARY) for m in worker.engine.memory_maps())
+
+
+def test_a_float_model_gives_the_same_tokens_on_workers_that_have_run_a_ternary_one(ready, workers):
+    folder = build(ready.cwd / "float", "float").folder
+    file = convert_file(folder, folder / "float.gguf", quant="f16").path
+    assert ready.run(*rpc(*workers), *CHAT, stdin=FRANCE).stdout == PARIS
+    story = ("-m", file, "-p", "Once upon a time", "-n", 400, "-t", 1, "--", "--seed", 5, "--ignore-eos")
+    assert ready.run(*rpc(*workers), *story).stdout == ready.run(*story).stdout
+
+
+def test_damaged_weights_never_reach_a_worker(ready, workers, tmp_path):
+    said = ready.run(*rpc(*workers), "-m", damaged_copy(ready.gguf, tmp_path / "a.gguf"), *CHAT, status=1)
+    assert "blk.3.ffn_up.weight is not ternary" in said.stderr.splitlines()[1]
 
 
 def test_a_server_on_workers_keeps_them_to_itself(ready, workers):
@@ -108,11 +124,13 @@ def test_a_worker_that_dies_is_named_and_the_other_lives_on(ready, workers, when
     assert ready.run(*rpc(workers[0]), *CHAT, stdin=FRANCE).stdout == PARIS
 
 
-def test_a_server_ends_with_the_name_of_its_dead_worker(ready):
+def test_a_server_with_a_dead_worker_is_unhealthy_and_ends_with_its_name(ready):
     with ready.worker() as doomed, ready.serve(*rpc(doomed)) as server:
+        assert server.ask("/health").status == 200
         doomed.launcher.terminate()
         assert doomed.launcher.wait(60) == 0
         assert not doomed.engine.is_running()
+        assert [server.ask(path).status for path in ("/health", "/v1/health")] == [503, 503]
         with suppress(ConnectionError):
             server.ask("/v1/completions", {"prompt": "Once"})
         assert server.launcher.wait(60) == 1

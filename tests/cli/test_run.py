@@ -2,16 +2,18 @@
 
 import os
 import pty
+import re
 import select
 import signal
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
 
-from bundled import CHAT, FRANCE, PARIS
+from bundled import CHAT, CHATS, FRANCE, PARIS, prompt_of
+from damage import damaged_copy
 from gguf_samples import metadata, republish
-from tritforge.formats.gguf_header import read_header
 from tritforge.host.cpu import usable_cores
 from tritforge.host.paths import KERNEL_LIBRARY
 
@@ -112,26 +114,107 @@ def test_special_tokens_with_bos_glued_on_are_mended(ready, tmp_path):
     assert "corrected in memory" in log
 
 
+def error_of(result):
+    (line,) = [line for line in result.stderr.splitlines() if line.startswith("error: ")]
+    return line
+
+
 def test_a_full_context_is_reported(ready):
-    assert (
-        "filled the context"
-        in ready.run("-p", "Once upon a time", "-n", "-1", "-c", "256", "--", "--ignore-eos").stderr
+    endless = ("-p", "Once upon a time", "-n", "-1", "-c", "256", "-t", "1", "--", "--ignore-eos")
+    assert "filled the context" in ready.run(*endless).stderr
+
+
+def test_text_that_is_longer_than_the_context_gets_the_advice_to_raise_it(ready):
+    for result in (
+        ready.run(*CHAT, "-c", "256", stdin="7" * 400, status=1),
+        ready.run("-c", "256", "-p", "7" * 400, status=1),
+    ):
+        assert re.match(r"error: .*\b4\d\d tokens .*context.*; raise -c or shorten it", error_of(result))
+
+
+def test_a_context_that_is_no_multiple_of_256_takes_all_that_fits(ready):
+    assert ready.run(*CHAT, "-c", "64", stdin=FRANCE * 10).stdout == PARIS * 10
+    for words in (
+        [*CHAT, "-c", "300", "-n", "4"],
+        ["-c", "300", "-n", "4", "-t", "1", "-p", "the " * 320, "--", "--ignore-eos"],
+    ):
+        result = ready.run(*words, stdin="the " * 320)
+        assert result.stdout.strip()
+
+
+def test_a_stop_token_in_the_prompt_does_not_end_the_text_whatever_the_batch(ready):
+    case = CHATS[2]
+    words = ["-p", prompt_of(case), "-n", len(case["reply_ids"]), "-temp", "0", "-t", "1"]
+    assert ready.run(*words, "--", "-b", case["prompt_ids"].index(2007) + 1).stdout == case["reply"] + "\n"
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("words", [CHAT, ("-p", "Once", "-n", -1, "--", "--ignore-eos", "--context-shift")])
+def test_output_that_cannot_be_written_ends_the_run(ready, words):
+    result = ready.run(
+        *words, stdin=FRANCE, status=1, preexec_fn=lambda: os.dup2(os.open("/dev/full", os.O_WRONLY), 1)
     )
-    assert "raise -c or shorten it" in ready.run(*CHAT, "-c", "256", stdin="7" * 400, status=1).stderr
+    assert error_of(result).startswith("error: standard output: the disk is full; ")
 
 
-def test_llama_cpps_own_complaint_is_shown(ready):
-    assert "failed: invalid argument: --no-such" in ready.run("-cnv", "--", "--no-such", status=1).stderr
+def test_a_reader_that_leaves_ends_the_run_quietly(ready):
+    endless = ready.command(
+        "run_inference.py", "-p", "Once", "-n", -1, "--", "--ignore-eos", "--context-shift"
+    )
+    with subprocess.Popen(endless, env=ready.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as launcher:
+        assert launcher.stdout.read(1)
+        launcher.stdout.close()
+        assert launcher.wait(60) == 141
+        assert len(launcher.stderr.readlines()) == 1
 
 
-def test_damaged_weights_are_refused_with_the_log(ready, tmp_path):
-    model = ready.gguf
-    data = bytearray(model.read_bytes())
-    data[next(t.offset for t in read_header(model).tensors if t.name == "blk.3.ffn_up.weight") + 99] = 0x57
-    (tmp_path / "bad.gguf").write_bytes(data)
-    error = ready.run("-m", tmp_path / "bad.gguf", "-cnv", status=1).stderr
-    assert "blk.3.ffn_up.weight is not ternary" in error.splitlines()[1]
+def test_a_byte_order_mark_does_not_reach_the_model(ready):
+    words = [*CHAT, "-p", "\ufeffa", "-n", "0", "--verbose", "--", "--verbose-prompt"]
+    log = ready.run(*words, stdin="\ufeffb").stderr
+    assert "prompt ids: [ 2003, 2006, 360, 198, 64, 2007, 198, 2006, 352, 198, 65, 2007," in log
+
+
+@pytest.mark.parametrize(
+    ("data", "answers"),
+    [(FRANCE.encode("utf-16"), 0), (FRANCE.encode("utf-16-le"), 0), (FRANCE.encode() + b"caf\xe9\n", 1)],
+    ids=["utf-16", "utf-16 without a mark", "latin-1"],
+)
+def test_input_that_is_not_utf_8_is_named(ready, tmp_path, data, answers):
+    (file := tmp_path / "input").write_bytes(data)
+    result = ready.run(*CHAT, status=1, preexec_fn=lambda: os.dup2(os.open(file, os.O_RDONLY), 0))
+    assert result.stdout == PARIS * answers
+    assert error_of(result).startswith(f"error: line {answers + 1} of the input is not UTF-8 text; ")
+
+
+def test_warnings_that_bear_on_the_answer_are_shown(ready, tmp_path):
+    file = republished(ready, tmp_path, ggml__pre=None, ggml__padding_token_id=9999)
+    overrides = ("--samplers", "top_k;nucleous", "--override-kv", "llama.block_count=str:x")
+    said = ready.run("-m", file, "-p", "hi", "-n", "1", "-c", "2048", "--", *overrides).stderr
+    warnings = [line for line in said.splitlines() if line.startswith("warning: ")]
+    expected = ["trained on 1024", "no sampler 'nucleous'", "llama.block_count", "ggml.pre", "is 9999"]
+    assert [[words in line for line in warnings].count(True) for words in expected] == [1] * 5
+    assert len(warnings) == 5
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--no-such"], "failed: invalid argument: --no-such; check the arguments after --"),
+        (["--top-p", "1e39"], "the value of --top-p is not a number that llama.cpp can hold"),
+    ],
+)
+def test_llama_cpps_own_complaint_is_shown(ready, words, message):
+    assert message in error_of(ready.run("-cnv", "--", *words, status=1))
+
+
+def test_damaged_weights_are_refused_with_a_remedy_that_fits_the_file(ready, tmp_path):
+    ours = damaged_copy(ready.gguf, tmp_path / "ours.gguf")
+    error = error_of(ready.run("-m", ours, "-cnv", status=1))
+    assert error.startswith(f"error: cannot load {ours}: blk.3.ffn_up.weight is not ternary")
+    assert re.search(r"; run `.*setup.* -md .*ours.gguf'?` \(log: .*run.log\)$", error)
     assert (ready.home.logs / "run.log").is_file()
+    published = republish(ours, tmp_path / "published.gguf")
+    assert "is damaged; download it again" in error_of(ready.run("-m", published, "-cnv", status=1))
 
 
 def test_lost_kernels_are_named_by_a_tool_and_rebuilt_by_a_run(user):

@@ -283,6 +283,13 @@ def test_a_context_beyond_the_trained_one_is_cut_and_said_to_be(ready):
         assert "trained on 1024 tokens" in server.said()
 
 
+def test_the_printed_address_has_the_prefix(ready):
+    with ready.serve("--", "--api-prefix", "/x") as server:
+        assert server.shown == f"http://127.0.0.1:{server.port}/x"
+        assert f"the API is at {server.shown}/v1" in server.said()
+        assert reply(client_of(server)) == ANSWER
+
+
 def test_a_busy_port_is_named(ready):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -296,7 +303,7 @@ def test_a_server_that_cannot_start_says_why(ready, tmp_path):
     assert "failed: invalid argument: --no-such" in said.stderr
     assert not said.stdout
     said = ready.tritforge("serve", "--port", 0, "--", "--top-k", "x", status=1)
-    assert 'failed: error while handling argument "--top-k"' in said.stderr
+    assert "error: the value of --top-k is not a number" in said.stderr
     file = republish(
         ready.gguf, tmp_path / "a.gguf", changes={"tokenizer.chat_template": "{% raw %}x{% endraw %}"}
     )

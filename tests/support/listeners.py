@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from contextlib import closing, suppress
 from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -29,7 +30,7 @@ class Listener:
         if not self.shown:
             self.launcher.kill()
             raise AssertionError(self.said())
-        self.port = int(self.shown.rpartition(":")[2])
+        self.port = urlsplit("//" + self.shown.removeprefix("http://")).port
         (self.engine,) = psutil.Process(self.launcher.pid).children()
 
     def __enter__(self):

@@ -5,17 +5,19 @@ import signal
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Thread
 
+from tritforge.errors import EngineError
 from tritforge.host.commands import STOP_SIGNALS, dying_with_us
 from tritforge.host.files import write_if_changed
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home, program
 from tritforge.host.progress import Reporter
-from tritforge.runtime import logs
+from tritforge.runtime import logs, streams
 from tritforge.runtime.inference import Inference
 
 DEFAULT_COMPLETION_TOKENS = 128
@@ -30,30 +32,53 @@ class Generation:
 
 def generate(home: Home, inference: Inference, wanted: Generation, reporter: Reporter) -> None:
     log: deque[str] = deque(maxlen=10_000)
+    bad_input: list[EngineError] = []
+    piped_chat = wanted.chat and sys.stdin and not sys.stdin.isatty()
     with (
         subprocess.Popen(
             _command_line(home, inference, wanted),
+            stdin=subprocess.PIPE if piped_chat else None,
+            stdout=None if os.isatty(1) else subprocess.PIPE,
             stderr=None if inference.verbose else subprocess.PIPE,
             env={**logs.QUIET_ABORTS, **os.environ},
-            encoding="utf-8",
-            errors="replace",
             preexec_fn=dying_with_us(),
         ) as process,
         _signals_left_to(process),
     ):
-        for line in process.stderr or ():
-            log.append(line)
-            logs.pass_on_notice(line, reporter)
-        status = process.wait()
+        if process.stdin:
+            turns, process.stdin = process.stdin, None  # the thread's to close
+            Thread(target=streams.pass_input, args=(turns, bad_input.append), daemon=True).start()
+        listener = Thread(target=_listen, args=(process.stderr or (), log, reporter))
+        listener.start()
+        try:
+            if process.stdout:
+                streams.pass_output(process.stdout)
+            status = process.wait()
+        finally:
+            process.kill()
+            listener.join()
 
     if status == 130 or -status in STOP_SIGNALS:
         raise KeyboardInterrupt
-    if sys.platform != "win32" and status == -signal.SIGPIPE:
-        raise BrokenPipeError
     if status:
+        raise logs.failure(status, list(log), _saved(log, home.log(Log.RUN)), inference)
+    if bad_input:
+        raise bad_input[0]
+
+
+def _listen(lines: Iterable[bytes], log: deque[str], reporter: Reporter) -> None:
+    for line in lines:
+        log.append(line.decode(errors="replace"))
+        for notice in logs.notices(log[-1]):
+            reporter.warn(notice)
+
+
+def _saved(log: deque[str], path: Path) -> Path | None:
+    with suppress(OSError):  # a full or read-only home must not hide why the run failed
         if log:
-            write_if_changed(home.log(Log.RUN), "".join(log))
-        raise logs.failure(status, list(log), home.log(Log.RUN), inference.workers)
+            write_if_changed(path, "".join(log))
+            return path
+    return None
 
 
 def _command_line(home: Home, inference: Inference, wanted: Generation) -> list[str]:
@@ -72,7 +97,7 @@ def _command_line(home: Home, inference: Inference, wanted: Generation) -> list[
 
 
 @contextmanager
-def _signals_left_to(process: "subprocess.Popen[str]") -> Iterator[None]:
+def _signals_left_to(process: "subprocess.Popen[bytes]") -> Iterator[None]:
     """A terminal's Ctrl-C reaches llama.cpp too, where it may only end an answer. Others are passed on."""
 
     def pass_on(number: int, frame: object) -> None:

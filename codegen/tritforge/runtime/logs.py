@@ -1,39 +1,101 @@
 """Reading llama.cpp's log, which is kept out of the user's way."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from tritforge.convert.options import SOURCE_KEY
 from tritforge.errors import EngineError
+from tritforge.formats.gguf_header import Header
+from tritforge.host import advice
 from tritforge.host.commands import ending
-from tritforge.host.network import Address
-from tritforge.host.progress import Reporter
+from tritforge.runtime.inference import Inference
 from tritforge.runtime.rpc import check_workers
 
 QUIET_ABORTS = {"GGML_NO_BACKTRACE": "1"}  # or an abort starts a debugger
 
-_NOTICE = re.compile(r"\bW tritforge: (.*)")  # a line that our own C++ means for the user
-_ERROR = re.compile(r"^(?:[\d.]+ E |error: |(?=error\b)|\S+:\d+: )(?:\w+: |srv +\w+: )?(\S.*)")
+# Where an entry starts: some of llama.cpp's lack their newline, and an abort may break into one.
+_ENTRY = re.compile(r"(?<!\d)(?=\d+\.\d\d\.\d{3}\.\d{3} )")
+_ERROR = re.compile(r"(?:[\d.]+ )?(?:E |error: |(?=error\b)|\S+:\d+: )(?:\w+: |(?:srv|cmn) +\w+: )?(\S.*)")
+_LOADING = re.compile(r"(?:error loading model(?: \w+)?: )+")
+_OUR_REMEDY = re.compile(r"(.*); ((?:convert|download|raise|run|update) [^;]*)")  # as native/ words them
 _KILLED = -9
 
+# The warnings that bear on the answer: our own C++'s, then llama.cpp's in our words.
+_NOTICES = {
+    r"\bW tritforge: (.*)": r"\1",
+    r"missing pre-tokenizer type": "this file does not say how its text is split (tokenizer.ggml.pre), so "
+    "the model may see other tokens than it was trained on; convert it from its checkpoint",
+    r"bad special token: '(\S+)' = (\d+)": r"this file's \1 is \2, which is no token, so a default is used",
+    r"Added a (BOS|EOS) token to the prompt": r"the prompt has two \1 tokens; leave out the one in its text",
+    r"Bad metadata override type for key '(.*)', (.*)": r"the override of \1 is ignored: \2",
+    r"unable to match sampler by \w+ ('.*')": r"there is no sampler \1, so it is left out",
+    r"does not have an EOS token, ignoring": "this model has no stop token, so --ignore-eos does nothing",
+    r"Removing system prompt": "this model's chat template has no place for the system prompt",
+    r"input too long: skipped (\d+)": r"\1 tokens of the input were left out; raise -c to keep them",
+}
 
-def pass_on_notice(line: str, reporter: Reporter) -> None:
-    if notice := _NOTICE.search(line):
-        reporter.warn(notice[1])
+
+def notices(line: str) -> Iterator[str]:
+    """What the user should be told of this line of the log."""
+    for entry in _entries([line]):
+        for pattern, wording in _NOTICES.items():
+            if found := re.search(pattern, entry):
+                yield found.expand(wording)
 
 
-def failure(status: int, log: Sequence[str], path: Path, workers: Sequence[Address] = ()) -> EngineError:
-    """Why a tool ended with this status. `log` is empty if the user has seen it, and else is in `path`."""
+def failure(status: int, log: Sequence[str], path: Path | None, run: Inference | None = None) -> EngineError:
+    """Why a tool ended with this status. `log` is empty if the user has seen it; `path` has all of it."""
     try:
-        check_workers(workers)  # llama.cpp does not say which one it lost
+        check_workers(run.workers if run else ())  # llama.cpp does not say which one it lost
     except EngineError as lost:
-        return EngineError(f"the run has stopped: {lost}")
+        return EngineError(f"the run has stopped: {lost.cause}", remedy=lost.remedy)
 
-    cause = next((found[1] for line in log if (found := _ERROR.match(line))), ending(status))
+    entries = list(_entries(log))
+    said = next((found[1] for entry in entries if (found := _ERROR.match(entry))), ending(status))
     if status == _KILLED:
-        cause += ", probably for want of memory; lower -c or choose a smaller model"
-    if any("failed to initialize chat template" in line for line in log):
-        cause = f"it cannot read this model's chat template ({cause}); give one with -- --chat-template-file"
-    if not log:
-        return EngineError(f"llama.cpp failed: {cause}")
-    return EngineError(f"llama.cpp failed: {cause} (log: {path})", "".join(log[-12:]).rstrip())
+        cause = f"llama.cpp was {ending(status)}, probably for want of memory"
+        remedy = "lower -c or choose a smaller model"
+    elif any("failed to initialize chat template" in entry for entry in entries):
+        cause = f"llama.cpp cannot read this model's chat template ({said})"
+        remedy = "give one with -- --chat-template-file FILE"
+    elif run and (loading := _LOADING.match(said)):
+        cause, remedy = _refusal(said[loading.end() :], run.model)
+    else:
+        cause, remedy = _explained(said, passed_on=bool(run and run.extra))
+    return EngineError(cause, "\n".join(entries[-12:]), remedy=remedy, log=path if log else None)
+
+
+def _entries(lines: Iterable[str]) -> Iterator[str]:
+    return (entry.rstrip() for line in lines for entry in _ENTRY.split(line) if entry.strip())
+
+
+def _refusal(said: str, model: Header) -> tuple[str, str]:
+    cause, remedy = ours.groups() if (ours := _OUR_REMEDY.fullmatch(said)) else (said, "")
+    if "tritforge build" in remedy:
+        remedy = f"run {advice.command('build')}"
+    elif "allocate" in cause:
+        remedy = "close other programs, or choose a smaller model"
+    elif cause.startswith("unknown ") or "is not implemented" in cause:
+        remedy = "update tritforge, or choose another model"
+    elif not remedy or remedy.endswith("again"):
+        made_here = SOURCE_KEY in model.metadata
+        remedy = f"run {advice.command('setup', '-md', model.path)}" if made_here else "download it again"
+    return f"cannot load {model.path}: {cause}", remedy
+
+
+def _explained(said: str, passed_on: bool) -> tuple[str, str]:
+    if ours := _OUR_REMEDY.fullmatch(said):
+        return ours[1], ours[2]
+    if long := re.match(r"prompt is too long \((\d+) tokens, max (\d+)\)", said):
+        return f"the prompt takes {long[1]} tokens and {long[2]} fit the context", "raise -c or shorten it"
+    if number := re.search(r'argument "(.*)": sto[a-z]+', said):  # C++ only names the function that gave up
+        return f"the value of {number[1]} is not a number that llama.cpp can hold", "give another"
+    if said.startswith("input is empty"):
+        return "there is no text to continue", "give some with -p"
+    if said.startswith("the chat template refused"):
+        return said, "leave out -p, or give another template with -- --chat-template-file FILE"
+    if "allocate" in said:
+        return f"llama.cpp failed: {said}", "lower -c or choose a smaller model"
+    check = "check the arguments after --" if passed_on else f"run {advice.command('doctor')}"
+    return f"llama.cpp failed: {said}", check

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from tritforge.errors import EngineError
+from tritforge.host import advice
 from tritforge.host.network import Address
 
 _PATIENCE_SECONDS = 5
-_UNREACHABLE = "cannot be reached ({}); start it there with `tritforge worker`"
 
 # From ggml-rpc.cpp: a command, a length, and capabilities. The reply puts a version before its own.
 _HELLO = struct.pack("<BQ24x", 14, 24)
@@ -30,7 +30,7 @@ def check_workers(workers: Sequence[Address]) -> None:
     with ExitStack() as connections:
         for worker in workers:
             if fault := _fault_of(worker, connections):
-                raise EngineError(f"the worker at {worker} {fault}")
+                raise fault
 
 
 def answers(worker: Address) -> bool:
@@ -38,21 +38,26 @@ def answers(worker: Address) -> bool:
         return _fault_of(worker, connections) is None
 
 
-def _fault_of(worker: Address, connections: ExitStack) -> str | None:
+def _fault_of(worker: Address, connections: ExitStack) -> EngineError | None:
+    name, start = f"the worker at {worker}", f"start it there with {advice.command('worker')}"
     try:
         connection = connections.enter_context(socket.create_connection(worker, _PATIENCE_SECONDS))
     except OSError as error:
-        return _UNREACHABLE.format(error.strerror or error)
+        return EngineError(f"{name} cannot be reached ({error.strerror or error})", remedy=start)
     try:
         connection.sendall(_HELLO)
         with connection.makefile("rb") as replies:
             reply = replies.read(_REPLY.size)
     except TimeoutError:
-        return "does not reply: it is serving another run, is named twice, or is some other program"
+        return EngineError(
+            f"{name} does not reply: it is serving another run, is named twice, or is some other program",
+            remedy="end that run, or name another worker",
+        )
     except ConnectionError:
         reply = b""
     if not reply:
-        return _UNREACHABLE.format("the connection was closed, as by a tunnel that leads nowhere")
+        closed = "the connection was closed, as by a tunnel that leads nowhere"
+        return EngineError(f"{name} cannot be reached ({closed})", remedy=start)
     if len(reply) != _REPLY.size or _REPLY.unpack(reply) != (_REPLY.size - 8, _PROTOCOL):
-        return "is some other program or version; start it with the same release of `tritforge worker`"
+        return EngineError(f"{name} is some other program or version", remedy=f"{start} of this release")
     return None

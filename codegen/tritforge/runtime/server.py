@@ -29,7 +29,10 @@ class Serving:
 def check_access(address: Address, api_key: str | None) -> None:
     # llama.cpp reads a comma-separated list, so "a,b" would be two short keys and "," none at all.
     if api_key is not None and not re.fullmatch(r'(?:(?![,"])[!-~])+', api_key):
-        raise EngineError("an API key is printable ASCII without spaces, commas or double quotes")
+        raise EngineError(
+            "llama.cpp cannot take this API key",
+            remedy="choose one in printable ASCII without spaces, commas or double quotes",
+        )
     if api_key is None and not address.is_loopback:
         raise EngineError(
             f"other machines can reach {address.host}, so it needs a key",
@@ -49,7 +52,7 @@ def server(home: Home, inference: Inference, address: Address, wanted: Serving) 
         env[UPSTREAM_KEY_VARIABLE] = wanted.api_key  # anyone can read a command line
     log = home.log(Log.SERVER, address.port)
     command += inference.extra
-    return Service(command, address, _answers, log, inference.verbose, env, inference.workers)
+    return Service(command, address, _answers, log, inference.verbose, env, inference)
 
 
 def _alias(inference: Inference) -> str:
@@ -64,6 +67,7 @@ def _answers(address: Address) -> bool:
     try:
         with closing(HTTPConnection(*address, timeout=5)) as connection:
             connection.request("GET", "/health")
-            return connection.getresponse().status != 503  # which means that the model is loading
+            response = connection.getresponse()
+            return response.status != 503 or b"Loading model" not in response.read()
     except (OSError, HTTPException):
         return False

@@ -13,6 +13,7 @@ from tritforge.host.commands import dying_with_us, stop
 from tritforge.host.network import Address
 from tritforge.host.progress import Reporter
 from tritforge.runtime import logs
+from tritforge.runtime.inference import Inference
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Service:
     log: Path
     verbose: bool  # the log goes to standard error instead
     env: Mapping[str, str] = field(default_factory=dict)
-    workers: Sequence[Address] = ()
+    inference: Inference | None = None
 
 
 def run_service(service: Service, on_ready: Callable[[], None], reporter: Reporter) -> NoReturn:
@@ -44,12 +45,13 @@ def run_service(service: Service, on_ready: Callable[[], None], reporter: Report
             time.sleep(0.05)
         if process.poll() is None:
             for line in _last_lines(service.log, 10_000):
-                logs.pass_on_notice(line, reporter)
+                for notice in logs.notices(line):
+                    reporter.warn(notice)
             on_ready()
         status = process.wait()
     finally:
         stop(process, patience_seconds=3)  # a server would wait for a client that has stopped reading
-    raise logs.failure(status, _last_lines(service.log, 40), service.log, service.workers)
+    raise logs.failure(status, _last_lines(service.log, 40), service.log, service.inference)
 
 
 def _last_lines(log: Path, count: int) -> list[str]:

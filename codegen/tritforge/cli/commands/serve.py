@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
-from tritforge.cli import inference, options
+from tritforge.cli import engine_arguments, inference, options
 from tritforge.cli.console import RichReporter
 from tritforge.cli.listening import run_until_stopped
 from tritforge.engine import chat_page
@@ -22,7 +22,13 @@ _OURS = ("--host", "--port", "--api-key", "--rpc")  # after --, they would go ro
 
 def add_arguments(parser: ArgumentParser) -> None:
     inference.add_model(parser)
-    parser.add_argument("-p", "--prompt", metavar="TEXT", help="the system prompt of chats that bring none")
+    parser.add_argument(
+        "-p",
+        "--prompt",
+        type=engine_arguments.text,
+        metavar="TEXT",
+        help="the system prompt of chats that bring none",
+    )
     parser.add_argument(
         "-n",
         "--n-predict",
@@ -50,6 +56,8 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     for word in args.passed_on:
         if (name := word.partition("=")[0].replace("_", "-")) in _OURS:
             args.parser.error(f"give {name} before the --")
+    engine_arguments.check(args, args.parallel)
+    prefix = _api_prefix(args)
     key = args.api_key
     if key is None:
         key = os.environ.get(KEY_VARIABLE) or os.environ.get(UPSTREAM_KEY_VARIABLE) or None
@@ -72,11 +80,20 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         settings = replace(settings, context=0)
 
     wanted = Serving(args.n_predict, args.parallel, args.prompt, key, args.ui)
-    url = f"http://{address.from_here}"
-    ready = f"the API is at {url}/v1" + f", and the chat page at {url}" * args.ui
+    url = f"http://{address.from_here}{prefix}"
+    ready = f"the API is at {url}/v1" + f", and the chat page at {url}/" * args.ui
     if not address.is_loopback:
         ready += f"; other machines reach it on port {address.port}, with the key"
     run_until_stopped(server(home, settings, address, wanted), url, ready, reporter)
+
+
+def _api_prefix(args: Namespace) -> str:
+    prefix = engine_arguments.value_of(["--api-prefix"], args.passed_on)
+    if prefix is None:
+        prefix = os.environ.get("LLAMA_ARG_API_PREFIX", "")
+    if prefix and (not prefix.startswith("/") or prefix.endswith("/")):  # no address would reach the API
+        args.parser.error(f"argument --api-prefix: expected a path such as /llama, found {prefix!r}")
+    return prefix
 
 
 def _take_off_the_command_line(key: str) -> None:
