@@ -9,7 +9,8 @@ from functools import cache
 import gguf
 import numpy as np
 
-from tritforge.convert.vocabulary import read_vocabulary, write_vocabulary
+from tritforge.convert.vocabulary import read_vocabulary, template_trial, write_vocabulary
+from tritforge.convert.vocabulary.template_sandbox import answer
 from tritforge.verify.token_check import EngineVocabulary, find_library
 
 MARK = "\u2581"
@@ -245,6 +246,11 @@ def convert(folder, rows=2000, **files):
     return write_gguf(folder / "vocabulary.gguf", read_vocabulary(save(folder, **files), rows))
 
 
+def render_in_this_process(monkeypatch):
+    """Spares each chat template the start of a Python, and with it the limits on time and memory."""
+    monkeypatch.setattr(template_trial, "_ask_sandbox", cache(lambda text: answer(**json.loads(text))))
+
+
 def drop_pipeline(metadata):
     """Leave only the keys that stock llama.cpp reads."""
     for key in [key for key in metadata if key.startswith("tokenizer.tritforge.")]:
@@ -275,14 +281,15 @@ def scored_pieces():
     return reserved + [(f"<0x{byte:02X}>", 0.0, 6) for byte in range(256)] + learnt
 
 
-def sentencepiece_model(trainer=((3, 2),), normalizer=((4, 0),)):
-    entries = [protobuf((1, text.encode()), (2, score), (3, kind)) for text, score, kind in scored_pieces()]
+def sentencepiece_model(trainer=((3, 2),), normalizer=((4, 0),), count=None):
+    pieces = scored_pieces()[:count]
+    entries = [protobuf((1, text.encode()), (2, score), (3, kind)) for text, score, kind in pieces]
     return protobuf(*((1, entry) for entry in entries), (2, protobuf(*trainer)), (3, protobuf(*normalizer)))
 
 
-def llama2c_tokenizer(raw_bytes=False):
+def llama2c_tokenizer(raw_bytes=False, count=None):
     entries = [struct.pack("<I", 64)]
-    for index, (text, score, kind) in enumerate(scored_pieces()):
+    for index, (text, score, kind) in enumerate(scored_pieces()[:count]):
         text = f"\n{text}\n" if kind == 3 else chr(index - 3) if kind == 6 and raw_bytes else text
         data = text.replace(MARK, " ").encode()
         entries.append(struct.pack("<fI", score, len(data)) + data)

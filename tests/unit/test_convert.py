@@ -275,7 +275,7 @@ def test_work_is_done_only_when_the_source_or_an_option_changes(tmp_path):
     for name in ("model.safetensors", "config.json", "tokenizer.json"):
         os.utime(folder / name, (1, 1))
         assert convert(folder).converted
-    (folder / "chat_template.jinja").write_text("new", encoding="utf-8")
+    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}!", encoding="utf-8")
     assert convert(folder).converted
     assert convert(folder, embd_type="q4_0").converted
     assert [path.name for path in folder.glob("*.gguf*")] == ["ggml-model-i2_s.gguf"]

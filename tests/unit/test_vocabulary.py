@@ -170,15 +170,6 @@ def test_the_post_processor_decides_on_bos(tmp_path):
     assert (vocabulary.add_bos, vocabulary.bos) == (True, id_of(source, "<s>"))
 
 
-def test_chat_templates_in_each_place(tmp_path):
-    assert read(tmp_path).chat_template is None
-    named = [{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "plain"}]
-    vocabulary = read(tmp_path, tokenizer_config={"chat_template": named})
-    assert (vocabulary.chat_template, vocabulary.tool_template) == ("plain", "tools")
-    (tmp_path / "chat_template.JINJA").write_bytes(b"\xef\xbb\xbfone\r\ntwo")
-    assert read(tmp_path).chat_template == "one\ntwo"
-
-
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_as_people_save_them_give_the_same_result(tmp_path, encoding):
     for path in BUNDLED_MODEL.glob("*.json"):

@@ -1,6 +1,5 @@
 """Damaged tokenizer and JSON files give one line that names the file, and nothing else."""
 
-import copy
 import json
 import os
 import random
@@ -9,9 +8,10 @@ import pytest
 
 from tokenizer_fixtures import (
     PIPELINES,
+    id_of,
     llama2c_tokenizer,
+    render_in_this_process,
     save,
-    scored_pieces,
     sentencepiece_model,
     tokenizer_json,
     write_gguf,
@@ -47,7 +47,7 @@ def is_refused(read, folder):
         assert str(folder) in str(error)
         assert str(error).isprintable()
         return True
-    write_gguf(folder / "v.gguf", vocabulary)
+    write_gguf(os.devnull, vocabulary)
     return False
 
 
@@ -68,29 +68,47 @@ def corrupted(data, rng):
     return data
 
 
+def shrunk(source):
+    """With three merges and some twenty tokens, since the reader treats the thousandth as the tenth."""
+    model = source["model"]
+    model["merges"] = model["merges"][:3]
+    merged = [text for left, right in model["merges"] for text in (left, right, left + right)]
+    model["vocab"] = {
+        text: at for at, text in enumerate(dict.fromkeys([*list(model["vocab"])[:12], *merged]))
+    }
+    for at, token in enumerate(source["added_tokens"], len(model["vocab"])):
+        token["id"] = at
+    if source["post_processor"]:
+        source["post_processor"]["special_tokens"]["<s>"]["ids"] = [id_of(source, "<s>")]
+    return source
+
+
 @pytest.mark.parametrize("pipeline", ["llama3", "falcon3", "sentencepiece-legacy", "sentencepiece-first"])
-def test_wrong_values_in_json(tmp_path, pipeline):
-    source = tokenizer_json(**PIPELINES[pipeline])
-    source["model"]["merges"] = source["model"]["merges"][:3]
-    source["model"]["vocab"] = dict(list(source["model"]["vocab"].items())[:450])
+def test_wrong_values_in_json(tmp_path, monkeypatch, pipeline):
+    render_in_this_process(monkeypatch)
+    source = shrunk(tokenizer_json(**PIPELINES[pipeline]))
     original = {
         "tokenizer": source,
         "tokenizer_config": {
             "eos_token": {"content": "</s>"},
             "additional_special_tokens": ["<turn>"],
-            "added_tokens_decoder": {"1700": {"content": "<late>", "special": True}},
-            "chat_template": [{"name": "default", "template": "x"}],
+            "added_tokens_decoder": {"40": {"content": "<late>", "special": True}},
+            "chat_template": [{"name": "default", "template": "{{ messages }}{{ pad_token }}"}],
+            "pad_token": "<late>",
+            "extra_special_tokens": {"turn_token": "<turn>"},
         },
         "generation_config": {"eos_token_id": [1, 2]},
     }
-    assert not is_refused(lambda: read_vocabulary(save(tmp_path, **original), 1701), tmp_path)
-    rng, refused = random.Random(7), 0
+    assert not is_refused(lambda: read_vocabulary(save(tmp_path, **original), 41), tmp_path)
+    everywhere = [(name, original, name) for name in original]
+    everywhere += [(name, *place) for name, content in original.items() for place in places(content)]
+    rng, refused, last = random.Random(7), 0, "tokenizer"
     for _ in range(300):
-        files = copy.deepcopy(original)
-        container, key = rng.choice(list(places(files)))
-        container[key] = rng.choice(HOSTILE_VALUES)
-        save(tmp_path, **files)
-        refused += is_refused(lambda: read_vocabulary(tmp_path, 1701), tmp_path)
+        name, container, key = rng.choice(everywhere)
+        sound, container[key] = container[key], rng.choice(HOSTILE_VALUES)
+        save(tmp_path, **{changed: original[changed] for changed in (last, name)})
+        container[key], last = sound, name
+        refused += is_refused(lambda: read_vocabulary(tmp_path, 41), tmp_path)
     assert refused > 100
 
 
@@ -102,8 +120,8 @@ def test_corrupt_bytes(tmp_path, name):
             (BUNDLED_MODEL / "tokenizer.json").read_bytes(),
             lambda: read_vocabulary(tmp_path, 2048),
         ),
-        "tokenizer.model": (sentencepiece_model(), lambda: read_vocabulary(tmp_path, 2000)),
-        "tokenizer.bin": (llama2c_tokenizer(), lambda: read_llama2c_vocabulary(path, len(scored_pieces()))),
+        "tokenizer.model": (sentencepiece_model(count=40), lambda: read_vocabulary(tmp_path, 40)),
+        "tokenizer.bin": (llama2c_tokenizer(count=270), lambda: read_llama2c_vocabulary(path, 270)),
     }[name]
     rng, refused = random.Random(8), 0
     for _ in range(150):

@@ -1,31 +1,32 @@
 """The tokenizer of a Hugging Face folder, with what the files around it say of special tokens and chat."""
 
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from tritforge.checkpoint.names import list_files
 from tritforge.convert.vocabulary.added import AddedToken, add_tokens, read_added_token
-from tritforge.convert.vocabulary.records import Added, Vocabulary, damaged
+from tritforge.convert.vocabulary.chat_templates import Template, find_templates
+from tritforge.convert.vocabulary.records import MAX_SETTINGS_BYTES, Added, Vocabulary
 from tritforge.convert.vocabulary.sentencepiece import read_sentencepiece
+from tritforge.convert.vocabulary.template_trial import check_template
+from tritforge.convert.vocabulary.template_variables import (
+    Variables,
+    read_variables,
+    token_text,
+    with_variables,
+)
 from tritforge.convert.vocabulary.tokenizer_json import read_tokenizer_json
 from tritforge.errors import ModelError
-from tritforge.formats.json_section import Section, is_storable
-from tritforge.formats.jsonfile import read_text
-
-MAX_SETTINGS_BYTES = 16 << 20
-MAX_TEMPLATE_BYTES = 1 << 20
+from tritforge.formats.json_section import Section
 
 _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
 
 
 def read_vocabulary(folder: Path, embedding_rows: int) -> Vocabulary:
     files = list_files(folder)
-
-    def settings(name: str) -> Section:
-        path = files.get(name)
-        return Section.read(path, MAX_SETTINGS_BYTES) if path else Section(folder / name, {})
-
-    config = settings("tokenizer_config.json")
+    settings = partial(_settings, folder, files)
+    config, older_map = settings("tokenizer_config.json"), settings("special_tokens_map.json")
     if "tokenizer.json" in files:
         vocabulary = read_tokenizer_json(files["tokenizer.json"], embedding_rows)
     elif "tokenizer.model" in files:
@@ -37,14 +38,28 @@ def read_vocabulary(folder: Path, embedding_rows: int) -> Vocabulary:
         )
 
     _add_listed_tokens(vocabulary, config, settings("added_tokens.json"))
-    _name_special_tokens(vocabulary, [config, settings("special_tokens_map.json")])
+    _name_special_tokens(vocabulary, [config, older_map])
+    variables = read_variables(config, older_map)
+    _keep_whole(vocabulary, variables)
     _read_stops(vocabulary, settings("generation_config.json"), settings("config.json"))
     # In a tokenizer.json the post-processor has decided already, and transformers ignores this switch.
     if "tokenizer.json" not in files:
         vocabulary.add_bos = vocabulary.bos is not None and config.get("add_bos_token", bool, True)
-    _read_templates(vocabulary, config, files.get("chat_template.jinja"))
     vocabulary.validate()
+    _read_templates(vocabulary, find_templates(folder, config), variables)
     return vocabulary
+
+
+def read_chat_templates(folder: Path) -> tuple[dict[str, Template], Variables]:
+    """The templates as they are written, and the special tokens that the settings name."""
+    settings = partial(_settings, folder, list_files(folder))
+    config = settings("tokenizer_config.json")
+    return find_templates(folder, config), read_variables(config, settings("special_tokens_map.json"))
+
+
+def _settings(folder: Path, files: dict[str, Path], name: str) -> Section:
+    path = files.get(name)
+    return Section.read(path, MAX_SETTINGS_BYTES) if path else Section(folder / name, {})
 
 
 def _prefix_scheme(config: Section) -> Literal["always", "first", "never"]:
@@ -75,8 +90,7 @@ def _name_special_tokens(vocabulary: Vocabulary, sources: list[Section]) -> None
         entries = [(role, source.values.get(role)) for role in _ROLES]
         entries += [("", entry) for entry in source.get("additional_special_tokens", list, [])]
         for role, entry in entries:
-            text = entry.get("content") if isinstance(entry, dict) else entry
-            if isinstance(text, str) and text in ids and role not in roles:
+            if (text := token_text(entry)) in ids and role not in roles:
                 special.append(ids[text])
                 roles |= {role: ids[text]} if role else {}
     flags = {index: vocabulary.added.get(index, Added(0)) | Added.SPECIAL for index in special}
@@ -86,6 +100,14 @@ def _name_special_tokens(vocabulary: Vocabulary, sources: list[Section]) -> None
         vocabulary.bos = roles.get("bos_token", vocabulary.bos)
     vocabulary.eos = roles.get("eos_token", vocabulary.eos)
     vocabulary.pad = roles.get("pad_token")
+
+
+def _keep_whole(vocabulary: Vocabulary, variables: Variables) -> None:
+    """transformers never splits a token that has a name, even one that no file lists as added."""
+    ids = vocabulary.ids()
+    texts = [text for value in variables.values() for text in ([value] if isinstance(value, str) else value)]
+    plain = [text for text in texts if text in ids and ids[text] not in vocabulary.added]
+    add_tokens(vocabulary, [AddedToken(ids[text], text, Added(0)) for text in plain])
 
 
 def _read_stops(vocabulary: Vocabulary, generation: Section, model: Section) -> None:
@@ -103,16 +125,16 @@ def _read_stops(vocabulary: Vocabulary, generation: Section, model: Section) -> 
         vocabulary.eos = stops[0]
 
 
-def _read_templates(vocabulary: Vocabulary, config: Section, jinja_file: Path | None) -> None:
-    if isinstance(config.values.get("chat_template"), list):
-        named = {
-            entry.get("name", str): entry.get("template", str) for entry in config.sections("chat_template")
-        }
-    else:
-        named = {"default": config.get("chat_template", str, "")}
-    if jinja_file:
-        named = {"default": read_text(jinja_file, MAX_TEMPLATE_BYTES)}
-        if not is_storable(named["default"]):
-            raise damaged(jinja_file, "it holds a NUL character")
-    vocabulary.chat_template = named.get("default") or None
-    vocabulary.tool_template = named.get("tool_use") or None
+def _read_templates(vocabulary: Vocabulary, templates: dict[str, Template], named: Variables) -> None:
+    """Each is tried, and is given the variables that it reads and that llama.cpp would not give it."""
+
+    def texts(**roles: int | None) -> Variables:
+        return {role: vocabulary.tokens[at].text for role, at in roles.items() if at in vocabulary.tokens}
+
+    given = texts(bos_token=vocabulary.bos, eos_token=vocabulary.eos)
+    # Where the settings name none, transformers' tokenizer classes default to the vocabulary's own.
+    variables = given | texts(unk_token=vocabulary.unknown) | named
+    for name, template in templates.items():
+        read = check_template(name, template, variables)
+        lacking = {key: value for key, value in variables.items() if key in read and value != given.get(key)}
+        vocabulary.chat_templates[name] = with_variables(template.text, lacking)

@@ -12,6 +12,9 @@ from tritforge.formats.json_section import is_storable
 # The largest published tokenizer.json is about 35 MB, and the longest tokens have a few hundred characters.
 MAX_TOKENIZER_BYTES = 128 << 20
 MAX_TOKEN_LENGTH = 4096
+MAX_SETTINGS_BYTES = 16 << 20
+
+OTHER_TOKENIZER = "choose a model with another tokenizer (docs/tokenizers.md lists what can be run)"
 
 SPACE_MARK = "\u2581"  # SentencePiece's visible space
 BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
@@ -74,8 +77,7 @@ class Vocabulary:
     pad: int | None = None
     add_bos: bool = False
     stops: list[int] = field(default_factory=list)
-    chat_template: str | None = None
-    tool_template: str | None = None
+    chat_templates: dict[str, str] = field(default_factory=dict)  # by name, as they are stored
 
     @property
     def stages(self) -> list[Stage]:
@@ -114,7 +116,4 @@ def damaged(path: Path, fault: str) -> ModelError:
 
 
 def unsupported(path: Path, feature: str) -> ModelError:
-    return ModelError(
-        f"{path} uses {feature}, which tritforge cannot run exactly",
-        remedy="docs/tokenizers.md lists what it can",
-    )
+    return ModelError(f"{path} uses {feature}, which tritforge cannot run exactly", remedy=OTHER_TOKENIZER)

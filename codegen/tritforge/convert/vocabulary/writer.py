@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from tritforge.convert.vocabulary.chat_templates import DEFAULT
 from tritforge.convert.vocabulary.records import Token, TokenType, Vocabulary
 from tritforge.convert.vocabulary.stages import DIGIT, PUNCTUATION
 
@@ -19,6 +20,7 @@ _NO_MERGES = ["[NO MERGES]"]
 def write_vocabulary(writer: GGUFWriter, vocabulary: Vocabulary) -> None:
     _write_tokens(writer, vocabulary)
     _write_roles(writer, vocabulary)
+    _write_templates(writer, vocabulary.chat_templates)
     _write_pipeline(writer, vocabulary)
 
 
@@ -74,10 +76,13 @@ def _write_roles(writer: GGUFWriter, vocabulary: Vocabulary) -> None:
             writer.add_uint32(f"tokenizer.ggml.{role}_token_id", index)
     writer.add_add_bos_token(vocabulary.add_bos)
     writer.add_add_eos_token(False)
-    if vocabulary.chat_template:
-        writer.add_chat_template(vocabulary.chat_template)
-    if vocabulary.tool_template:
-        writer.add_string("tokenizer.chat_template.tool_use", vocabulary.tool_template)
+
+
+def _write_templates(writer: GGUFWriter, templates: dict[str, str]) -> None:
+    # The package's own function lists the names in an order that changes from run to run.
+    for name, text in templates.items():
+        writer.add_string("tokenizer.chat_template" + ("" if name == DEFAULT else f".{name}"), text)
+    writer.add_array("tokenizer.chat_templates", sorted(templates.keys() - {DEFAULT}))
 
 
 def _write_pipeline(writer: GGUFWriter, vocabulary: Vocabulary) -> None:
