@@ -11,7 +11,7 @@ import numpy as np
 
 from tritforge.convert.vocabulary import read_vocabulary, template_trial, write_vocabulary
 from tritforge.convert.vocabulary.template_sandbox import answer
-from tritforge.verify.token_check import EngineVocabulary, find_library
+from tritforge.verify.engine_vocabulary import EngineVocabulary, find_library
 
 MARK = "\u2581"
 

@@ -1,22 +1,17 @@
-"""Compares the engine's token ids with those of the checkpoint's own tokenizer.json.
+"""Compares the engine's token ids with those of the checkpoint's own tokenizer.json."""
 
-The engine's library is loaded in a child process, which is this module run as a program: it may crash on
-a damaged file, and a library that has been loaded cannot be replaced by the next build.
-"""
-
-import ctypes
 import json
-import os
-import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tritforge.errors import BuildError, ModelError
-from tritforge.host.commands import ending
-from tritforge.host.paths import LIBRARY_SUFFIX, Home
+from tritforge.convert.vocabulary.records import MAX_TOKENIZER_BYTES
+from tritforge.errors import ModelError
+from tritforge.formats.jsonfile import read_json
+from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
+from tritforge.verify.chat_check import check_chat
+from tritforge.verify.engine_vocabulary import engine_ids as engine_ids
 
 # Each holds something that tokenizers disagree on.
 PROBES = (
@@ -34,7 +29,6 @@ PROBES = (
     "a" * 300 + " " * 70 + "0" * 20 + "=" * 90 + "\n" * 9,
 )
 MAX_ADDED_PROBES = 64
-_TIMEOUT_SECONDS = 300
 
 
 class Difference(NamedTuple):
@@ -49,9 +43,10 @@ class ReferenceUnavailableError(ModelError):
 
 def check_tokens(home: Home, gguf_path: Path, tokenizer_folder: Path | None, reporter: Reporter) -> bool:
     """Set-up's check. Raise if the file cannot be used; warn, and return False, where it may be wrong."""
+    # First, since it also shows that the tokenizer loads, whether or not there is anything to compare with.
+    chat_agrees = check_chat(home.bin, gguf_path, tokenizer_folder, reporter)
     if tokenizer_folder is None or not has_reference(tokenizer_folder):
-        engine_ids(gguf_path, home.bin, ["a"])  # nothing to compare with, but it must load
-        return True
+        return chat_agrees
     try:
         with reporter.step("Checking token ids against the checkpoint's tokenizer"):
             differences = compare_tokenizers(tokenizer_folder, gguf_path, home.bin)
@@ -60,7 +55,7 @@ def check_tokens(home: Home, gguf_path: Path, tokenizer_folder: Path | None, rep
         return False
     for text, expected, actual in differences[:3]:
         reporter.warn(f"token ids differ for {text!r}: the checkpoint gives {expected}, the engine {actual}")
-    return not differences
+    return chat_agrees and not differences
 
 
 def has_reference(tokenizer_folder: Path) -> bool:
@@ -73,7 +68,10 @@ def compare_tokenizers(
     """The texts on which the two differ; by default a short list that includes the added tokens."""
     path = _tokenizer_json(tokenizer_folder)
     if path is None:
-        raise ReferenceUnavailableError(f"{tokenizer_folder} has no tokenizer.json to compare token ids with")
+        raise ReferenceUnavailableError(
+            f"{tokenizer_folder} has no tokenizer.json to compare token ids with",
+            remedy="copy the model's own there",
+        )
     try:
         encode, added = load_reference(path)
         texts = _probes(added) if texts is None else texts
@@ -84,7 +82,7 @@ def compare_tokenizers(
         reason = " ".join(str(error).split())[:200]
         raise ReferenceUnavailableError(
             f"the tokenizers package cannot run {path} ({reason}), so token ids were not compared",
-            remedy="update it",
+            remedy="update it with `pip install -U tokenizers`",
         ) from error
     rows = map(Difference, texts, expected, engine_ids(gguf_path, bin_dir, texts))
     return [row for row in rows if row.expected != row.actual]
@@ -96,9 +94,6 @@ def load_reference(path: Path) -> tuple[Callable[[str], list[int]], list[str]]:
     As in the engine, a BOS is not doubled, and whatever the post-processor appends is left off.
     """
     from tokenizers import Tokenizer
-
-    from tritforge.convert.vocabulary.records import MAX_TOKENIZER_BYTES
-    from tritforge.formats.jsonfile import read_json
 
     source = read_json(path, MAX_TOKENIZER_BYTES) | {"truncation": None, "padding": None}
     compiles = hasattr(Tokenizer, "compile")  # since version 1.0
@@ -117,65 +112,6 @@ def load_reference(path: Path) -> tuple[Callable[[str], list[int]], list[str]]:
         return ids if ids[: len(prefix)] == prefix else prefix + ids
 
     return encode, [token["content"] for token in source.get("added_tokens") or ()]
-
-
-def engine_ids(gguf_path: Path, bin_dir: Path, texts: Sequence[str]) -> list[list[int]]:
-    """How the engine tokenizes each text as a prompt."""
-    paths = [str(find_library(bin_dir)), str(gguf_path.absolute())]
-    try:
-        child = subprocess.run(
-            [sys.executable, "-m", "tritforge.verify.token_check", *paths],
-            input=json.dumps(list(texts)),
-            # Python imports from the working directory, which must not be a model's folder.
-            cwd=Path(__file__).parents[2],
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_TIMEOUT_SECONDS,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise ModelError(
-            f"the engine hangs on the tokenizer of {gguf_path}", remedy="convert the model again"
-        ) from error
-    if child.returncode:
-        raise ModelError(
-            f"the engine cannot load the header or tokenizer of {gguf_path} ({ending(child.returncode)})",
-            "\n".join(child.stderr.splitlines()[-4:]),
-            remedy="convert the model again",
-        )
-    ids: list[list[int]] = json.loads(child.stdout)
-    return ids
-
-
-def find_library(bin_dir: Path) -> Path:
-    library = bin_dir.absolute() / f"libllama{LIBRARY_SUFFIX}"
-    if not library.is_file():
-        raise BuildError(f"{library} is missing", remedy="run `tritforge build`")
-    return library
-
-
-class EngineVocabulary:
-    """A GGUF file's vocabulary, loaded into this process without the weights."""
-
-    def __init__(self, library: Path, gguf_path: Path) -> None:
-        self.library = ctypes.CDLL(str(library))
-        self.library.tritforge_load_vocabulary.restype = ctypes.c_void_p
-        self.library.llama_model_get_vocab.restype = ctypes.c_void_p
-        model = self.library.tritforge_load_vocabulary(os.fsencode(gguf_path))
-        if not model:
-            raise ModelError(f"the engine cannot load {gguf_path}")
-        self.handle = ctypes.c_void_p(self.library.llama_model_get_vocab(ctypes.c_void_p(model)))
-
-    def tokenize(self, data: bytes, *, add_special: bool = True, parse_special: bool = True) -> list[int]:
-        room = len(data) + 2
-        while True:
-            ids = (ctypes.c_int32 * room)()
-            count = self.library.llama_tokenize(
-                self.handle, data, len(data), ids, room, add_special, parse_special
-            )
-            if count >= 0:
-                return ids[:count]
-            room = -count
 
 
 def _tokenizer_json(folder: Path) -> Path | None:
@@ -205,16 +141,3 @@ def _probes(added: list[str]) -> list[str]:
     half = MAX_ADDED_PROBES // 2
     chosen = dict.fromkeys(added[:half] + added[-half:])
     return [*PROBES, *(f"{token}a{token}b {token} c\n{token}{token}\n" for token in chosen)]
-
-
-def _answer_parent(library: str, gguf_path: str) -> None:
-    texts = json.load(sys.stdin)
-    try:
-        vocabulary = EngineVocabulary(Path(library), Path(gguf_path))
-    except ModelError:
-        raise SystemExit(1) from None  # the library has given its reason
-    json.dump([vocabulary.tokenize(text.encode()) for text in texts], sys.stdout)
-
-
-if __name__ == "__main__":
-    _answer_parent(*sys.argv[1:])
