@@ -1,12 +1,21 @@
 """The comparison that set-up runs."""
 
+import re
+
 import pytest
 
-from tokenizer_fixtures import PIPELINES, convert, save, tokenizer_json, write_gguf
+from side_builds import TEST_HOME
+from tokenizer_fixtures import PIPELINES, byte_level, convert, save, split, tokenizer_json, write_gguf
 from tritforge.convert.vocabulary import read_vocabulary
 from tritforge.errors import BuildError, ModelError
 from tritforge.host.paths import BUNDLED_MODEL
-from tritforge.verify.token_check import ReferenceUnavailableError, compare_tokenizers, has_reference
+from tritforge.host.progress import SILENT
+from tritforge.verify.token_check import (
+    ReferenceUnavailableError,
+    check_tokens,
+    compare_tokenizers,
+    has_reference,
+)
 
 
 def test_the_bundled_model_agrees(engine_bin, tmp_path):
@@ -60,3 +69,28 @@ def test_a_missing_engine_or_a_broken_model_is_named(engine_bin, tmp_path):
         compare_tokenizers(BUNDLED_MODEL, tmp_path / "broken.gguf", tmp_path)
     with pytest.raises(ModelError, match=r"broken\.gguf"):
         compare_tokenizers(BUNDLED_MODEL, tmp_path / "broken.gguf", engine_bin)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words"),
+    [
+        (r"(a)\1", r"unsupported escape \1"),
+        ("\n(a)\\1", r"unsupported escape \1"),
+        (r"\p{Tamil}", r"\p{Tamil}"),
+        ("[[:alpha:]]", "[:alpha:]"),
+        ("(?x: a)", "(?x:"),
+        ("(a*)+", "may be empty"),
+        ("a{5000}", "{5000}"),
+        ("(" * 40 + "a" + ")" * 40, "nesting"),
+        ("a" * 20000, "16384"),
+        ("(a", "unclosed ("),  # which the tokenizers package cannot load either
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_pattern_that_the_engine_cannot_run_is_refused_by_name(engine_bin, tmp_path, pattern, words):
+    path = convert(tmp_path, tokenizer=tokenizer_json([split(pattern), byte_level()]))
+    with pytest.raises(ModelError, match=r"vocabulary\.gguf .*" + re.escape(words)) as caught:
+        check_tokens(TEST_HOME, path, tmp_path, SILENT)
+    assert caught.value.remedy.startswith("choose a model with another tokenizer")
+    assert str(caught.value).isprintable()
+    assert "failed to load" not in caught.value.cause

@@ -174,7 +174,7 @@ def random_pattern(rng, depth=0):
     return "|".join("".join(item() for _ in range(rng.randint(1, 3))) for _ in range(rng.randint(1, 3)))
 
 
-def test_random_patterns(engine_bin, tmp_path):
+def test_random_patterns(engine_bin, tmp_path, capfd):
     rng = random.Random(2)
     texts = ["".join(rng.choices("aabbc", k=rng.randrange(1, 14))) for _ in range(60)]
     compared = 0
@@ -189,8 +189,8 @@ def test_random_patterns(engine_bin, tmp_path):
         }
         try:
             engine = Engine(engine_bin, convert(tmp_path, rows=4, tokenizer=source))
-        except ModelError as error:
-            assert "may be empty" in str(error), pattern
+        except ModelError:
+            assert "may be empty" in capfd.readouterr().err, pattern
             continue
         encode, _ = load_reference(tmp_path / "tokenizer.json")
         assert [engine.ids(text) for text in texts] == [encode(text) for text in texts], pattern

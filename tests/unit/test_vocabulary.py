@@ -97,14 +97,9 @@ def test_merges_may_be_strings_or_pairs(tmp_path):
         ({"pre_tokenizer": {"type": "UnicodeScripts"}}, "pre-tokenizer 'UnicodeScripts'"),
         ({"pre_tokenizer": {**metaspace("first", False), "replacement": "_"}}, "Metaspace replacement"),
         ({"pre_tokenizer": split("a", "Shuffled")}, "'Shuffled'"),
-        ({"pre_tokenizer": split(r"(a)\1")}, r"\1"),
-        ({"pre_tokenizer": split(r"\p{Tamil}")}, r"\p{Tamil}"),
-        ({"pre_tokenizer": split("[[:alpha:]]")}, "[:"),
-        ({"pre_tokenizer": split("(?x: a)")}, "(?x:"),
-        ({"pre_tokenizer": split("(a*)+")}, "may be empty"),
-        ({"pre_tokenizer": split("a{5000}")}, "{5000}"),
-        ({"pre_tokenizer": split("(" * 40 + "a" + ")" * 40)}, "nested"),
-        ({"pre_tokenizer": split("a" * 20000)}, "16384"),
+        ({"pre_tokenizer": split({"syntax": "pcre", "pattern": "a"})}, "syntax 'pcre'"),
+        ({"pre_tokenizer": split({"syntax": "fancy_regex", "pattern": "a{1,2}+"})}, "'{1,2}+' in a fancy"),
+        ({"pre_tokenizer": split({"syntax": "fancy_regex", "pattern": r"\<a"})}, "<' in a fancy"),
         ({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [split("a")] * 65}}, "64 stages"),
         ({"post_processor": {"type": "Reverse"}}, "post-processor 'Reverse'"),
         ({"decoder": {"type": "WordPiece"}}, "decoder 'WordPiece'"),
@@ -168,6 +163,12 @@ def test_the_post_processor_decides_on_bos(tmp_path):
     source = tokenizer_json([byte_level(True)], bos=True)
     vocabulary = read(tmp_path, tokenizer=source, tokenizer_config={"add_bos_token": False})
     assert (vocabulary.add_bos, vocabulary.bos) == (True, id_of(source, "<s>"))
+
+
+def test_fancy_regex_anchors_are_rewritten_only_where_they_are_anchors(tmp_path):
+    step = split({"syntax": "fancy_regex", "pattern": r"^[]^$[^\w]$]\p{^L}\$\\$"})
+    stored = read(tmp_path, tokenizer=tokenizer_json([step])).pre_tokenizers[0].first
+    assert stored == r"\A[]^$[^[\w\u200c\u200d]]$]\p{^L}\$\\\z"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -1,6 +1,6 @@
 """The normalizers and pre-tokenizers of tokenizer.json, reduced to the engine's few operations."""
 
-from tritforge.convert.vocabulary.patterns import RUST_WORD, checked_pattern, literal_pattern
+from tritforge.convert.vocabulary.dialects import RUST_WORD, from_fancy_regex, literal_pattern
 from tritforge.convert.vocabulary.records import BYTE_LEVEL, SPACE_MARK, Stage, unsupported
 from tritforge.formats.json_section import Section
 
@@ -104,11 +104,12 @@ def _behaviour(step: Section) -> str:
 def _pattern(step: Section) -> str:
     pattern = step.section("pattern")
     if pattern.has("String"):
-        return checked_pattern(literal_pattern(pattern.get("String", str)), step.path)
+        return literal_pattern(pattern.get("String", str))
     if not isinstance(pattern.values.get("Regex"), dict):
-        return checked_pattern(pattern.get("Regex", str), step.path)
+        return pattern.get("Regex", str)
     regex = pattern.section("Regex")
     syntax = regex.get("syntax", str)
     if syntax not in ("oniguruma", "fancy_regex"):
         raise unsupported(step.path, f"the pattern syntax {syntax[:40]!r}")
-    return checked_pattern(regex.get("pattern", str), step.path, fancy_regex=syntax == "fancy_regex")
+    source = regex.get("pattern", str)
+    return from_fancy_regex(source, step.path) if syntax == "fancy_regex" else source
