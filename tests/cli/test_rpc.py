@@ -137,21 +137,6 @@ def test_a_server_with_a_dead_worker_is_unhealthy_and_ends_with_its_name(ready):
         assert f"the worker at {doomed.shown} cannot be reached" in server.said()
 
 
-@pytest.mark.parametrize(
-    ("arguments", "status", "message"),
-    [
-        (["run", "--rpc", "localhost"], 2, "expected HOST:PORT, found 'localhost'"),
-        (["run", "--rpc", "localhost:1,"], 2, "expected HOST:PORT, found ''"),
-        (["run", "--rpc", "localhost:0"], 2, "expected a whole number from 1"),
-        (["run", "--rpc", "localhost:1,127.0.0.1:1"], 1, "127.0.0.1:1 is named twice"),
-        (["worker", "--host", "::1"], 1, "is not an IPv4 address"),
-    ],
-)
-def test_a_mistake_gets_one_line(ready, arguments, status, message):
-    (line,) = ready.tritforge(*arguments, status=status).stderr.splitlines()
-    assert message in line
-
-
 def test_a_busy_port_is_named(ready, workers):
     said = ready.tritforge("worker", "--port", workers[0].port, status=1).stderr
     assert f"port {workers[0].port} is in use" in said

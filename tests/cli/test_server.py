@@ -259,22 +259,10 @@ def test_only_loopback_goes_without_a_key(address):
     check_access(Address("::1", 1), None)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "status", "message"),
-    [
-        (["--host", "0.0.0.0"], 1, "needs a key; set TRITFORGE_API_KEY"),
-        (["--host", ""], 1, "is not an address"),
-        (["--api-key", ","], 1, "without spaces, commas"),
-        (["--api-key", ""], 1, "without spaces, commas"),
-        (["--", "--host", "127.0.0.2"], 2, "give --host before the --"),
-        (["--port", "65536"], 2, "expected a whole number from 0 to 65535"),
-        ([], 1, "nowhere.gguf does not exist"),
-    ],
-)
-def test_a_mistake_gets_one_line(ready, arguments, status, message):
-    said = ready.tritforge("serve", "--port", 0, "-m", "nowhere.gguf", *arguments, status=status)
+def test_a_missing_model_gets_one_line(ready):
+    said = ready.tritforge("serve", "--port", 0, "-m", "nowhere.gguf", status=1)
     (line,) = said.stderr.splitlines()
-    assert message in line
+    assert "nowhere.gguf does not exist" in line
     assert not said.stdout
 
 

@@ -7,16 +7,17 @@ import subprocess
 import pytest
 
 from bundled import CASES, EXPECTED, SURE, prompt_of
+from tritforge.convert import convert_file
 from tritforge.host.paths import BUNDLED_MODEL
 from tritforge.shapes.tiles import LAYOUTS
 
 
 @pytest.fixture(scope="module")
 def files(module_user):
-    folder = module_user.copy_of_demo()
-    for quant in (*LAYOUTS, "tq2_0"):
-        module_user.setup("-md", folder, "-q", quant)
-    return {quant: folder / f"ggml-model-{quant}.gguf" for quant in (*LAYOUTS, "tq2_0")}
+    return {
+        quant: convert_file(BUNDLED_MODEL, module_user.cwd / f"{quant}.gguf", quant=quant).path
+        for quant in (*LAYOUTS, "tq2_0")
+    }
 
 
 def complete(user, file, case, *more):
@@ -52,10 +53,16 @@ def complete(user, file, case, *more):
 
 @pytest.fixture(scope="module")
 def replies(module_user, files):
-    return {
-        q: [complete(module_user, files[q], case).stdout.removesuffix("\n") for case in CASES]
-        for q in LAYOUTS
-    }
+    def reply(server, case):
+        request = {"prompt": prompt_of(case), "n_predict": len(case["reply_ids"]), "cache_prompt": False}
+        return json.loads(server.ask("/completion", request).data)["content"]
+
+    found = {}
+    for quant in LAYOUTS:
+        with module_user.serve("-m", files[quant], "--parallel", 1) as server:
+            assert f"{quant} kernels" in server.said()
+            found[quant] = [reply(server, case) for case in CASES]
+    return found
 
 
 @pytest.mark.parametrize("quant", LAYOUTS)

@@ -89,7 +89,7 @@ def first_turn(user, file):
 
 
 @pytest.mark.parametrize("architecture", ["bitnet-b1.58", "bitnet-25", "bitnet"])
-def test_it_is_corrected_in_memory_with_one_line_of_notice(user, architecture):
+def test_it_is_corrected_in_memory(user, architecture):
     file = write_2b(user.cwd / "ggml-model-i2_s.gguf", architecture)
     written = file.stat().st_mtime_ns
     pieces, log = first_turn(user, file)
@@ -107,10 +107,13 @@ def test_it_is_corrected_in_memory_with_one_line_of_notice(user, architecture):
     assert set(re.findall(r"EOG token += (\d+)", log)) == {"128001", "128009"}
     assert re.search(r"EOS token += 128009", log)
     assert re.search(r"bitnet.hidden_activation +str += relu2", log)
+    assert file.stat().st_mtime_ns == written
 
+
+def test_the_corrections_get_one_line_of_notice(user):
+    file = write_2b(user.cwd / "ggml-model-i2_s.gguf", "bitnet-b1.58")
     _, notice = user.run("-m", file, "-cnv", "-c", "256", "--", *ONE_LAYER).stderr.splitlines()
     assert notice.endswith("as BitNet-b1.58-2B-4T was trained: pre-tokenizer, chat template, stop token")
-    assert file.stat().st_mtime_ns == written
 
 
 def test_it_is_not_exported_for_stock_llama_cpp_under_another_name(user):

@@ -227,7 +227,8 @@ def test_the_standard_keys_alone_give_the_same_ids_on_plain_text(engine_bin, tmp
     assert engine.ids(text) == load_reference(tmp_path / "tokenizer.json")[0](text)
 
 
-# Quadratic work on a megabyte would not end, and recursion would overflow the stack.
+# Quadratic work on so much text would not end, and recursion would overflow the stack.
+@pytest.mark.parametrize("size", [1 << 18, pytest.param(1 << 20, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("pipeline", "characters"),
     [
@@ -238,9 +239,9 @@ def test_the_standard_keys_alone_give_the_same_ids_on_plain_text(engine_bin, tmp
         ("sentencepiece-legacy", "a"),
     ],
 )
-def test_a_megabyte_of_one_character(engine_bin, tmp_path, pipeline, characters):
+def test_a_long_run_of_one_character(engine_bin, tmp_path, pipeline, characters, size):
     path = convert(tmp_path, tokenizer=tokenizer_json(**PIPELINES[pipeline]))
-    texts = [character * ((1 << 20) // len(character.encode())) for character in characters]
+    texts = [character * (size // len(character.encode())) for character in characters]
     engine = Engine(engine_bin, path)
     for text, ids in zip(texts, engine_ids(path, engine_bin, texts), strict=True):
         pieces = {token: engine.printed([token]) for token in set(ids)}

@@ -1,8 +1,25 @@
-"""Arguments that llama.cpp would crash on are refused before anything is started."""
+"""Mistakes in the arguments of run, serve and worker get one line, before anything is started."""
 
 import pytest
 
 from tritforge.cli.main import main
+
+
+@pytest.fixture
+def one_line(capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITFORGE_HOME", str(tmp_path))
+    for variable in ("TRITFORGE_API_KEY", "LLAMA_API_KEY"):
+        monkeypatch.delenv(variable, raising=False)
+
+    def said(arguments, status):
+        with pytest.raises(SystemExit, match=f"^{status}$"):
+            raise SystemExit(main(arguments))
+        output, errors = capsys.readouterr()
+        assert not output
+        (line,) = errors.splitlines()
+        return line
+
+    return said
 
 
 @pytest.mark.parametrize(
@@ -23,9 +40,35 @@ from tritforge.cli.main import main
         ("run -p caf\udce9", "expected UTF-8 text"),
     ],
 )
-def test_it_gets_one_line(capsys, line, message):
+def test_what_llama_cpp_would_crash_on(one_line, line, message):
     command, *words = line.split()
-    with pytest.raises(SystemExit, match="2"):
-        main([command, "-m", "nowhere.gguf", *words])
-    (said,) = capsys.readouterr().err.splitlines()
-    assert message in said
+    assert message in one_line([command, "-m", "nowhere.gguf", *words], 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--host", "0.0.0.0"], 1, "needs a key; set TRITFORGE_API_KEY"),
+        (["--host", ""], 1, "is not an address"),
+        (["--api-key", ","], 1, "without spaces, commas"),
+        (["--api-key", ""], 1, "without spaces, commas"),
+        (["--", "--host", "127.0.0.2"], 2, "give --host before the --"),
+        (["--port", "65536"], 2, "expected a whole number from 0 to 65535"),
+    ],
+)
+def test_a_servers_address_and_key(one_line, arguments, status, message):
+    assert message in one_line(["serve", "--port", "0", "-m", "nowhere.gguf", *arguments], status)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["run", "--rpc", "localhost"], 2, "expected HOST:PORT, found 'localhost'"),
+        (["run", "--rpc", "localhost:1,"], 2, "expected HOST:PORT, found ''"),
+        (["run", "--rpc", "localhost:0"], 2, "expected a whole number from 1"),
+        (["run", "--rpc", "localhost:1,127.0.0.1:1"], 1, "127.0.0.1:1 is named twice"),
+        (["worker", "--host", "::1"], 1, "is not an IPv4 address"),
+    ],
+)
+def test_the_addresses_of_workers(one_line, arguments, status, message):
+    assert message in one_line(arguments, status)
