@@ -32,6 +32,7 @@ EMULATED_CPU = {
     for isa in reversed(ISAS.values())
     if isa.architecture in (machine, None)
 }
+INTRINSICS = {"x86_64": "immintrin.h", "aarch64": "arm_neon.h"}
 SIMDE = Path("/usr/include/simde/x86/avx512.h")
 SIMDE_AS_IMMINTRIN = f"""\
 #define SIMDE_NO_NATIVE
@@ -125,13 +126,28 @@ class Driver:
                 unavailable("Clang's sanitizer libraries are not installed")
             assert (result.returncode, result.stderr) == (0, "")
 
+        def compile_units(command):
+            # Reading the intrinsics' header takes longer than compiling most kernels, so it is read once.
+            header, precompiled = INTRINSICS.get(isa.architecture), folder / "intrinsics.h.gch"
+            if header:
+                write_sources({"intrinsics.h": f"#include <{header}>\n"}, folder)
+                build(*command, "-c", "-x", "c-header", "intrinsics.h", "-o", precompiled)
+
+            def compile_unit(name):
+                includes_it = header and (header in sources[name] or "/avx2.h" in sources[name])
+                build(
+                    *command, *["-include", "intrinsics.h"] * bool(includes_it), "-c", name, "-o", f"{name}.o"
+                )
+
+            with ThreadPoolExecutor(build_jobs()) as pool:
+                list(pool.map(compile_unit, units))
+            precompiled.unlink(missing_ok=True)
+
         units = [name for name in sources if name.endswith(".c")]
-        with ThreadPoolExecutor(build_jobs()) as pool:
-            list(pool.map(lambda name: build(*command, "-c", name, "-o", f"{name}.o"), units))
-            if toolchain.simulated:  # the real instructions have compiled cleanly, but cannot run here
-                command = toolchain.simulating_command()
-                write_sources({"simde/immintrin.h": SIMDE_AS_IMMINTRIN}, folder)
-                list(pool.map(lambda name: build(*command, "-c", name, "-o", f"{name}.o"), units))
+        compile_units(command)
+        if toolchain.simulated:  # the real instructions have compiled cleanly, but cannot run here
+            write_sources({"simde/immintrin.h": SIMDE_AS_IMMINTRIN}, folder)
+            compile_units(command := toolchain.simulating_command())
         build(*command, *(f"{name}.o" for name in units), "-o", "driver", *["-static"] * toolchain.emulated)
         self.process = subprocess.Popen(
             [*emulator, folder / "driver"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
