@@ -60,10 +60,10 @@ void tritforge_check_settings(const llama_hparams & settings) {
         }
     };
     if (settings.rope_type != LLAMA_ROPE_TYPE_NONE) {
-        require(settings.rope_freq_base_train > 0, "RoPE base", settings.rope_freq_base_train);
+        require(settings.rope_freq_base_train >= 1, "RoPE base", settings.rope_freq_base_train);
         require(settings.rope_freq_scale_train > 0, "RoPE scaling factor", 1 / settings.rope_freq_scale_train);
     }
-    require(settings.f_norm_rms_eps >= 0, "norm epsilon", settings.f_norm_rms_eps);
+    require(settings.f_norm_rms_eps >= 0 && settings.f_norm_rms_eps < 1, "norm epsilon", settings.f_norm_rms_eps);
     require(settings.n_ctx_train > 0, "context length", settings.n_ctx_train);
 }
 

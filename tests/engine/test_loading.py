@@ -75,6 +75,8 @@ def test_a_matrix_of_zeros_is_no_damage(complete, model, tmp_path, scale):
         ("rope.freq_base", float("nan"), "RoPE base is nan"),
         ("rope.scaling.factor", -2.0, "RoPE scaling factor is -2"),
         ("attention.layer_norm_rms_epsilon", -1.0, "norm epsilon is -1"),
+        ("attention.layer_norm_rms_epsilon", 1e9, "norm epsilon is 1e+09"),
+        ("rope.freq_base", 1e-30, "RoPE base is 1e-30"),
         ("context_length", 0, "context length is 0"),
     ],
 )
