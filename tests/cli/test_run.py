@@ -217,6 +217,12 @@ def test_damaged_weights_are_refused_with_a_remedy_that_fits_the_file(ready, tmp
     assert "is damaged; download it again" in error_of(ready.run("-m", published, "-cnv", status=1))
 
 
+def test_a_file_that_llama_cpp_itself_refuses_gets_the_same_remedy(ready, tmp_path):
+    file = republish(ready.gguf, tmp_path / "a.gguf", changes={"llama.rope.dimension_count": 7})
+    error = error_of(ready.run("-m", file, "-cnv", status=1))
+    assert error.startswith(f"error: cannot load {file}: invalid n_rot: 7, expected 64; download it again")
+
+
 def test_lost_kernels_are_named_by_a_tool_and_rebuilt_by_a_run(user):
     user.setup()
     (user.home.bin / KERNEL_LIBRARY).unlink()

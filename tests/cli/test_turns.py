@@ -77,3 +77,9 @@ def test_a_stray_control_token_ends_a_turn_but_not_a_completion(ready, published
 def test_a_control_token_that_belongs_within_a_turn_does_not_end_it(ready, name, reasoning, rest):
     file = variant(ready, {"The": name}, chatml(reasoning=reasoning))
     assert ready.run("-m", file, *CHAT, stdin=FRANCE).stdout == rest + "\n"
+
+
+def test_a_token_that_closes_both_the_reasoning_and_the_answer_does_not_end_the_turn(ready):
+    template = chatml("'<|aside|><|im_end|>'", "'<|begin|>' + m.reasoning_content + '<|aside|>'")
+    file = variant(ready, {"The": "<|aside|>"}, template)
+    assert ready.run("-m", file, *CHAT, stdin=FRANCE).stdout == " capital of France is Paris.\n"

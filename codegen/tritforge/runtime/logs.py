@@ -59,8 +59,8 @@ def failure(status: int, log: Sequence[str], path: Path | None, run: Inference |
     elif any("failed to initialize chat template" in entry for entry in entries):
         cause = f"llama.cpp cannot read this model's chat template ({said})"
         remedy = "give one with -- --chat-template-file FILE"
-    elif run and (loading := _LOADING.match(said)):
-        cause, remedy = _refusal(said[loading.end() :], run.model)
+    elif run and any(map(_LOADING.search, entries)):
+        cause, remedy = _refusal(_LOADING.sub("", said), run.model)
     else:
         cause, remedy = _explained(said, passed_on=bool(run and run.extra))
     return EngineError(cause, "\n".join(entries[-12:]), remedy=remedy, log=path if log else None)
