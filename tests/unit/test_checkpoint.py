@@ -4,6 +4,7 @@ import json
 import math
 import os
 import pickle
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -197,7 +198,11 @@ def test_optional_keys_take_their_defaults(tmp_path):
         ({"quantization_config": {"quant_method": "bitnet", "modules_to_not_convert": ["mlp"]}}, "mlp"),
         ({"hidden_size": ...}, "no hidden_size"),
         ({"hidden_size": "256"}, "hidden_size"),
-        ({"num_hidden_layers": 10**9}, "from 1 to 2048"),
+        ({"num_hidden_layers": 513}, "from 1 to 512"),
+        ({"use_rms_norm": True}, "use_rms_norm"),
+        ({"use_sub_norms": True}, "use_sub_norms"),
+        ({"architectures": ["BitNetForCausalLM"], "use_sub_norms": False}, "use_sub_norms"),
+        ({"rope_theta": 0}, "rope_theta"),
         ({"num_key_value_heads": 3}, "num_key_value_heads"),
         ({"rms_norm_eps": float("nan")}, "rms_norm_eps"),
         ({"tie_word_embeddings": "false"}, "tie_word_embeddings"),
@@ -319,3 +324,45 @@ def test_llama2c_folders(tmp_path):
     assert "no tokenizer.bin" in refusal(tmp_path / "model.bin")
     build_llama2c(tmp_path / "quantised", version=2)
     assert "--version 0" in refusal(tmp_path / "quantised")
+
+
+def test_an_adapter_beside_the_weights_is_not_dropped(tmp_path):
+    build(tmp_path)
+    (tmp_path / "adapter_config.json").write_text("{}", encoding="utf-8")
+    assert "holds an adapter" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("entries", "accepted"),
+    [
+        (["model.norm", "lm_head", "model.embed_tokens"], True),
+        (["model.layers.7", "vision.*"], True),
+        (["down_proj"], False),
+        (["model.layers.1"], False),
+        ([r"model\.layers.*o_proj"], False),
+        (["(.*)*x"], False),
+    ],
+)
+def test_unconverted_modules_matter_only_where_they_match_a_projection(tmp_path, entries, accepted):
+    quantization = {"quant_method": "bitnet", "modules_to_not_convert": entries}
+    build(tmp_path, config={"quantization_config": quantization})
+    assert read_checkpoint(tmp_path) if accepted else "modules_to_not_convert" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("^model.", ""),
+        ("^", "_orig_mod."),
+        ("^", "module."),
+        ("^", "base_model.model."),
+        (r"(layers\.\d)", r"\1._checkpoint_wrapped_module"),
+    ],
+)
+def test_the_names_that_training_tools_leave(tmp_path, old, new):
+    def rename(tensors):
+        for name in list(tensors):
+            tensors[re.sub(old, new, name)] = tensors.pop(name)
+
+    tiny = build(tmp_path, edit=rename)
+    np.testing.assert_equal(all_weights(read_checkpoint(tmp_path)), tiny.weights)

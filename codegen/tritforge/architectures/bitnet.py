@@ -25,6 +25,7 @@ class BitNet(Llama):
     activation = "silu"
     rope_kinds = ("default", "linear")
     rotates_pairs = False
+    has_sub_norms = True
 
     def variant(self, top: Section) -> Architecture:
         activation = top.choice("hidden_act", ("silu", "swish", "relu2"), self.activation)

@@ -14,6 +14,7 @@ LIMITS = {
     "vocab_size": 1 << 22,
 }
 MAX_CONTEXT = 1 << 30
+MAX_ENGINE_LAYERS = 512  # LLAMA_MAX_LAYERS. A shape file may list more, as it runs nothing.
 
 
 class Matmul(NamedTuple):

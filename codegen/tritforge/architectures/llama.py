@@ -1,7 +1,7 @@
 """Llama: grouped-query attention and a gated feed-forward block, each behind an RMS norm."""
 
 from tritforge.architectures.base import Architecture, Config, LayerWeights, Matrix, Norm
-from tritforge.architectures.dimensions import LIMITS, MAX_CONTEXT, Dimensions, Matmul
+from tritforge.architectures.dimensions import LIMITS, MAX_CONTEXT, MAX_ENGINE_LAYERS, Dimensions, Matmul
 from tritforge.architectures.operations import Floats, attend, rotate, silu
 from tritforge.architectures.rope import read_rope
 from tritforge.formats.json_section import Section
@@ -25,6 +25,7 @@ _NEUTRAL = {
     "quantization": None,
     "weight_bits": 1,
     "input_bits": 8,
+    "use_rms_norm": False,
 }
 
 
@@ -35,11 +36,12 @@ class Llama(Architecture):
 
     rope_kinds: tuple[str, ...] = ("default", "linear", "llama3")
     rotates_pairs = True
+    has_sub_norms = False
     # What config.json leaves out takes the default of the class in transformers.
     default_eps, default_theta = 1e-6, 10000.0
 
     def read_config(self, top: Section) -> Config:
-        for key, neutral in _NEUTRAL.items():
+        for key, neutral in (_NEUTRAL | {"use_sub_norms": self.has_sub_norms}).items():
             if top.unchecked(key, neutral) != neutral:
                 raise top.unsupported(key)
         context = top.size("max_position_embeddings", MAX_CONTEXT, 2048)
@@ -100,7 +102,7 @@ def _dimensions(top: Section) -> Dimensions:
         raise top.wrong("num_key_value_heads", f"a divisor of the {heads} attention heads")
     if head_dim % 2:
         raise top.wrong("head_dim", "even")
-    layers, vocabulary = size("num_hidden_layers"), size("vocab_size")
+    layers, vocabulary = top.size("num_hidden_layers", MAX_ENGINE_LAYERS), size("vocab_size")
     return Dimensions(hidden, size("intermediate_size"), layers, heads, kv_heads, head_dim, vocabulary)
 
 

@@ -1,5 +1,6 @@
 """Reading config.json: which architecture it names, and how the weights are stored."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,12 @@ from tritforge.errors import ModelError
 from tritforge.formats.json_section import Section
 
 MAX_CONFIG_BYTES = 4 << 20
+
+_UNCONVERTED = "modules_to_not_convert"
+_MAX_UNCONVERTED = 256
+# A name, with at most two `.*`. transformers takes any pattern, but some of those never finish matching.
+_PLAIN = r"(?:[\w.^$|-]|\\\.){0,200}"
+_SIMPLE_PATTERN = re.compile(rf"{_PLAIN}(?:\.\*{_PLAIN}){{0,2}}")
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,8 @@ def _storage(top: Section, config: Config) -> Storage:
         quantization.choice("quant_method", ("bitnet",))
     if quantization.get("use_rms_norm", bool, False):
         raise quantization.unsupported("use_rms_norm")
-    if quantization.unchecked("modules_to_not_convert", []) not in ([], ["lm_head"]):
-        raise quantization.unsupported("modules_to_not_convert")
+    if _leaves_out_a_projection(quantization, config):
+        raise quantization.unsupported(_UNCONVERTED)
     divides = quantization.choice("linear_class", ("bitlinear", "autobitlinear"), "bitlinear") == "bitlinear"
     online = quantization.choice("quantization_mode", ("offline", "online"), "offline") == "online"
     return Storage(
@@ -56,4 +63,23 @@ def _storage(top: Section, config: Config) -> Storage:
         trained_ternary=config.architecture.always_ternary or bool(quantization.values),
         scale_divides=divides,
         rounds_online=online and not divides,  # only AutoBitLinear looks at the mode
+    )
+
+
+def _leaves_out_a_projection(quantization: Section, config: Config) -> bool:
+    """Transformers 4 looks for an entry anywhere in a module's name; 5 also takes it as a pattern."""
+    entries = quantization.get(_UNCONVERTED, list, [])
+    if len(entries) > _MAX_UNCONVERTED or not all(
+        isinstance(entry, str) and _SIMPLE_PATTERN.fullmatch(entry) for entry in entries
+    ):
+        raise quantization.wrong(_UNCONVERTED, f"a list of at most {_MAX_UNCONVERTED} module names")
+    modules = [
+        f"model.layers.{index}.{matrix.name}"
+        for index in range(config.dimensions.num_hidden_layers)
+        for matrix in config.architecture.matrices(config.dimensions)
+    ]
+    return any(
+        entry in module or re.match(rf"(?:{entry})(?:(?<=\.)|(?=\.|$))", module)
+        for entry in entries
+        for module in modules
     )

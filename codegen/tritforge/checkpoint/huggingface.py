@@ -17,6 +17,22 @@ from tritforge.formats.jsonfile import read_json
 
 _EMBEDDINGS, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
+# What torch.compile, DDP, FSDP, activation checkpointing and PEFT add to a module's name.
+_WRAPPERS = {
+    "_orig_mod",
+    "module",
+    "_fsdp_wrapped_module",
+    "_checkpoint_wrapped_module",
+    "base_model",
+    "model",
+}
+
+
+def _plain_name(name: str) -> str:
+    """As a causal language model of transformers saves it."""
+    inner = ".".join(part for part in name.split(".") if part not in _WRAPPERS)
+    return inner if inner == _HEAD else f"model.{inner}"
+
 
 class _Tensors:
     """The stored tensors, each to be taken once. Any left over would be mathematics that we leave out."""
@@ -25,7 +41,8 @@ class _Tensors:
         self.config_path = config_path
         self.left: dict[str, StoredTensor] = {}
         for shard in shards:
-            for name, tensor in read_safetensors(shard).items():
+            for stored_name, tensor in read_safetensors(shard).items():
+                name = _plain_name(stored_name)
                 if name in self.left:
                     raise ModelError(
                         f"{tensor} is also in {self.left[name].path.name}",
@@ -65,6 +82,7 @@ def read_huggingface(folder: Path, *, ternarize: bool) -> Checkpoint:
     files = names.list_files(folder)
     if names.CONFIG not in files:
         raise ModelError(f"{folder} has weights but no {names.CONFIG}", remedy="copy the model's own into it")
+    names.refuse_adapter(str(folder), files)
     config, storage = read_config(files[names.CONFIG])
     shards = _shards(folder, files)
     tensors = _Tensors(files[names.CONFIG], shards)
@@ -81,12 +99,11 @@ def read_huggingface(folder: Path, *, ternarize: bool) -> Checkpoint:
             "change the results",
             remedy="restore the config that belongs to these weights, or use a checkpoint without it",
         )
-    small = [files[name] for name in (names.CONFIG, *names.TOKENIZER_FILES) if name in files]
-    small += names.named_templates(folder).values()
-    for path in small:
+    read = tuple(dict.fromkeys([*shards, *names.checkpoint_files(folder)]))
+    for path in read:
         if not path.is_file():
             raise ModelError(f"{path} is a broken link", remedy="download the model again")
-    return Checkpoint(folder, config, dialect, embeddings, layers, final_norm, head, (*shards, *small))
+    return Checkpoint(folder, config, dialect, embeddings, layers, final_norm, head, read)
 
 
 def _shards(folder: Path, files: dict[str, Path]) -> list[Path]:

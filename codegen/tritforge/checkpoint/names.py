@@ -9,7 +9,7 @@ from tritforge.errors import ModelError
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
-SHARD = re.compile(r"model-\d+-of-\d+\.safetensors", re.IGNORECASE)
+SHARD = re.compile(r"model-\d+-of-(\d+)\.safetensors", re.IGNORECASE)
 TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer.model",
@@ -21,6 +21,7 @@ TOKENIZER_FILES = (
     "chat_template.json",
 )
 TEMPLATE_FOLDER = "additional_chat_templates"
+ADAPTER_CONFIG = "adapter_config.json"
 _PICKLE = re.compile(r"pytorch_model.*\.bin|(model|consolidated|ckpt).*\.(pt|pth|ckpt|pkl)", re.IGNORECASE)
 _LATER_GGUF_PART = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$", re.IGNORECASE)
 
@@ -55,6 +56,29 @@ def weight_names(names: Iterable[str]) -> list[str]:
     )
 
 
+def has_all_weights(names: Iterable[str]) -> bool:
+    """As far as their names tell."""
+    weights = weight_names(names)
+    shard = SHARD.fullmatch(weights[0]) if weights else None
+    return len(weights) == int(shard[1]) if shard else bool(weights)
+
+
+def checkpoint_files(folder: Path) -> list[Path]:
+    """The files of a Hugging Face folder that bear on its conversion."""
+    files = list_files(folder)
+    wanted = (CONFIG, INDEX, ADAPTER_CONFIG, *TOKENIZER_FILES, *weight_names(files))
+    return [*(files[name] for name in wanted if name in files), *named_templates(folder).values()]
+
+
+def refuse_adapter(place: str, names: Iterable[str]) -> None:
+    """Transformers applies an adapter that lies beside the weights, so they alone are another model."""
+    if any(name.lower() == ADAPTER_CONFIG for name in names):
+        raise ModelError(
+            f"{place} holds an adapter ({ADAPTER_CONFIG}) beside its weights, which cannot be converted",
+            remedy="for the weights alone, use a copy of the folder without the adapter's files",
+        )
+
+
 def gguf_names(names: Iterable[str]) -> list[str]:
     """The GGUF files that can be started: a split model counts by its first part."""
     return [
@@ -71,7 +95,7 @@ def no_weights(place: str, names: Iterable[str]) -> ModelError:
     names = list(names)
     if pickled := [name for name in names if _PICKLE.fullmatch(name)]:
         return pickled_weights(place, pickled[0])
-    if any(name.lower() == "adapter_config.json" for name in names):
+    if any(name.lower() == ADAPTER_CONFIG for name in names):
         return ModelError(
             f"{place} holds an adapter, not a model", remedy="merge it into its base model first"
         )

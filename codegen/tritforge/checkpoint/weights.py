@@ -11,6 +11,7 @@ from tritforge.architectures.dimensions import Matmul
 from tritforge.architectures.operations import Floats
 from tritforge.checkpoint.stored import StoredTensor, slabs
 from tritforge.errors import ModelError
+from tritforge.formats.i2s import has_unused_code
 from tritforge.host import advice
 
 Element = TypeVar("Element", bound=np.generic)
@@ -122,7 +123,7 @@ def _ternary_in_groups(weights: Floats) -> bool:
 def _unpack(stored: StoredTensor) -> NDArray[np.int8]:
     """Bits 2i and 2i + 1 of a byte hold weight + 1 for the i-th quarter of the rows."""
     packed = stored.raw()
-    if (packed & (packed >> 1) & 0x55).any():
+    if has_unused_code(packed):
         raise ModelError(
             f"{stored} is not ternary: it holds the unused code 3", remedy="download the file again"
         )

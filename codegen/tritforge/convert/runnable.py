@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tritforge.architectures.dimensions import MAX_ENGINE_LAYERS
 from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, KERNEL_KEY, NAMED_KERNELS
 from tritforge.errors import ModelError
 from tritforge.formats.ggml_types import I2_S, RUNNABLE_NAMES, STOCK_TYPES, fits_i2s
@@ -11,7 +12,7 @@ from tritforge.host import advice
 
 def check_runnable(path: Path) -> Header:
     header = read_header(path)
-    if not header.architecture or not (header.tensors or "split.count" in header.metadata):
+    if not header.architecture or not header.tensors:
         raise ModelError(
             f"{path} holds no model: it lacks an architecture or tensors", remedy="give a model's file"
         )
@@ -21,6 +22,12 @@ def check_runnable(path: Path) -> Header:
         )
     if header.metadata.get(KERNEL_KEY, "i2_s") not in ("i2_s", *NAMED_KERNELS):
         raise ModelError(f"{path} names an unknown kernel in {KERNEL_KEY}", remedy="convert the model again")
+    layers = header.metadata.get(f"{header.architecture}.block_count")
+    if isinstance(layers, int) and not 1 <= layers <= MAX_ENGINE_LAYERS:
+        raise ModelError(
+            f"{path} has {layers} layers, and llama.cpp runs from 1 to {MAX_ENGINE_LAYERS}",
+            remedy="use another model, or download this one again",
+        )
     for tensor in header.tensors:
         _check_tensor(path, tensor)
     return header

@@ -5,10 +5,11 @@ The gguf package cannot do this job: it rejects I2_S tensors, and takes seconds 
 
 import math
 import mmap
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,6 +24,7 @@ MAX_TENSORS = 1 << 17
 MAX_STRINGS = 1 << 24
 
 STRING, ARRAY = 8, 9
+_SPLIT_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", re.IGNORECASE)
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 
 
@@ -48,6 +50,7 @@ class Array:
 
 @dataclass(frozen=True)
 class TensorInfo:
+    path: Path  # of the part that holds it, in a split model
     name: str
     shape: tuple[int, ...]  # in NumPy's order: (rows, columns)
     type_id: int
@@ -64,6 +67,15 @@ class Header:
     tensors: tuple[TensorInfo, ...]
 
     @property
+    def files(self) -> list[Path]:
+        """More than one for a split model."""
+        return list(dict.fromkeys([self.path, *(tensor.path for tensor in self.tensors)]))
+
+    @property
+    def file_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
+
+    @property
     def architecture(self) -> str:
         return str(self.metadata.get("general.architecture", ""))
 
@@ -77,6 +89,27 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
+    """A model's header. Any part of a split model gives the first one's, with the tensors of all."""
+    named = _read_part(path)
+    count = named.metadata.get("split.count", 1)
+    if count in (0, 1):
+        return named
+    name = _SPLIT_NAME.fullmatch(path.name)
+    if not name or int(name[2]) != count:
+        raise ModelError(
+            f"{path} is one part of a split model, and the others are found by its name",
+            remedy="give the parts their names back, such as NAME-00001-of-00002.gguf",
+        )
+    parts = []
+    for number in range(1, int(name[2]) + 1):
+        file = path.with_name(f"{name[1]}-{number:05}-of-{name[2]}{name[3]}")
+        if not file.is_file():
+            raise ModelError(f"{file} is missing", remedy="download every part of this split model")
+        parts.append(named if file == path else _read_part(file))
+    return replace(parts[0], tensors=tuple(tensor for part in parts for tensor in part.tensors))
+
+
+def _read_part(path: Path) -> Header:
     """Parse the header, and check that the file holds every tensor that it lists."""
     with _cursor(path) as cursor:
         cursor.signature()
@@ -222,5 +255,5 @@ def _locate(cursor: _Cursor, entries: list[_Entry], alignment: object) -> list[T
             cursor.damaged(f"it is truncated at {file_size:,} bytes, before the end of {name[:80]!r}")
         if not fitting and len(tensors) + 1 < len(entries):  # only the last may have bytes behind it
             cursor.damaged(f"{name[:80]!r} takes {room:,} bytes where {type_name} needs {nbytes:,}")
-        tensors.append(TensorInfo(name, shape, type_id, offset, nbytes, type_name))
+        tensors.append(TensorInfo(cursor.path, name, shape, type_id, offset, nbytes, type_name))
     return tensors

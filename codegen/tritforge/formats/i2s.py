@@ -7,7 +7,11 @@ j, j + 32, j + 64 and j + 96, from the high bits down, each as weight + 1. Block
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.formats.ggml_types import I2_S_TAIL
+
 BLOCK = 128
+ARM_BLOCK = 64  # as bitnet.cpp's quantiser writes it when built for ARM, under the same type id
+_HOLE_BYTES = 512
 _SHIFTS = (6, 4, 2, 0)
 
 
@@ -23,9 +27,33 @@ def pack(weights: NDArray[np.int8]) -> NDArray[np.uint8]:
     return packed.reshape(-1)
 
 
-def unpack(packed: NDArray[np.uint8], rows: int, columns: int) -> NDArray[np.int8]:
-    """The inverse of `pack`. The unused code 3 comes out as +2, for the caller to refuse."""
-    blocks = packed.reshape(-1, BLOCK // 4)
+def unpack(packed: NDArray[np.uint8], rows: int, columns: int, block: int = BLOCK) -> NDArray[np.int8]:
+    """The inverse of `pack`, for codes in which `find_fault` finds none."""
+    blocks = packed.reshape(-1, block // 4)
     codes = np.stack([(blocks >> shift) & 3 for shift in _SHIFTS], axis=1)
     weights: NDArray[np.int8] = codes.reshape(-1)[: rows * columns].view(np.int8) - 1
     return weights.reshape(rows, columns)
+
+
+def scale_of(tensor: NDArray[np.uint8]) -> float:
+    return float(tensor[-I2_S_TAIL:].view("<f4")[0])
+
+
+def find_fault(tensor: NDArray[np.uint8]) -> str | None:
+    """What no trained model has, in a tensor's bytes with their tail."""
+    codes = tensor[:-I2_S_TAIL]
+    if has_unused_code(codes):
+        return "the unused code 3"
+    if not 0 <= scale_of(tensor) < np.inf:
+        return f"the scale {scale_of(tensor):g}"
+    return "a run of zero bytes" if has_hole(codes) else None
+
+
+def has_unused_code(codes: NDArray[np.uint8]) -> bool:
+    return bool((codes & (codes >> 1) & 0x55).any())
+
+
+def has_hole(codes: NDArray[np.uint8]) -> bool:
+    """A zero byte is four weights of -1, and two thousand of those do not come together by training."""
+    flat = codes.reshape(-1)
+    return not flat[: flat.size - flat.size % _HOLE_BYTES].reshape(-1, _HOLE_BYTES).any(axis=1).all()

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from tritforge.architectures.operations import Floats
 from tritforge.checkpoint import read_checkpoint
+from tritforge.checkpoint.holes import refuse_holes
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
 from tritforge.host.outputs import Log
@@ -63,6 +64,7 @@ def verify(
 ) -> Verdict:
     """Compare the two on a sample text. A mismatch is returned; only what cannot be compared is raised."""
     checkpoint = read_checkpoint(checkpoint_folder, ternarize=ternarize)
+    refuse_holes(checkpoint)
     storage = Storage(checkpoint, read_header(gguf_path))
     if storage.unknown_types:
         reporter.warn(
