@@ -2,6 +2,8 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,10 +11,14 @@ from hypothesis import HealthCheck, settings
 from listeners import Listener
 from side_builds import TEST_HOME
 from tritforge import pipeline
+from tritforge.architectures.dimensions import Matmul
 from tritforge.engine.build import ALL_TOOLS
 from tritforge.engine.source import ARCHIVE_VARIABLE
-from tritforge.host.paths import BUNDLED_MODEL, ROOT, Home
+from tritforge.host.outputs import Output
+from tritforge.host.paths import BUNDLED_MODEL, KERNEL_LIBRARY, ROOT, Home
 from tritforge.host.progress import SILENT
+from tritforge.kernels.binding import KernelLibrary
+from tritforge.kernels.installed import installed_isa
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -21,6 +27,21 @@ settings.load_profile("seeded")
 
 # Tests share the cores, and a thread that spins while its partner has none is a thousand times slower.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+SHAPE_FILE = """\
+family: toys
+models:
+  - name: Toy
+    hidden_size: 256
+    intermediate_size: {inner}
+    num_hidden_layers: 8
+    num_attention_heads: 4
+    num_key_value_heads: 2
+    vocab_size: 2048
+    tiles:
+      - {{kernel: i2_s, isa: {isa}, shape: [256, 256], rows: 32, tokens: {tokens}}}
+"""
 
 
 @pytest.fixture(scope="session")
@@ -30,14 +51,25 @@ def engine_bin():
     return TEST_HOME.bin
 
 
+@pytest.fixture(scope="session")
+def first_build(tmp_path_factory, engine_bin):
+    """A build folder with the kernels that the bundled model wants, so that no test compiles them."""
+    home = Home.find(root=tmp_path_factory.mktemp("first"))
+    shutil.copytree(engine_bin, home.bin, symlinks=True)
+    shutil.copytree(TEST_HOME.output(Output.KERNEL_OBJECTS), home.output(Output.KERNEL_OBJECTS))
+    pipeline.set_up(home, pipeline.ModelRequest(), pipeline.BuildOptions(), SILENT)
+    return home.build
+
+
 class User:
     """Runs the launchers in a home of its own, which starts with a copy of the built engine."""
 
-    def __init__(self, folder, engine_bin):
+    def __init__(self, folder, first_build):
         self.home = Home(folder / "my hôme", folder / "my hôme" / "logs")
         self.cwd = folder
-        shutil.copytree(engine_bin, self.home.bin, symlinks=True)
-        shutil.copytree(engine_bin.parent / "kernels", self.home.build / "kernels")
+        # Links are enough, since tritforge replaces files by renaming. A test must unlink first.
+        shutil.copytree(first_build / "bin", self.home.bin, symlinks=True, copy_function=os.link)
+        shutil.copytree(first_build / "kernels", self.home.output(Output.KERNEL_OBJECTS))
         self.env = {**os.environ, "TRITFORGE_HOME": str(self.home.root), "PYTHONPATH": str(ROOT / "codegen")}
         # Nothing here should need the engine built again, and failing is quicker than waiting for that.
         self.env[ARCHIVE_VARIABLE] = "the engine is out of date"
@@ -78,18 +110,30 @@ class User:
     def worker(self, *args):
         return Listener(self, "tritforge", "worker", "--port", 0, "-t", 1, *args)
 
+    def shape_folder(self, inner=768, tokens=2):
+        """The flags for a shape file that gives the bundled model one tile."""
+        (self.cwd / "shapes").mkdir(exist_ok=True)
+        text = SHAPE_FILE.format(inner=inner, tokens=tokens, isa=installed_isa(TEST_HOME))
+        (self.cwd / "shapes/toys.yaml").write_text(text, "utf-8")
+        return "--shapes", "shapes"
+
+    def kernel_for_prompts(self):
+        """What the built library now runs that tile's matrix on. The loader would remember a path."""
+        copy = shutil.copy(self.home.bin / KERNEL_LIBRARY, tempfile.mkdtemp(dir=self.cwd))
+        return KernelLibrary(Path(copy)).choose("i2_s", Matmul(256, 256), 9).name
+
     def copy_of_demo(self, name="módel one"):
         return shutil.copytree(BUNDLED_MODEL, self.cwd / name, ignore=shutil.ignore_patterns("*.gguf"))
 
 
 @pytest.fixture
-def user(tmp_path, engine_bin):
-    return User(tmp_path, engine_bin)
+def user(tmp_path, first_build):
+    return User(tmp_path, first_build)
 
 
 @pytest.fixture(scope="module")
-def module_user(tmp_path_factory, engine_bin):
-    return User(tmp_path_factory.mktemp("user"), engine_bin)
+def module_user(tmp_path_factory, first_build):
+    return User(tmp_path_factory.mktemp("user"), first_build)
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,13 @@ from pathlib import Path
 
 from tritforge import pipeline
 from tritforge.convert.conversion import check_options
+from tritforge.convert.preparing import Conversion
 from tritforge.errors import ModelError, from_os_error
+from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
 from tritforge.host.progress import Reporter
-from tritforge.store.hub import names_a_repo
+from tritforge.shapes.catalog import load_catalog
+from tritforge.store.naming import resolve
 
 
 @dataclass(frozen=True)
@@ -46,27 +49,28 @@ def setup(
 ) -> ReadyModel:
     """Download, convert and build whatever is missing, as `tritforge setup` does. Print nothing.
 
-    `model` is a folder, a GGUF file, a hub id as a string, or None for the bundled model. `shapes` are
-    more folders of shape files, and `home` stands for TRITFORGE_HOME. Every fault is a TritforgeError.
+    `model` is a folder, a GGUF file, a hub id or listed name as a string, or None for the bundled model.
+    `shapes` are more folders of shape files, and `home` stands for TRITFORGE_HOME. Every fault is a
+    TritforgeError.
     """
     quant, embd_type = str(quant).lower(), embd_type and str(embd_type).lower()
     check_options(quant, embd_type)  # before a download
-    if model == "":
-        raise ModelError("model is empty", remedy="give a folder, a GGUF file or a hub id")
     folders = [shapes] if isinstance(shapes, str | os.PathLike) else shapes
 
     collector = _Collector()
     try:
-        repo = model if isinstance(model, str) and names_a_repo(model) else None
-        if revision is not None and repo is None:
-            raise ModelError(
-                "revision needs a hub id", remedy="give the model as ORG/NAME, or leave revision out"
+        with advice.coming_in_by(advice.WayIn(python=True)):
+            place = Home.find(root=home)
+            options = pipeline.present_options(place)
+            options = replace(options, shape_folders=list(map(users_path, folders)) or options.shape_folders)
+            named = (
+                None if model is None else resolve(model, lambda: load_catalog(options.shape_folders, place))
             )
-        folder = None if model is None or repo else users_path(model)
-        request = pipeline.ModelRequest(folder, repo, revision, quant, embd_type, ternarize, pretuned)
-        place = Home.find(root=home)
-        options = replace(pipeline.present_options(place), shape_folders=list(map(users_path, folders)))
-        result = pipeline.set_up(place, request, options, collector)
+            if revision is not None and not (named and named.repo):
+                raise ModelError("revision needs a hub id", remedy="give ORG/NAME, or leave revision out")
+            conversion = Conversion(quant, embd_type, ternarize)
+            request = pipeline.ModelRequest(named, conversion, pretuned, revision)
+            result = pipeline.set_up(place, request, options, collector)
     except OSError as error:
         raise from_os_error(error) from error
     return ReadyModel(result.selection.path.absolute(), place.bin, tuple(collector.warnings))

@@ -9,9 +9,9 @@ import sys
 import pytest
 
 import tritforge
-from bundled import CHATS, FRANCE, PARIS
-from mock_hub import MockHub
+from bundled import CHATS, PARIS
 from side_builds import pinned_archive
+from tiny_models import build
 from tritforge.formats.gguf_header import read_header
 from tritforge.host.paths import BUNDLED_MODEL, ROOT
 
@@ -26,22 +26,6 @@ def python(user, script, **env):
     )
     assert result.returncode == 0, result.stderr
     return result
-
-
-@pytest.fixture
-def hub_env(user):
-    files = {file.name: file.read_bytes() for file in BUNDLED_MODEL.iterdir() if file.is_file()}
-    with MockHub() as hub:
-        hub.publish("acme/tiny", files)
-        yield (
-            hub,
-            {
-                "HF_ENDPOINT": hub.endpoint,
-                "HF_HOME": str(user.cwd / "hf"),
-                "HF_HUB_OFFLINE": "0",
-                "HF_TOKEN": "",
-            },
-        )
 
 
 def test_the_public_surface():
@@ -74,26 +58,9 @@ def test_warnings_are_returned(user):
     assert "num_hidden_layers is 99" in warning
 
 
-def test_a_hub_id_is_set_up_in_silence(user, hub_env):
-    result = python(user, "import tritforge; print(tritforge.setup('acme/tiny').gguf)", **hub_env[1])
+def test_a_hub_id_is_set_up_in_silence(user, hub):
+    result = python(user, "import tritforge; print(tritforge.setup('acme/tiny').gguf)")
     assert (result.stdout, result.stderr) == (f"{user.home.models / 'tiny/ggml-model-i2_s.gguf'}\n", "")
-
-
-def test_run_takes_a_hub_id_and_then_needs_no_hub(user, hub_env):
-    hub, env = hub_env
-    arguments = ("run", "-m", "acme/tiny", "-q", "tl1", "-temp", 0)
-    first = user.tritforge(*arguments, stdin=FRANCE, env=env)
-    assert (first.stdout, "tl1 kernels" in first.stderr) == (PARIS, True)
-    hub.requests.clear()
-    assert user.tritforge(*arguments, stdin=FRANCE, env=env).stdout == PARIS
-    assert not hub.requests
-
-    user.setup("-hr", "acme/tiny", "-q", "tl1", "--quant-embd", env=env)
-    file = user.home.models / "tiny/ggml-model-tl1.gguf"
-    chosen = file.read_bytes()
-    assert user.tritforge(*arguments, stdin=FRANCE, env=env).stdout == PARIS
-    assert file.read_bytes() == chosen
-    assert "acme/other" in user.tritforge("run", "-m", "acme/other", env=env, status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -103,7 +70,7 @@ def test_run_takes_a_hub_id_and_then_needs_no_hub(user, hub_env):
         ({"model": "models/nowhere"}, tritforge.ModelError, "nowhere"),
         ({"model": "~no-such-user/a"}, tritforge.ModelError, "no-such-user"),
         ({"model": ""}, tritforge.ModelError, "model is empty"),
-        ({"quant": "q9"}, tritforge.ModelError, "Choose from i2_s"),
+        ({"quant": "q9"}, tritforge.ModelError, "choose from i2_s"),
         ({"embd_type": "q9"}, tritforge.ModelError, "'q9' is not an embedding type"),
         ({"revision": "main"}, tritforge.ModelError, "revision needs a hub id"),
         ({"shapes": "nowhere"}, tritforge.ShapeError, "nowhere is not a folder"),
@@ -138,3 +105,11 @@ print(json.dumps([(a["choices"][0]["message"]["content"], a["usage"]["prompt_tok
     ).stdout.splitlines()
     assert first == PARIS.strip()
     assert json.loads(rest) == [[case["reply"], len(case["prompt_ids"])] for case in CHATS[:12]]
+
+
+def test_a_remedy_is_worded_for_python(user):
+    with pytest.raises(tritforge.ModelError) as caught:
+        tritforge.setup(build(user.cwd / "floats", "float").folder, home=user.home.root)
+    assert "quant='q8_0'" in caught.value.remedy and "ternarize=True" in caught.value.remedy
+    assert str(caught.value) == f"{caught.value.cause}; {caught.value.remedy}"
+    assert tritforge.TritforgeError("message", "detail").detail == "detail"

@@ -14,41 +14,21 @@ import pytest
 import tiny_models
 from bundled import CHAT, FRANCE, PARIS
 from gguf_samples import republish
-from tritforge.architectures.dimensions import Dimensions, Matmul
+from tritforge.architectures.dimensions import Dimensions
 from tritforge.formats.gguf_header import read_header
 from tritforge.host.compilers import find_compilers
 from tritforge.host.files import file_sha256
 from tritforge.host.locking import locked
 from tritforge.host.paths import KERNEL_LIBRARY, ROOT
-from tritforge.kernels.binding import KernelLibrary
 from tritforge.targets import choose_isa
 
 ISA = choose_isa(find_compilers()).name
-SHAPE_FILE = """\
-family: toys
-models:
-  - name: Toy
-    hidden_size: 256
-    intermediate_size: {inner}
-    num_hidden_layers: 8
-    num_attention_heads: 4
-    num_key_value_heads: 2
-    vocab_size: 2048
-    tiles:
-      - {{kernel: i2_s, isa: {isa}, shape: [256, 256], rows: 32, tokens: {tokens}}}
-"""
 
 
 def snapshot(*folders):
     return {
         file: file.stat().st_mtime_ns for folder in folders for file in folder.rglob("*") if file.is_file()
     }
-
-
-def shape_folder(user, inner=768, tokens=2):
-    (user.cwd / "shapes").mkdir(exist_ok=True)
-    (user.cwd / "shapes/toys.yaml").write_text(SHAPE_FILE.format(inner=inner, tokens=tokens, isa=ISA))
-    return "--shapes", "shapes"
 
 
 def wrapped_compiler(user, script):
@@ -83,21 +63,21 @@ def test_an_unchanged_second_set_up_does_nothing(user):
 
 def test_a_new_tile_rebuilds_the_kernel_library_only(user):
     folder = user.copy_of_demo()
-    user.setup("-md", folder, *shape_folder(user))
+    user.setup("-md", folder, *user.shape_folder())
     before = snapshot(folder, user.home.bin)
-    said = user.setup("-md", folder, *shape_folder(user, tokens=7), "-ld", "my logs").stderr
+    said = user.setup("-md", folder, *user.shape_folder(tokens=7), "-ld", "my logs").stderr
     changed = {file.name for file, time in snapshot(folder, user.home.bin).items() if before[file] != time}
-    assert changed == {KERNEL_LIBRARY, "kernels.json"}
+    assert changed == {KERNEL_LIBRARY, "kernels.json", "tiles.json"}
     assert (user.cwd / "my logs/kernels.log").read_text().count(" -c ") == 2  # the tile, and the table
 
-    name = KernelLibrary(user.home.bin / KERNEL_LIBRARY).choose("i2_s", Matmul(256, 256), 9).name
+    name = user.kernel_for_prompts()
     assert name == f"i2_s_32x7__{ISA}"
     assert name in said
     assert user.run(*CHAT, stdin=FRANCE).stdout == PARIS
 
 
 def test_a_shape_file_is_listed_and_never_overrules_the_checkpoint(user):
-    shapes = shape_folder(user, inner=1000)
+    shapes = user.shape_folder(inner=1000)
     assert "Toy" in user.tritforge("models", *shapes).stdout
     assert json.loads(user.tritforge("models", "--json", *shapes).stdout)[-1]["intermediate_size"] == 1000
     said = user.setup("-md", user.copy_of_demo(), *shapes).stderr
@@ -107,7 +87,7 @@ def test_a_shape_file_is_listed_and_never_overrules_the_checkpoint(user):
 
 def test_setting_up_another_model_leaves_the_first_working(user):
     first = user.copy_of_demo()
-    user.setup("-md", first, "-q", "tl1", *shape_folder(user))
+    user.setup("-md", first, "-q", "tl1", *user.shape_folder())
     odd = tiny_models.build(user.cwd / "odd", dimensions=Dimensions(384, 1152, 2, 6, 2, 64, 512)).folder
     texts = set()
     for quant in ("i2_s", "tl1", "tl2"):
@@ -191,7 +171,7 @@ def test_a_failed_compile_shows_its_first_error_and_the_log(user):
     )
     before = snapshot(user.home.bin)
     *_, message, detail = user.setup(env=env, status=1).stderr.splitlines()
-    assert message.endswith(f"did not compile (log: {user.home.logs / 'kernels.log'})")
+    assert "did not compile" in message and message.endswith(f"(log: {user.home.logs / 'kernels.log'})")
     assert detail.strip() == "x.c:1:2: error: the first"
     assert snapshot(user.home.bin) == before
 
@@ -240,7 +220,7 @@ def test_a_write_that_fails_half_way_leaves_nothing(user):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
 @pytest.mark.parametrize("step", ["Converting", "Compiling", "Checking the kernels", "Checking token ids"])
 def test_a_rerun_finishes_what_was_stopped(user, step, stop):
-    arguments = ["-md", user.copy_of_demo(), *shape_folder(user)]
+    arguments = ["-md", user.copy_of_demo(), *user.shape_folder()]
     command = user.command("setup_env.py", *arguments)
     with subprocess.Popen(command, cwd=user.cwd, env=user.env, stderr=subprocess.PIPE, text=True) as first:
         assert any(line.startswith(step) for line in first.stderr)

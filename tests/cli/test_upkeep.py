@@ -11,13 +11,12 @@ from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
+from numpy._core._multiarray_umath import __cpu_features__
 
 from side_builds import TEST_HOME
 from tritforge import __version__
 from tritforge.cli.main import COMMANDS, _parse, main
-from tritforge.host.cpu import cpu_features
 from tritforge.host.paths import ROOT, Home
-from tritforge.kernels.build import installed_isa
 from tritforge.upkeep import diagnosis
 from tritforge.upkeep.cleaning import find_disposable
 
@@ -25,13 +24,19 @@ LAUNCHERS = {"setup_env.py": "setup", "run_inference.py": "run", "run_inference_
 
 
 def doctor(user, status=0, **env):
-    return json.loads(user.tritforge("doctor", "--json", status=status, env=env).stdout)
+    found = json.loads(user.tritforge("doctor", "--json", status=status, env=env).stdout)
+    assert [name for name, finding in found.items() if finding["status"] != "ok" and not finding["fix"]] == []
+    return found
 
 
 def test_doctor_on_a_sound_machine(ready):
     found = doctor(ready)
-    assert set(found["features"]["found"].split()) >= cpu_features()
-    assert found["kernels"]["found"] == f"{installed_isa(ready.home)}, built and checked"
+    # Held to NumPy's reading of the CPU and to the engine's own log, not to the functions that doctor calls.
+    features = found["features"]["found"].split()
+    for ours, numpys in {"avx2": "AVX2", "avx512f": "AVX512F", "asimddp": "ASIMDDP"}.items():
+        assert (ours in features) == __cpu_features__[numpys]
+    loaded = re.search(r"ternary kernels: (\w+)", ready.run("-p", "a", "-n", 1, "--verbose").stderr)
+    assert found["kernels"]["found"] == f"{loaded[1]}, built and checked"
     assert re.search(r"\d+\.\d+", found["compiler"]["found"])
     assert "llama-server" in found["engine"]["found"]
     assert found["model"]["found"] == f"{ready.gguf}, on i2_s kernels"

@@ -8,8 +8,9 @@ import pytest
 
 from side_builds import pinned_archive
 from toolchains import require
+from tritforge import pipeline
 from tritforge.cli.bootstrap import has_requirements
-from tritforge.engine import source
+from tritforge.engine import build, source
 from tritforge.errors import BuildError, DownloadError
 from tritforge.host.commands import first_error, run_logged
 from tritforge.host.compilers import find_compilers
@@ -119,7 +120,12 @@ def test_the_first_error_is_picked_out_of_a_build_log():
 
 def test_a_full_disk_in_a_tool_is_named(tmp_path):
     with pytest.raises(BuildError, match="it failed: the disk is full; free some space"):
-        run_logged(["sh", "-c", "echo 'as: No space left on device'; exit 1"], tmp_path / "log", "it failed")
+        run_logged(
+            ["sh", "-c", "echo 'as: No space left on device'; exit 1"],
+            tmp_path / "log",
+            "it failed",
+            remedy="",
+        )
 
 
 @pytest.mark.parametrize(
@@ -129,3 +135,24 @@ def test_a_full_disk_in_a_tool_is_named(tmp_path):
 def test_the_launchers_read_the_requirements(tmp_path, line, met):
     (tmp_path / "requirements.txt").write_text(f"# a comment\n{line}\n")
     assert has_requirements(tmp_path / "requirements.txt") == met
+
+
+def test_another_tool_is_built_with_the_builds_own_settings(tmp_path, monkeypatch):
+    home, ran = Home.find(root=tmp_path), []
+
+    def pretend(command, log, failure, *, env, **options):
+        folder = command[command.index("-B" if "-B" in command else "-C") + 1]
+        (folder / "bin").mkdir(parents=True, exist_ok=True)
+        ran.append((folder, env.get("CC")))
+
+    monkeypatch.setattr(build, "ensure_source", lambda *arguments: tmp_path)
+    monkeypatch.setattr(build, "run_logged", pretend)
+    monkeypatch.setattr(pipeline, "installed_isa", lambda home: "portable")
+    monkeypatch.setenv("CXXFLAGS", "-DFIRST")
+    build.ensure_engine(home, build.FIRST_TOOLS, find_compilers(), build.EngineOptions(("-DX=1",)), SILENT)
+    (folder, _), _ = ran
+
+    for variable, value in {"CC": "another-compiler", "CXX": "another-compiler", "CXXFLAGS": ""}.items():
+        monkeypatch.setenv(variable, value)
+    pipeline.require_tools(home, ["llama-server"], SILENT)
+    assert ran[2:] == [(folder, None)]  # compiled there, and not configured again

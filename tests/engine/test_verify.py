@@ -143,7 +143,7 @@ def test_one_damaged_tensor_is_caught(convert, check):
     tensor = next(each for each in read_header(file).tensors if each.name == "blk.3.ffn_down.weight")
     with file.open("r+b") as damaged:
         damaged.seek(tensor.offset)
-        damaged.write(bytes(tensor.nbytes // 4))
+        damaged.write(b"\x55" * (tensor.nbytes // 4))
     assert_caught(check(BUNDLED_MODEL, file))
 
 

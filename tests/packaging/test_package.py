@@ -59,7 +59,7 @@ def from_the_sdist(python, checkout):
     call(sys.executable, "-m", "build", checkout)  # the wheel is built from the sdist
     (sdist,), (wheel,) = checkout.glob("dist/*.tar.gz"), checkout.glob("dist/*.whl")
     with tarfile.open(sdist) as archive:
-        assert not [name for name in archive.getnames() if name.endswith(("/a.h", ".gguf"))]
+        assert not [name for name in archive.getnames() if name.endswith(("/a.h", "/a.gguf"))]
     with_pip(python, wheel)
 
 
@@ -73,7 +73,7 @@ def from_git(python, checkout):
 class Installed:
     """An environment with the package, and a user whose cache starts with a copy of the built engine."""
 
-    def __init__(self, folder, engine_bin):
+    def __init__(self, folder, first_build):
         self.folder, self.venv = folder, folder / "my énv"
         self.python = self.venv / "bin" / "python"
         self.env = {
@@ -87,8 +87,8 @@ class Installed:
         if sys.platform == "darwin":
             self.env["HOME"], self.home = str(folder), folder / "Library/Caches/tritforge"
         # Its stamp covers every source of the engine, so it is accepted only if the package has them all.
-        shutil.copytree(engine_bin, self.home / "build/bin", symlinks=True)
-        shutil.copytree(engine_bin.parent / "kernels", self.home / "build/kernels")
+        shutil.copytree(first_build / "bin", self.home / "build/bin", symlinks=True, copy_function=os.link)
+        shutil.copytree(first_build / "kernels", self.home / "build/kernels")
 
     @property
     def site(self):
@@ -104,8 +104,8 @@ class Installed:
 
 
 @pytest.mark.parametrize("install", [from_the_folder, from_the_sdist, from_git])
-def test_each_route_adds_one_name_and_chats(tmp_path, engine_bin, install):
-    user, checkout = Installed(tmp_path, engine_bin), checkout_in(tmp_path / "checkout")
+def test_each_route_adds_one_name_and_chats(tmp_path, first_build, install):
+    user, checkout = Installed(tmp_path, first_build), checkout_in(tmp_path / "checkout")
     call(sys.executable, "-m", "venv", "--without-pip", user.venv)
     install(user.python, checkout)
     shutil.rmtree(checkout)
@@ -122,9 +122,9 @@ def test_each_route_adds_one_name_and_chats(tmp_path, engine_bin, install):
 
 
 @pytest.fixture(scope="module")
-def under_uv(tmp_path_factory, engine_bin):
+def under_uv(tmp_path_factory, first_build):
     folder = tmp_path_factory.mktemp("uv")
-    user, checkout = Installed(folder, engine_bin), checkout_in(folder / "checkout")
+    user, checkout = Installed(folder, first_build), checkout_in(folder / "checkout")
     call(sys.executable, "-m", "uv", "venv", "--python", sys.executable, user.venv)
     assert not (user.site / "pip").exists()
     call(sys.executable, "-m", "uv", "pip", "install", "--python", user.python, checkout)

@@ -10,6 +10,12 @@ from tritforge.formats.ggml_types import I2_S
 from tritforge.formats.gguf_header import Array, read_header
 from tritforge.host.progress import Reporter
 
+SPLIT_KEY_TYPES = {
+    "split.no": gguf.GGUFValueType.UINT16,
+    "split.count": gguf.GGUFValueType.UINT16,
+    "split.tensors.count": gguf.GGUFValueType.INT32,
+}
+
 
 class Recorder(Reporter):
     def __init__(self):
@@ -57,7 +63,7 @@ def write_gguf(path, architecture, values, tensors):
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in values.items():
         kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-        writer.add_key_value(key, value, kind)
+        writer.add_key_value(key, value, SPLIT_KEY_TYPES.get(key, kind))
     for name, (shape, type_id, data) in tensors.items():
         writer.add_tensor_info(name, shape, np.dtype(np.int8), len(data), type_id)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -81,3 +87,33 @@ def republish(ours, path, *, architecture=None, changes=None):
     } | (changes or {})
     tensors = {t.name: (t.shape, t.type_id, stored[t.name]) for t in header.tensors}
     return write_gguf(path, architecture, {k: v for k, v in values.items() if v is not None}, tensors)
+
+
+def with_arm_layout(ours, path):
+    """As bitnet.cpp's quantiser writes it on ARM: byte j of 16 holds weights j, j + 16, j + 32 and j + 48."""
+    data = bytearray(republish(ours, path).read_bytes())
+    for tensor in read_header(path).tensors:
+        if tensor.type_id == I2_S:
+            span = slice(tensor.offset, tensor.offset + tensor.nbytes - 32)
+            codes = (i2s.unpack(np.frombuffer(data[span], np.uint8), *tensor.shape) + 1).reshape(-1, 4, 16)
+            data[span] = (codes * [[64], [16], [4], [1]]).sum(axis=1).astype(np.uint8).tobytes()
+    path.write_bytes(data)
+    return path
+
+
+def split(ours, stem):
+    """Two parts, as llama-gguf-split writes them. The first has the metadata and no ternary tensor."""
+    header, stored = read_header(ours), tensor_bytes(ours)
+    values = {
+        k: v for k, v in metadata(ours).items() if k not in ("general.architecture", "tritforge.checksum")
+    }
+    tensors = [(t.name, (t.shape, t.type_id, stored[t.name])) for t in header.tensors]
+    return [
+        write_gguf(
+            stem.with_name(f"{stem.name}-0000{number + 1}-of-00002.gguf"),
+            header.architecture,
+            own | {"split.no": number, "split.count": 2, "split.tensors.count": len(tensors)},
+            dict(part),
+        )
+        for number, (own, part) in enumerate([(values, tensors[:2]), ({}, tensors[2:])])
+    ]

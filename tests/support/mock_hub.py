@@ -14,6 +14,7 @@ class MockHub(ThreadingHTTPServer):
         self.faults = {}  # file name -> (status, error code)
         self.requests = []
         self.lists_sizes = True
+        self.offers_xet = False
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
 
     def __enter__(self):
@@ -27,6 +28,10 @@ class MockHub(ThreadingHTTPServer):
     def publish(self, repo, files, branch="main"):
         commit = hashlib.sha1(repr((repo, files)).encode()).hexdigest()
         self.revisions[repo, branch] = self.revisions[repo, commit] = (commit, files)
+
+    def environment(self, folder):
+        """For a process that should know no other hub."""
+        return {"HF_ENDPOINT": self.endpoint, "HF_HOME": str(folder), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
 
     def fetched(self):
         return [
@@ -50,9 +55,10 @@ class Handler(BaseHTTPRequestHandler):
             return self.fail(*hub.faults[name])
         commit, files = hub.revisions[repo, revision]
         if name:
-            return self.reply(
-                200, files[name], {"X-Repo-Commit": commit, "ETag": hashlib.sha1(files[name]).hexdigest()}
-            )
+            headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(files[name]).hexdigest()}
+            if hub.offers_xet:
+                headers |= {"X-Xet-Hash": "0" * 64, "X-Xet-Refresh-Route": f"{hub.endpoint}/xet"}
+            return self.reply(200, files[name], headers)
         siblings = [
             {"rfilename": n, "size": len(data) if hub.lists_sizes else None} for n, data in files.items()
         ]

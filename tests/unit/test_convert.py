@@ -21,6 +21,7 @@ from tritforge.bench.synth import synthesize
 from tritforge.checkpoint import stored
 from tritforge.convert import convert_file, ensure_gguf, open_model
 from tritforge.errors import ModelError, TritforgeError
+from tritforge.host.files import replacing
 from tritforge.host.paths import BUNDLED_MODEL, ROOT
 from tritforge.host.progress import SILENT, Reporter
 
@@ -274,8 +275,10 @@ def test_work_is_done_only_when_the_source_or_an_option_changes(tmp_path):
     assert not convert(folder).converted
     for name in ("model.safetensors", "config.json", "tokenizer.json"):
         os.utime(folder / name, (1, 1))
+        assert not convert(folder).converted
+        (folder / name).write_bytes((folder / name).read_bytes() + b" ")
         assert convert(folder).converted
-    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}!", encoding="utf-8")
+    (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}", encoding="utf-8")
     assert convert(folder).converted
     assert convert(folder, embd_type="q4_0").converted
     assert [path.name for path in folder.glob("*.gguf*")] == ["ggml-model-i2_s.gguf"]
@@ -336,8 +339,11 @@ def test_an_interrupted_conversion_loses_nothing(tmp_path, fault, raised, messag
     with pytest.raises(raised, match=message):
         convert(tmp_path, reporter=FailingHalfway())
     assert [path.read_bytes() for path in tmp_path.glob("*.gguf*")] == [b"the user's"]
-    output.with_suffix(".gguf.partial").write_bytes(b"what a kill leaves")
+    with replacing(tmp_path / "other") as partial:
+        partial.touch()
+    output.with_name(partial.name.replace("other", output.name)).write_bytes(b"what a kill leaves")
     assert "blk.1.ffn_down.weight" in tensor_types(convert(tmp_path).path)
+    assert not list(tmp_path.glob("*.partial"))
 
 
 def test_free_space_is_checked_before_writing(tmp_path, monkeypatch):

@@ -44,12 +44,16 @@ def damaged_json(text, rng):
     return json.dumps(root).encode()
 
 
-def fuzz(source, path, damage, quant="i2_s"):
-    output, original, rng = path.parent / "out" / "model.gguf", path.read_bytes(), random.Random(1)
-    convert_file(source, output, quant=quant)
-    messages = []
-    tracemalloc.start()
-    try:
+@pytest.fixture(params=["plain", pytest.param("traced", marks=pytest.mark.slow)])
+def fuzz(request):
+    """Tracing the allocations takes several times as long as the conversions."""
+
+    def run(source, path, damage, quant="i2_s"):
+        output, original, rng = path.parent / "out" / "model.gguf", path.read_bytes(), random.Random(1)
+        convert_file(source, output, quant=quant)
+        messages = []
+        if request.param == "traced":
+            tracemalloc.start()
         for _ in range(ROUNDS):
             path.write_bytes(damage(original, rng))
             output.unlink(missing_ok=True)
@@ -57,17 +61,18 @@ def fuzz(source, path, damage, quant="i2_s"):
                 convert_file(source, output, quant=quant, embd_type="q4_0")
             except ModelError as error:
                 messages.append(str(error))
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 16 << 20
-    assert len(messages) > ROUNDS / 4
-    assert [message for message in messages if str(source) not in message or not message.isprintable()] == []
+        if request.param == "traced":
+            assert tracemalloc.get_traced_memory()[1] < 16 << 20
+        assert len(messages) > ROUNDS / 4
+        assert [text for text in messages if str(source) not in text or not text.isprintable()] == []
+
+    yield run
+    tracemalloc.stop()
 
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors.index.json"])
 @pytest.mark.parametrize("structured", [True, False])
-def test_json_files(tmp_path, name, structured):
+def test_json_files(fuzz, tmp_path, name, structured):
     scaling = {"rope_type": "linear", "factor": 2, "rope_theta": 1e4}
     build(tmp_path, "packed-multiply", dimensions=SMALLEST, shards=2, config={"rope_parameters": scaling})
     fuzz(
@@ -78,7 +83,7 @@ def test_json_files(tmp_path, name, structured):
 
 
 @pytest.mark.parametrize("dialect", ["packed", "latent"])
-def test_safetensors(tmp_path, dialect):
+def test_safetensors(fuzz, tmp_path, dialect):
     def damage(data, rng):
         end = 8 + int.from_bytes(data[:8], "little")
         if rng.random() < 0.5:
@@ -91,13 +96,13 @@ def test_safetensors(tmp_path, dialect):
 
 
 @pytest.mark.parametrize("version", [0, 1])
-def test_llama2c(tmp_path, version):
+def test_llama2c(fuzz, tmp_path, version):
     build_llama2c(tmp_path, version=version, dimensions=SMALLEST)
     fuzz(tmp_path, tmp_path / "model.bin", lambda data, rng: damaged_bytes(data, (0, 40), rng), "f16")
 
 
 @pytest.mark.parametrize(("stored", "quant"), [("i2_s", "tq2_0"), ("q4_0", "i2_s")])
-def test_gguf(tmp_path, stored, quant):
+def test_gguf(fuzz, tmp_path, stored, quant):
     path = convert_file(build(tmp_path, dimensions=SMALLEST).folder, tmp_path / "x.gguf", quant=stored).path
     end = read_header(path).tensors[0].offset
     spans = [(0, 800), (end - 1200, end), (0, end), (end, path.stat().st_size)]

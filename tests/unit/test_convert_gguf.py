@@ -156,7 +156,9 @@ def test_between_i2s_and_tq2_0(tmp_path, inner):
         return convert_file(source, tmp_path / f"{name}.gguf", quant=quant).path
 
     def but_the_source(path):
-        return tensor_bytes(path), metadata(path) | {"tritforge.source": None}
+        return tensor_bytes(path), metadata(path) | dict.fromkeys(
+            f"tritforge.{key}" for key in ("source", "recipe", "checksum")
+        )
 
     tl2, tq2 = converted(tmp_path, "tl2", "tl2"), converted(tmp_path, "tq2", "tq2_0")
     assert but_the_source(converted(tl2, "there", "tq2_0")) == but_the_source(tq2)

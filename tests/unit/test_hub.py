@@ -2,10 +2,11 @@
 
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 
 from gguf_samples import Recorder
 from mock_hub import Handler, MockHub
@@ -34,6 +35,7 @@ def hub(monkeypatch, tmp_path, files):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
     server.publish(REPO, files)
     with server:
         yield server
@@ -126,6 +128,9 @@ def test_models_that_cannot_run_are_refused_before_their_weights(hub, files, tmp
     for _ in range(2):
         with pytest.raises(ModelError, match="GPT2LMHeadModel"):
             download("acme/gpt", tmp_path / "gpt")
+    hub.publish("acme/lora", files | {"adapter_config.json": b"{}"})
+    with pytest.raises(ModelError, match="holds an adapter"):
+        download("acme/lora", tmp_path / "lora")
     assert hub.fetched() == ["config.json"]
 
 
@@ -149,7 +154,7 @@ def test_refusals_by_the_hub_get_one_line(hub, tmp_path, capfd, repo, revision, 
 def test_a_hub_that_does_not_answer_gets_one_line(hub, tmp_path, monkeypatch):
     monkeypatch.setattr(Handler, "do_GET", lambda handler: None)
     with pytest.raises(
-        DownloadError, match=r"^Cannot download acme/tiny from .*Check the connection.*-md\.$"
+        DownloadError, match=r"^cannot download acme/tiny from .*check the connection.*-md DIR$"
     ):
         download(REPO, tmp_path / "tiny")
     assert not (tmp_path / "tiny").exists()
@@ -175,3 +180,39 @@ def test_a_damaged_receipt_is_named(hub, tmp_path, change):
     receipt.write_text(json.dumps(json.loads(receipt.read_text()) | change))
     with pytest.raises(ModelError, match=f"{RECEIPT} is damaged"):
         download(REPO, tmp_path / "tiny")
+
+
+def test_named_chat_templates_are_downloaded(hub, files, tmp_path):
+    name = "additional_chat_templates/tool_use.jinja"
+    hub.publish(REPO, files | {name: b"tools", "additional_chat_templates/model.safetensors": b"clutter"})
+    folder = download(REPO, tmp_path / "tiny")
+    assert list((folder / name).parent.iterdir()) == [folder / name]
+    assert download(REPO, folder) == folder
+
+
+def test_offline_the_hubs_cache_is_used_if_it_is_whole(hub, files, tmp_path, monkeypatch):
+    cached = [Path(hf_hub_download(REPO, name, endpoint=hub.endpoint)) for name in sorted(files)]
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    hub.requests.clear()
+    assert (contents(download(REPO, tmp_path / "tiny")), hub.requests) == (files, [])
+
+    next(path for path in cached if path.suffix == ".safetensors").unlink()
+    with pytest.raises(DownloadError, match="no whole copy"):
+        download(REPO, tmp_path / "second")
+
+
+def test_blocked_xet_hosts_cost_one_attempt_and_the_bar_never_goes_back(hub, files, tmp_path, monkeypatch):
+    attempts = []
+
+    def blocked(*, tqdm_class, **request):
+        attempts.append(request)
+        written, transferred = tqdm_class(), tqdm_class()
+        written.update(200)
+        transferred.update(100)
+        raise RuntimeError("CAS service error")
+
+    hub.offers_xet, reporter = True, Recorder()
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    monkeypatch.setattr("huggingface_hub.file_download.xet_get", blocked)
+    assert contents(download(REPO, tmp_path / "tiny", reporter=reporter)) == files
+    assert (len(attempts), reporter.progress) == (1, sorted(reporter.progress))

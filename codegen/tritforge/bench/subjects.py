@@ -11,16 +11,16 @@ from tritforge.architectures.dimensions import Matmul
 from tritforge.bench.synth import synthesize
 from tritforge.convert import convert_file, open_model
 from tritforge.convert.model import projection_type
-from tritforge.convert.options import TYPE_IDS
+from tritforge.convert.options import TYPE_IDS, layout_of
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header, TensorInfo
 from tritforge.host.files import digest
-from tritforge.host.paths import Home, users_path
+from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
-from tritforge.pipeline import exclusive, layout_of
-from tritforge.shapes.catalog import find_listed
+from tritforge.pipeline import exclusive
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import LAYOUTS
+from tritforge.store.naming import require_stored, resolve
 
 BASELINE = "tq2_0"
 QUANTS = (*LAYOUTS, BASELINE)
@@ -39,18 +39,14 @@ class Files:
     notes: list[str] = field(default_factory=list)  # what a reader of the figures has to know
 
 
-def find_subject(text: str, catalog: Sequence[ListedModel]) -> Subject:
-    path = users_path(text)
-    if path.exists():
-        whole = path.resolve()
-        name = whole.parent.name if whole.name.startswith("ggml-model-") else whole.name.removesuffix(".gguf")
-        return Subject(name, open_model(path).matmuls, path.absolute())
-    if path.suffix.lower() == ".gguf":
-        raise ModelError(
-            f"{path} does not exist", remedy="give -m a GGUF file, or a name from `tritforge models`"
-        )
-    listed = find_listed(catalog, text)
-    return Subject(listed.name, listed.matmuls, listed)
+def find_subject(home: Home, text: str, catalog: Sequence[ListedModel]) -> Subject:
+    reference = resolve(text, lambda: catalog)
+    if listed := reference.listed:
+        return Subject(listed.name, listed.matmuls, listed)
+    path = require_stored(home, reference)
+    whole = path.resolve()
+    name = whole.parent.name if whole.name.startswith("ggml-model-") else whole.name.removesuffix(".gguf")
+    return Subject(name, open_model(path).matmuls, path.absolute())
 
 
 def head_of(header: Header) -> TensorInfo | None:

@@ -5,15 +5,13 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from tritforge.architectures.dimensions import Matmul
 from tritforge.bench.errors import BenchError
 from tritforge.bench.subjects import head_of
 from tritforge.formats.ggml_types import I2_S
 from tritforge.formats.gguf_header import Header
 from tritforge.host.commands import run_logged
-from tritforge.host.cpu import cache_bytes
+from tritforge.host.cpu import available_memory, cache_bytes
 from tritforge.host.paths import Home
 from tritforge.kernels.binding import KernelLibrary
 
@@ -47,7 +45,7 @@ def contents_of(header: Header, library: KernelLibrary, layout: str | None) -> C
     )
     return Contents(
         path=str(header.path),
-        file_bytes=header.path.stat().st_size,
+        file_bytes=header.file_bytes,
         parameters=sum(math.prod(tensor.shape) for tensor in header.tensors),
         weight_types=sorted({tensor.type_name for tensor in layers if len(tensor.shape) > 1}),
         head_type=head.type_name if head else None,
@@ -57,9 +55,7 @@ def contents_of(header: Header, library: KernelLibrary, layout: str | None) -> C
 
 def read_bandwidth(home: Home, threads: int, log: Path) -> float:
     """Bytes a second, by the fastest of several ways of reading. Takes a second or two."""
-    size = min(
-        max(_LEAST_BUFFER, _BUFFER_OVER_CACHES * cache_bytes()), psutil.virtual_memory().available // 2
-    )
+    size = min(max(_LEAST_BUFFER, _BUFFER_OVER_CACHES * cache_bytes()), available_memory() // 2)
     output = run_logged(
         [home.bin / BANDWIDTH_TOOL, str(threads), str(size >> 20)],
         log,

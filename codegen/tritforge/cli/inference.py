@@ -2,21 +2,28 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 
-from tritforge import pipeline
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.convert import QUANT_TYPES, check_runnable
+from tritforge.convert.mending import origin_of
+from tritforge.convert.model import is_gguf_file
+from tritforge.convert.options import layout_of
+from tritforge.convert.preparing import Conversion
 from tritforge.errors import ModelError
+from tritforge.host import advice
 from tritforge.host.cpu import threads_in_words, usable_cores
-from tritforge.host.paths import INSTALLED, Home
+from tritforge.host.paths import Home
 from tritforge.runtime.inference import DEFAULT_CONTEXT, Inference
+from tritforge.runtime.programs import ready_isa
 from tritforge.runtime.rpc import check_workers, resolve_workers
+from tritforge.shapes.catalog import load_catalog
 from tritforge.shapes.tiles import LAYOUTS
-from tritforge.store.hub import names_a_repo
-from tritforge.store.last_model import Selection, recall
-
-_SETUP = "tritforge setup" if INSTALLED else "python setup_env.py"
+from tritforge.store.edits import find_edit, shape_folders
+from tritforge.store.last_model import Selection, recall, remember
+from tritforge.store.naming import Reference, resolve
+from tritforge.store.sources import find_ready
 
 
 def add_model(parser: ArgumentParser) -> None:
@@ -24,10 +31,15 @@ def add_model(parser: ArgumentParser) -> None:
         "-m",
         "--model",
         metavar="MODEL",
-        help="a GGUF file, or ORG/NAME to download and set up; default: the model set up last",
+        type=options.model,
+        help=f"{options.MODEL_FORMS}, set up first if need be; default: the model set up last",
     )
     parser.add_argument(
-        "-q", "--quant-type", type=str.lower, choices=QUANT_TYPES, help="for ORG/NAME; default: i2_s"
+        "-q",
+        "--quant-type",
+        type=str.lower,
+        choices=QUANT_TYPES,
+        help="not for a GGUF file; default: as it was set up, or else i2_s, or q8_0 for a float model",
     )
 
 
@@ -68,11 +80,13 @@ def prepare(home: Home, args: Namespace, tools: Sequence[str], reporter: RichRep
     check_workers(workers)
     selection = _select(home, args, reporter)
     model = check_runnable(selection.path)
-    isa = pipeline.require_tools(home, tools, reporter)
+    isa = ready_isa(home, tools) or _build(home, tools, reporter)
     check_workers(workers)  # a build takes minutes
 
     threads, kernel = args.threads or usable_cores(), args.kernel or selection.kernel
-    layout = pipeline.layout_of(model, kernel)
+    layout = layout_of(model, kernel)
+    if edit := find_edit(home, model, layout):
+        reporter.warn(str(edit))
     if workers:
         where = f"on {', '.join(map(str, workers))}"
         if layout not in (None, "i2_s"):
@@ -87,31 +101,43 @@ def prepare(home: Home, args: Namespace, tools: Sequence[str], reporter: RichRep
 
 
 def _select(home: Home, args: Namespace, reporter: RichReporter) -> Selection:
-    def set_up(request: pipeline.ModelRequest) -> Selection:
-        return pipeline.set_up(home, request, pipeline.present_options(home), reporter).selection
+    model = args.model and resolve(args.model, lambda: load_catalog(shape_folders(home), home))
+    if args.quant_type and (not model or (model.path and is_gguf_file(model.path))):
+        args.parser.error("-q needs -m ORG/NAME or a folder; for a file, choose the kernels with --kernel")
+    if not model:
+        return _default(home, reporter)
+    if ready := find_ready(home, model, args.quant_type):
+        if model.repo:  # asking for a download makes it the default, whether or not it was here
+            with suppress(OSError):  # a home that cannot be written can still run
+                remember(home, ready)
+        return ready
+    return _set_up(home, model, args.quant_type, reporter)
 
-    if args.model and names_a_repo(args.model):
-        return set_up(pipeline.ModelRequest(repo=args.model, quant=args.quant_type or "i2_s", reuse=True))
-    if args.quant_type:
-        args.parser.error("-q needs -m ORG/NAME; for a file, choose the kernels with --kernel")
-    if args.model == "":
-        args.parser.error("argument -m/--model: expected a path, found nothing")
 
-    selection, named = recall(home), args.model and options.path(args.model)
-    if named and (selection is None or selection.path.resolve() != named.resolve()):
-        selection = Selection(named)
+def _default(home: Home, reporter: RichReporter) -> Selection:
+    selection = recall(home)
     if selection is None:
         reporter.note("No model has been set up yet, so the bundled toy model is set up now.")
-        return set_up(pipeline.ModelRequest())
-    if selection.path.is_dir():
-        raise ModelError(
-            f"{selection.path} is a folder",
-            remedy=f"give -m a .gguf file, or make one with `{_SETUP} -md DIR`",
-        )
+        return _set_up(home, None, None, reporter)
     if not selection.path.exists():
-        which = "the model" if named else "the model set up last,"
+        again = advice.set_up(("-md", selection.path.parent), ("-q", selection.quant or "i2_s"))
         raise ModelError(
-            f"{which} {selection.path} does not exist",
-            remedy=f"give -m another file, or set one up with `{_SETUP} -hr ORG/NAME`",
+            f"the model set up last, {selection.path}, does not exist",
+            remedy="give -m another"
+            + (f", or make it again with {again}" if origin_of(selection.path) else ""),
         )
     return selection
+
+
+# The pipeline is imported only to make something: it is a good part of a warm start's time.
+def _set_up(home: Home, model: Reference | None, quant: str | None, reporter: RichReporter) -> Selection:
+    from tritforge import pipeline
+
+    request = pipeline.ModelRequest(model, Conversion(quant, reuse=True))
+    return pipeline.set_up(home, request, pipeline.present_options(home), reporter).selection
+
+
+def _build(home: Home, tools: Sequence[str], reporter: RichReporter) -> str:
+    from tritforge import pipeline
+
+    return pipeline.require_tools(home, tools, reporter)

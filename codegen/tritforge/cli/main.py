@@ -3,50 +3,30 @@
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
 from tritforge import __version__
-from tritforge.cli.commands import (
-    bench,
-    build,
-    clean,
-    codegen,
-    convert,
-    doctor,
-    models,
-    run,
-    serve,
-    setup,
-    synth,
-    tune,
-    verify,
-    worker,
-)
 from tritforge.cli.console import RichReporter
 from tritforge.cli.faults import printable, reporting_faults
+from tritforge.host import advice
 
-COMMANDS = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (
-        setup,
-        run,
-        serve,
-        worker,
-        models,
-        doctor,
-        verify,
-        convert,
-        tune,
-        bench,
-        build,
-        clean,
-        codegen,
-        synth,
-    )
-}
+COMMANDS = (
+    *("setup", "run", "serve", "worker", "models", "doctor", "verify"),
+    *("convert", "tune", "bench", "build", "clean", "codegen", "synth"),
+)
+
+
+def _module(command: str) -> ModuleType:
+    return import_module(f"tritforge.cli.commands.{command}")
 
 
 class _Parser(ArgumentParser):
+    @property
+    def flags(self) -> list[str]:
+        return list(self._option_string_actions)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {printable(message)}; see `{self.prog} --help`\n")
 
@@ -54,7 +34,8 @@ class _Parser(ArgumentParser):
 def main(arguments: Sequence[str] | None = None, launcher: str | None = None) -> int:
     """`launcher` is the subcommand that a script such as setup_env.py stands for."""
     args = _parse(list(sys.argv[1:] if arguments is None else arguments), launcher)
-    return reporting_faults(lambda: COMMANDS[args.command].main(args, RichReporter()))
+    with advice.coming_in_by(advice.WayIn(args.parser.flags, launcher=bool(launcher))):
+        return reporting_faults(lambda: _module(args.command).main(args, RichReporter()))
 
 
 def _parse(words: list[str], launcher: str | None) -> Namespace:
@@ -73,9 +54,11 @@ def _parse(words: list[str], launcher: str | None) -> Namespace:
         parser.description = "Run ternary (1.58-bit) language models on the CPU."
         parser.epilog = "example: tritforge run -m tiiuae/Falcon-E-1B-Instruct"
         commands = parser.add_subparsers(metavar="COMMAND", required=True)
-        for name, module in COMMANDS.items():
+        for name in own[:1] if own[:1] and own[0] in COMMANDS else COMMANDS:  # importing all takes a while
             _describe(
-                commands.add_parser(name, help=module.__doc__, allow_abbrev=False), name, f"tritforge {name}"
+                commands.add_parser(name, help=_module(name).__doc__, allow_abbrev=False),
+                name,
+                f"tritforge {name}",
             )
 
     args = parser.parse_args(own, Namespace(launcher=launcher, passed_on=passed_on))
@@ -85,7 +68,7 @@ def _parse(words: list[str], launcher: str | None) -> Namespace:
 
 
 def _describe(parser: ArgumentParser, command: str, called: str) -> None:
-    module = COMMANDS[command]
+    module = _module(command)
     parser.description = module.__doc__
     parser.epilog = f"example:\n  {called} {module.EXAMPLE}"
     parser.formatter_class = RawDescriptionHelpFormatter

@@ -1,23 +1,26 @@
 """Arguments that several commands share."""
 
-import math
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 
 from tritforge.convert import EMBD_TYPES, QUANT_TYPES
-from tritforge.engine.build import EngineOptions
-from tritforge.engine.source import PIN
 from tritforge.host.network import LOOPBACK, Address
 from tritforge.host.paths import users_path
-from tritforge.pipeline import BuildOptions
-from tritforge.shapes.tiles import ISAS
+
+MODEL_FORMS = "a folder, a GGUF file, a hub id or a listed name"
+_MOST_TEMPERATURE = 1e30  # llama.cpp divides float32 logits by it
 
 
 def path(text: str) -> Path:
     if not text:
         raise ArgumentTypeError("expected a path, found nothing")
     return users_path(text)
+
+
+def model(text: str) -> str:
+    path(text)
+    return text
 
 
 def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
@@ -34,11 +37,11 @@ def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
 
 def temperature(text: str) -> float:
     try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
+        if 0 <= float(text) <= _MOST_TEMPERATURE:
+            return float(text) if float(text) >= 1 / _MOST_TEMPERATURE else 0.0
     except ValueError:
         pass
-    raise ArgumentTypeError(f"expected a number from 0 up, found {text!r}")
+    raise ArgumentTypeError(f"expected a number from 0 up to {_MOST_TEMPERATURE:g}, found {text!r}")
 
 
 def workers(text: str) -> list[Address]:
@@ -108,22 +111,6 @@ def add_conversion(parser: ArgumentParser) -> None:
         help="the same as --embd-type f16",
     )
     add_ternarize(parser)
-
-
-def add_build(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("building (CC and CXX choose the compilers)")
-    group.add_argument("-ld", "--log-dir", type=path, metavar="DIR", help="default: logs/")
-    group.add_argument(
-        "--isa", choices=ISAS, help="the kernels' instruction set; default: the best for this CPU"
+    parser.add_argument(
+        "--arm-layout", action="store_true", help="read an I2_S file that bitnet.cpp wrote on an ARM machine"
     )
-    group.add_argument(
-        "--cmake-arg", action="append", default=[], metavar="ARG", help="pass this to CMake; repeatable"
-    )
-    group.add_argument(
-        "--llama-archive", type=path, metavar="FILE", help=f"a copy of {PIN.archive}, for offline use"
-    )
-    add_shapes(parser)
-
-
-def build_options(args: Namespace) -> BuildOptions:
-    return BuildOptions(EngineOptions(tuple(args.cmake_arg), args.llama_archive), args.isa, args.shapes)

@@ -6,12 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritforge import __version__
-from tritforge.checkpoint import Checkpoint
+from tritforge.checkpoint import Checkpoint, Dialect, names
+from tritforge.checkpoint.holes import refuse_holes
+from tritforge.convert.checksum import is_sealed
 from tritforge.convert.model import Model, open_model, projection_type
-from tritforge.convert.options import CONVERTER_VERSION, EMBD_TYPES, QUANT_TYPES, SOURCE_KEY, TYPE_IDS
+from tritforge.convert.options import (
+    CHECKSUM_KEY,
+    CONVERTER_VERSION,
+    EMBD_TYPES,
+    QUANT_TYPES,
+    RECIPE_KEY,
+    SOURCE_KEY,
+    TYPE_IDS,
+)
+from tritforge.convert.recipe import Recipe, sample_files
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header, read_header
-from tritforge.host.files import digest, replacing
+from tritforge.formats.i2s import ARM_BLOCK, BLOCK
+from tritforge.host import advice
+from tritforge.host.files import digest, file_crc, replacing
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.space import require_space
 
@@ -23,21 +36,31 @@ class Prepared:
 
 
 def ensure_gguf(
-    model: Model, output: Path, *, quant: str, embd_type: str | None = None, reporter: Reporter = SILENT
+    model: Model,
+    output: Path,
+    *,
+    quant: str,
+    embd_type: str | None = None,
+    arm_layout: bool = False,
+    reporter: Reporter = SILENT,
 ) -> Prepared:
-    """Convert a checkpoint unless `output` is current. A GGUF runs as it is, or is exported as TQ2_0."""
+    """Convert a checkpoint unless `output` is current. A GGUF runs as it is, unless it must be rewritten."""
     check_options(quant, embd_type)
     if model.checkpoint is not None:
-        return _convert(model.checkpoint, output, quant, embd_type, reporter)
+        return _convert(model.checkpoint, output, quant, embd_type, arm_layout, reporter)
+    if arm_layout:
+        return _convert(model.choose_published(), output, quant, embd_type, arm_layout, reporter)
     header = model.choose_gguf(quant, preferred=output)
     for fault in model.passed_over:
         reporter.warn(f"Using {header.path.name}, since {fault}")
     if header.has_i2s and quant == "tq2_0":
-        return _convert(header, output, quant, embd_type, reporter)
+        return _convert(header, output, quant, embd_type, arm_layout, reporter)
     if projection_type(header) != TYPE_IDS[quant]:
         reporter.note(f"{header.path.name} does not hold {quant} tensors, and runs in the types that it has.")
     if embd_type:
-        reporter.note(f"{header.path.name} runs as it is. To change its embeddings, use `tritforge convert`.")
+        reporter.note(
+            f"{header.path.name} runs as it is. {advice.command('convert')} changes its embeddings."
+        )
     return Prepared(header.path, converted=False)
 
 
@@ -48,12 +71,14 @@ def convert_file(
     quant: str,
     embd_type: str | None = None,
     ternarize: bool = False,
+    arm_layout: bool = False,
     reporter: Reporter = SILENT,
 ) -> Prepared:
     """Write a checkpoint, or a GGUF file of ternary weights, to `output`."""
     check_options(quant, embd_type)
     model = open_model(source, ternarize=ternarize)
-    return _convert(model.checkpoint or model.choose_gguf("i2_s"), output, quant, embd_type, reporter)
+    chosen = model.checkpoint or model.choose_gguf("i2_s")
+    return _convert(chosen, output, quant, embd_type, arm_layout, reporter)
 
 
 def check_options(quant: str, embd_type: str | None) -> None:
@@ -66,25 +91,35 @@ def check_options(quant: str, embd_type: str | None) -> None:
 
 
 def _convert(
-    source: Checkpoint | Header, output: Path, quant: str, embd_type: str | None, reporter: Reporter
+    source: Checkpoint | Header,
+    output: Path,
+    quant: str,
+    embd_type: str | None,
+    arm_layout: bool,
+    reporter: Reporter,
 ) -> Prepared:
-    files, dialect = (
-        (source.files, source.dialect.name) if isinstance(source, Checkpoint) else ([source.path], "")
-    )
-    _check_output(output, files)
-    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    fingerprint = digest(stamps, dialect, quant, embd_type, __version__, CONVERTER_VERSION)
-    existing = _fingerprint_of(output)
-    if existing == fingerprint:
+    if arm_layout and not (isinstance(source, Header) and source.has_i2s):
+        raise ModelError("only an I2_S GGUF file can have the ARM layout", remedy="leave that option out")
+    _check_output(output, source.files)
+    # By content: copies, archives and image layers give different files the same times.
+    contents = [(file.name, file.stat().st_size, file_crc(file)) for file in source.files]
+    dialect = source.dialect if isinstance(source, Checkpoint) else None
+    fingerprint = digest(contents, dialect, quant, embd_type, arm_layout, __version__, CONVERTER_VERSION)
+    existing = _whole_file_of_ours(output)
+    if existing and existing.metadata[SOURCE_KEY] == fingerprint:
         return Prepared(output, converted=False)
 
     from tritforge.convert import from_checkpoint, from_gguf  # they import gguf, which is slow
 
+    samples = {}
     if isinstance(source, Checkpoint):
         planned = from_checkpoint.plan(source, quant, embd_type, reporter)
+        refuse_holes(source)
+        if not source.llama2c_tokenizer:
+            samples = sample_files(source.folder, names.checkpoint_files(source.folder))
     else:
-        planned = from_gguf.plan(source, quant, embd_type, reporter)
-    planned.stamp(quant, fingerprint)
+        planned = from_gguf.plan(source, quant, embd_type, ARM_BLOCK if arm_layout else BLOCK, reporter)
+    planned.stamp(Recipe(quant, embd_type, dialect is Dialect.LATENT, samples), fingerprint)
     require_space(output, planned.nbytes)
     with replacing(output) as partial:
         with reporter.step(f"Converting to {output.name}") as advance:
@@ -103,17 +138,18 @@ def _check_output(output: Path, sources: Iterable[Path]) -> None:
         )
 
 
-def _fingerprint_of(path: Path) -> str | None:
-    """None unless this is a whole file that we wrote."""
+def _whole_file_of_ours(path: Path) -> Header | None:
     try:
-        fingerprint = read_header(path).metadata.get(SOURCE_KEY)
+        header = read_header(path)
     except ModelError:
         return None
-    return fingerprint if isinstance(fingerprint, str) else None
+    # The first release wrote neither a recipe nor a checksum, and its fingerprints never match.
+    sealed = is_sealed(header) or not {RECIPE_KEY, CHECKSUM_KEY} & header.metadata.keys()
+    return header if SOURCE_KEY in header.metadata and sealed else None
 
 
 def _move_aside(path: Path, reporter: Reporter) -> None:
     places = (path.with_name(f"{path.stem}.old{count or ''}{path.suffix}") for count in itertools.count())
     vacant = next(place for place in places if not place.exists())
     path.rename(vacant)
-    reporter.warn(f"{path} was not written by tritforge, or is damaged. It is kept as {vacant.name}.")
+    reporter.warn(f"{path} is damaged, was edited, or is not ours. It is kept as {vacant.name}.")

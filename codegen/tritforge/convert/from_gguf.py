@@ -14,7 +14,7 @@ from tritforge.checkpoint.weights import single_scale
 from tritforge.convert.encode import Encoder
 from tritforge.convert.gguf_file import PlannedFile, PlannedTensor
 from tritforge.convert.model import gguf_architecture, gguf_dimensions
-from tritforge.convert.options import KERNEL_KEY, SOURCE_KEY, TYPE_IDS
+from tritforge.convert.options import CHECKSUM_KEY, KERNEL_KEY, RECIPE_KEY, SOURCE_KEY, TYPE_IDS
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
 from tritforge.formats import i2s
@@ -28,6 +28,11 @@ _DECODABLE = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "TQ1
 _REWRITTEN_KEYS = (
     KERNEL_KEY,
     SOURCE_KEY,
+    RECIPE_KEY,
+    CHECKSUM_KEY,
+    "split.no",
+    "split.count",
+    "split.tensors.count",
     "general.architecture",
     "general.file_type",
     "general.quantization_version",
@@ -35,7 +40,9 @@ _REWRITTEN_KEYS = (
 )
 
 
-def plan(source: Header, quant: str, embd_type: str | None, reporter: Reporter) -> PlannedFile:
+def plan(
+    source: Header, quant: str, embd_type: str | None, i2s_block: int, reporter: Reporter
+) -> PlannedFile:
     type_id = TYPE_IDS[quant]
     _check_source(source, type_id)
     architecture, sizes = gguf_architecture(source), gguf_dimensions(source)
@@ -61,7 +68,8 @@ def plan(source: Header, quant: str, embd_type: str | None, reporter: Reporter) 
         for matrix in architecture.matrices(sizes)
     }
     return PlannedFile(
-        writer, [_tensor(source, info, projections, type_id, embd_type, encoder) for info in source.tensors]
+        writer,
+        [_tensor(info, projections, type_id, embd_type, i2s_block, encoder) for info in source.tensors],
     )
 
 
@@ -69,8 +77,6 @@ def _check_source(source: Header, type_id: int) -> None:
     names = [*source.metadata, *(tensor.name for tensor in source.tensors)]
     if source.architecture not in BY_GGUF_NAME:
         reason = f"it has the architecture {source.architecture[:40]!r}, not {' or '.join(BY_GGUF_NAME)}"
-    elif source.metadata.get("split.count", 1) not in (0, 1):
-        reason = "it is one part of a split model"
     elif not all(name.isascii() and name.isprintable() for name in names):
         reason = "a key or a tensor has a damaged name"
     elif any(0 in tensor.shape for tensor in source.tensors):
@@ -96,14 +102,14 @@ def _copy_key(writer: gguf.GGUFWriter, source: Header, key: str, value: object) 
 
 
 def _tensor(
-    source: Header,
     info: TensorInfo,
     projections: set[str],
     type_id: int,
     embd_type: str | None,
+    i2s_block: int,
     encoder: Encoder,
 ) -> PlannedTensor:
-    stored = StoredTensor(source.path, info.name, "U8", (info.nbytes,), info.offset)
+    stored = StoredTensor(info.path, info.name, "U8", (info.nbytes,), info.offset)
     is_projection = info.type_id == I2_S or info.name in projections
     is_new_table = embd_type and info.name in _TABLES and info.type_id != TYPE_IDS[embd_type]
     if len(info.shape) != 2 or not (is_projection or is_new_table):
@@ -126,7 +132,11 @@ def _tensor(
         return np.concatenate(list(_float_slabs(stored, info)))
 
     def ternary() -> Ternary:
-        return _read_i2s(stored, *shape) if info.type_id == I2_S else single_scale(floats(), str(stored))
+        return (
+            _read_i2s(stored, *shape, i2s_block)
+            if info.type_id == I2_S
+            else single_scale(floats(), str(stored))
+        )
 
     if type_id == I2_S:
         return encoder.i2s(info.name, shape, ternary)
@@ -144,12 +154,8 @@ def _float_slabs(stored: StoredTensor, info: TensorInfo) -> Iterator[Floats]:
         yield rows
 
 
-def _read_i2s(stored: StoredTensor, rows: int, columns: int) -> Ternary:
+def _read_i2s(stored: StoredTensor, rows: int, columns: int, block: int) -> Ternary:
     raw: NDArray[np.uint8] = stored.raw()
-    values = i2s.unpack(raw[:-I2_S_TAIL], rows, columns)
-    scale = float(raw[-I2_S_TAIL:].view("<f4")[0])
-    if values.max() > 1 or not 0 <= scale < np.inf:
-        raise ModelError(
-            f"{stored} holds the unused code 3 or an impossible scale", remedy="download the file again"
-        )
-    return Ternary(values, scale)
+    if fault := i2s.find_fault(raw):
+        raise ModelError(f"{stored} holds {fault}", remedy="download the file again")
+    return Ternary(i2s.unpack(raw[:-I2_S_TAIL], rows, columns, block), i2s.scale_of(raw))

@@ -9,7 +9,16 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from tritforge.convert.options import KERNEL_KEY, NAMED_KERNELS, SOURCE_KEY, TYPE_IDS
+from tritforge.convert import checksum
+from tritforge.convert.options import (
+    CHECKSUM_KEY,
+    KERNEL_KEY,
+    NAMED_KERNELS,
+    RECIPE_KEY,
+    SOURCE_KEY,
+    TYPE_IDS,
+)
+from tritforge.convert.recipe import Recipe
 from tritforge.formats.ggml_types import F16, I2_S, Q4_0, Q8_0, TQ2_0
 from tritforge.host.progress import Advance
 
@@ -37,10 +46,13 @@ class PlannedFile:
     def nbytes(self) -> int:
         return _HEADER_ALLOWANCE + sum(tensor.nbytes for tensor in self.tensors)
 
-    def stamp(self, quant: str, fingerprint: str) -> None:
+    def stamp(self, recipe: Recipe, fingerprint: str) -> None:
+        quant = recipe.quant
         self.writer.add_file_type(_FILE_TYPES[TYPE_IDS[quant]])
         self.writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         self.writer.add_string(SOURCE_KEY, fingerprint)
+        self.writer.add_string(RECIPE_KEY, recipe.text())
+        self.writer.add_string(CHECKSUM_KEY, checksum.PLACEHOLDER)
         if quant in NAMED_KERNELS:
             self.writer.add_string(KERNEL_KEY, quant)
 
@@ -57,6 +69,7 @@ class PlannedFile:
                     advance(done, total)
                 assert done - start == tensor.nbytes, tensor.name
                 file.write(bytes(-tensor.nbytes % alignment))
+        checksum.seal(path)
 
     def _write_header(self, path: Path) -> None:
         for tensor in self.tensors:

@@ -1,6 +1,6 @@
 """A model as the user names it: a checkpoint to convert, or GGUF files that run as they are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tritforge.architectures.base import Architecture
@@ -8,8 +8,8 @@ from tritforge.architectures.dimensions import LIMITS, Dimensions, Matmul
 from tritforge.architectures.llama import LLAMA
 from tritforge.architectures.registry import BY_GGUF_NAME
 from tritforge.checkpoint import Checkpoint, names, read_checkpoint
-from tritforge.checkpoint.folder import holds_checkpoint, locate
-from tritforge.convert.options import TYPE_IDS
+from tritforge.checkpoint.folder import CHECKPOINT_PARTS, holds_checkpoint, locate
+from tritforge.convert.options import SOURCE_KEY, TYPE_IDS
 from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Array, Header
@@ -28,11 +28,27 @@ class Model:
         return self.architecture.matmuls(self.dimensions)
 
     @property
+    def tied(self) -> bool:
+        if self.checkpoint:
+            return self.checkpoint.tied
+        return all(tensor.name != "output.weight" for tensor in self.ggufs[0].tensors)
+
+    @property
     def tokenizer_folder(self) -> Path | None:
         """Where the Hugging Face tokenizer files are, if the model has any."""
         if self.checkpoint is None or self.checkpoint.llama2c_tokenizer:
             return None
         return self.checkpoint.folder
+
+    def choose_published(self) -> Header:
+        """The I2_S file that another program wrote, beside which a copy of ours may lie."""
+        published = tuple(header for header in self.ggufs if SOURCE_KEY not in header.metadata)
+        if not published:
+            raise ModelError(
+                f"{self.ggufs[0].path} was written by tritforge, in the usual layout",
+                remedy="name the file that bitnet.cpp wrote",
+            )
+        return replace(self, ggufs=published).choose_gguf("i2_s")
 
     def choose_gguf(self, quant: str, preferred: Path | None = None) -> Header:
         """The only file, or else the one that has the preferred name or holds the type asked for."""
@@ -80,6 +96,11 @@ def _runnable_ggufs(path: Path) -> tuple[tuple[Header, ...], tuple[str, ...]]:
     if faults and not headers:
         raise faults[0]
     return tuple(headers), tuple(map(str, faults))
+
+
+def is_gguf_file(path: Path) -> bool:
+    """Whether it is meant as one: a file that is no checkpoint, and no part of one."""
+    return path.is_file() and not _is_llama2c(path) and path.suffix.lower() not in CHECKPOINT_PARTS
 
 
 def _is_llama2c(path: Path) -> bool:

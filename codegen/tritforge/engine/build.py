@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import cmake
@@ -45,6 +46,8 @@ class EngineOptions:
     cmake_args: tuple[str, ...] = ()
     archive: Path | None = None
     keep: bool = False  # a usable build stays, whatever compilers and flags made it
+    compilers: Compilers | None = None  # these two stand in for the environment's
+    flags: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,13 @@ class _Built:
     settings: str
     cmake_args: list[str]
     tools: list[str]
+    compilers: list[list[str]] = field(default_factory=list)
+    flags: dict[str, str] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)
+
+    @property
+    def is_current(self) -> bool:
+        return (self.sources, self.cpu) == (sources_digest(), cpu_signature())
 
 
 def is_usable(home: Home, tools: Sequence[str]) -> bool:
@@ -64,7 +73,7 @@ def is_usable(home: Home, tools: Sequence[str]) -> bool:
     built = _read_stamp(home)
     return (
         built is not None
-        and (built.sources, built.cpu) == (sources_digest(), cpu_signature())
+        and built.is_current
         and set(tools) <= set(built.tools)
         and all((home.bin / name).exists() for name in built.files)
     )
@@ -79,7 +88,11 @@ def built_tools(home: Home) -> list[str]:
 def last_options(home: Home) -> EngineOptions:
     """The options of the present build, for commands that rebuild it without being asked to change it."""
     built = _read_stamp(home)
-    return EngineOptions(tuple(built.cmake_args) if built else (), keep=True)
+    options = EngineOptions(tuple(built.cmake_args) if built else (), keep=True)
+    # Any others would compile everything again. An outdated build has nothing left to save.
+    if built and built.compilers and built.is_current and all(Path(c[0]).exists() for c in built.compilers):
+        return replace(options, compilers=Compilers(*map(tuple, built.compilers)), flags=built.flags)
+    return options
 
 
 def ensure_engine(
@@ -88,12 +101,15 @@ def ensure_engine(
     """Make build/bin hold these tools, and those it held before. Return whether anything was built."""
     built = _read_stamp(home)
     tools = sorted({*tools, *built_tools(home)})
-    flags = [os.environ.get(variable, "") for variable in _FLAG_VARIABLES]
-    settings = digest(compilers.identity(), options.cmake_args, flags)
+    flags = options.flags or {variable: os.environ.get(variable, "") for variable in _FLAG_VARIABLES}
+    settings = digest(compilers.identity(), options.cmake_args, list(flags.values()))
     if built and (options.keep or built.settings == settings) and is_usable(home, tools):
         return False
 
-    wanted = _Built(sources_digest(), cpu_signature(), settings, list(options.cmake_args), tools)
+    commands = [list(compilers.c), list(compilers.cxx)]
+    wanted = _Built(
+        sources_digest(), cpu_signature(), settings, list(options.cmake_args), tools, commands, flags
+    )
     source = ensure_source(home, options.archive, reporter)
     if chat_page.TARGET in tools:
         chat_page.ensure_chat_page(home, source, reporter)
@@ -104,7 +120,7 @@ def ensure_engine(
     log = home.log(Log.ENGINE)
     log.unlink(missing_ok=True)
     with reporter.step("Configuring llama.cpp"):
-        _configure(source, folder, compilers, options, log)
+        _configure(source, folder, wanted, log)
     with reporter.step("Building llama.cpp") as advance:
         _compile(folder, tools, log, advance)
     _publish(folder / "bin", home, wanted)
@@ -118,6 +134,7 @@ def _read_stamp(home: Home) -> _Built | None:
         return None
 
 
+@cache
 def sources_digest() -> str:
     files = [NATIVE / "CMakeLists.txt", KERNEL_ABI]
     for folder in (THIRDPARTY / "patches", NATIVE):
@@ -125,7 +142,7 @@ def sources_digest() -> str:
     return digest(PIN.sha256, [(file.name, file_sha256(file)) for file in files])
 
 
-def _configure(source: Path, folder: Path, compilers: Compilers, options: EngineOptions, log: Path) -> None:
+def _configure(source: Path, folder: Path, wanted: _Built, log: Path) -> None:
     if Stamp.CONFIGURED.path(folder).exists():
         return  # ninja reruns CMake when its inputs change
     shutil.rmtree(folder, ignore_errors=True)  # an interrupted run caches failed checks as results
@@ -137,12 +154,12 @@ def _configure(source: Path, folder: Path, compilers: Compilers, options: Engine
             "-DCMAKE_BUILD_TYPE=Release",
             f"-DLLAMA_SOURCE={source.as_posix()}",
             f"-DTRITFORGE_KERNEL_LIBRARY={KERNEL_LIBRARY}",
-            *options.cmake_args,
+            *wanted.cmake_args,
         ],
         log,
         "CMake could not configure llama.cpp",
         remedy="check CC, CXX and any CMake arguments",
-        env={"CC": shlex.join(compilers.c), "CXX": shlex.join(compilers.cxx)},
+        env=dict(zip(("CC", "CXX"), map(shlex.join, wanted.compilers), strict=True)) | wanted.flags,
     )
     Stamp.CONFIGURED.write(folder, {})
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import platform
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -53,7 +54,20 @@ def digest(*values: object) -> str:
 
 def file_sha256(path: Path) -> str:
     hasher = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            hasher.update(block)
+    for block in _blocks(path):
+        hasher.update(block)
     return hasher.hexdigest()
+
+
+def file_crc(path: Path, start: int = 0, crc: int = 0) -> int:
+    """Quick enough for gigabytes, and good against accidents only. `crc` is that of what came before."""
+    for block in _blocks(path, start):
+        crc = zlib.crc32(block, crc)
+    return crc
+
+
+def _blocks(path: Path, start: int = 0) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        file.seek(start)
+        while block := file.read(1 << 20):
+            yield block

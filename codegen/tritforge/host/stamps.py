@@ -15,6 +15,7 @@ class Stamp(Enum):
     ENGINE = "engine.json"
     KERNELS = "kernels.json"
     PATCHED = ".patched"
+    TILES = "tiles.json"
     VENV = ".tritforge"
 
     def path(self, folder: Path) -> Path:

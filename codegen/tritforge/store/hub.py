@@ -13,6 +13,7 @@ from tritforge.checkpoint import names
 from tritforge.checkpoint.config import read_config
 from tritforge.errors import DownloadError, ModelError
 from tritforge.formats.jsonfile import read_json
+from tritforge.host import advice
 from tritforge.host.files import digest, is_partial, write_if_changed
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.space import require_space
@@ -20,7 +21,7 @@ from tritforge.host.space import require_space
 RECEIPT = ".tritforge-download.json"
 _MAX_RECEIPT_BYTES = 16 << 20
 _REPO_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
-_PLAIN_NAME = re.compile(r"\w[\w.+=,() -]{0,200}")
+_PLAIN_NAME = re.compile(rf"({names.TEMPLATE_FOLDER}/)?\w[\w.+=,() -]{{0,200}}")
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class _Receipt:
     repo_id: str
     revision: str
     commit: str
-    sizes: dict[str, int]  # of the files at the top of the repository
+    sizes: dict[str, int]  # of the repository's files that could be wanted
     wanted: list[str]
 
     def missing(self, folder: Path) -> list[str]:
@@ -48,9 +49,7 @@ def download(
     `quant` chooses among the files of a repository that has several GGUFs and no checkpoint.
     """
     if not _REPO_ID.fullmatch(repo_id) or ".." in repo_id or "--" in repo_id:
-        raise DownloadError(
-            f"{repo_id!r} is not a hub id", remedy="write it as ORG/NAME, or give a folder with -md"
-        )
+        raise DownloadError(f"{repo_id!r} is not a hub id", remedy="write it as ORG/NAME")
     revision = revision or "main"
     target, receipt = _claim(folder, repo_id, revision)
     if receipt is not None:
@@ -58,10 +57,11 @@ def download(
         if not receipt.missing(target):
             return target
 
-    from tritforge.store import hub_client  # slow to import
+    from tritforge.store.hub_client import Repository  # slow to import
 
+    origin = Repository(repo_id)
     if receipt is None:
-        commit, listing = hub_client.list_repository(repo_id, revision)
+        commit, listing = origin.listing(revision)
         sizes = {name: size for name, size in listing.items() if _PLAIN_NAME.fullmatch(name)}
         receipt = _Receipt(repo_id, revision, commit, sizes, _choose_files(repo_id, list(sizes), quant))
     if target != folder:
@@ -69,7 +69,7 @@ def download(
     if (target / names.CONFIG).is_file():
         read_config(target / names.CONFIG)  # as below, for a second attempt
     missing = {
-        name: receipt.sizes[name] or hub_client.file_size(repo_id, receipt.commit, name)
+        name: receipt.sizes[name] or origin.file_size(receipt.commit, name)
         for name in receipt.missing(target)
     }
     total, done = sum(missing.values()), 0
@@ -81,12 +81,31 @@ def download(
             advance(min(done + nbytes, total), total)
 
         for name, size in missing.items():
-            hub_client.fetch_file(repo_id, receipt.commit, name, target, received)
+            origin.fetch(receipt.commit, name, target, received)
             done += size
             received(0)
             if name.lower() == names.CONFIG:
                 read_config(target / name)  # refuse a model before its gigabytes, not after
     return target
+
+
+def folder_for(repo_id: str, below: Path) -> Path:
+    return below / repo_id.rpartition("/")[2]
+
+
+def find_download(repo_id: str, folder: Path, revision: str | None = None) -> Path | None:
+    """The folder, or its neighbour, that belongs to this repository and revision. It may be unfinished."""
+    revision = revision or "main"
+    for candidate in _candidates(folder, repo_id, revision):
+        receipt = _read_receipt(candidate)
+        if receipt and (receipt.repo_id.lower(), receipt.revision) == (repo_id.lower(), revision):
+            return candidate
+    return None
+
+
+def lacks_weights(folder: Path) -> bool:
+    receipt = _read_receipt(folder)
+    return receipt is not None and bool(names.weight_names(receipt.missing(folder)))
 
 
 def names_a_repo(text: str) -> bool:
@@ -102,21 +121,24 @@ def check_finished(folder: Path) -> None:
     receipt = _read_receipt(folder)
     # Deleting the weights after converting them is a way to save space, not an interruption.
     if receipt and (missing := receipt.missing(folder)) and not names.gguf_names(names.list_files(folder)):
-        revision = "" if receipt.revision == "main" else f" --revision {receipt.revision}"
+        options: list[tuple[str, str | Path]] = [("-hr", receipt.repo_id), ("-md", folder.parent)]
+        options += [] if receipt.revision == "main" else [("--revision", receipt.revision)]
         raise ModelError(
             f"the download into {folder} is unfinished: {missing[0]} is missing",
-            remedy=f"finish it with -hr {receipt.repo_id}{revision}",
+            remedy=f"finish it with {advice.command('setup', *(word for pair in options for word in pair))}",
         )
+
+
+def _candidates(folder: Path, repo_id: str, revision: str) -> tuple[Path, Path]:
+    absolute = folder.resolve()
+    return folder, absolute.with_name(f"{absolute.name}-{digest(repo_id.lower(), revision)[:8]}")
 
 
 def _claim(folder: Path, repo_id: str, revision: str) -> tuple[Path, _Receipt | None]:
     """The folder that already belongs to this repository and revision, or else a vacant one."""
-    absolute = folder.resolve()
-    neighbour = absolute.with_name(f"{absolute.name}-{digest(repo_id.lower(), revision)[:8]}")
-    for candidate in (folder, neighbour):
-        receipt = _read_receipt(candidate)
-        if receipt and (receipt.repo_id.lower(), receipt.revision) == (repo_id.lower(), revision):
-            return candidate, receipt
+    if own := find_download(repo_id, folder, revision):
+        return own, _read_receipt(own)
+    _, neighbour = _candidates(folder, repo_id, revision)
     for candidate in (folder, neighbour):
         if not candidate.exists() or (
             candidate.is_dir() and all(is_partial(path, RECEIPT) for path in candidate.iterdir())
@@ -147,10 +169,14 @@ def _read_receipt(folder: Path) -> _Receipt | None:
 
 def _choose_files(repo_id: str, listing: list[str], quant: str) -> list[str]:
     """Small files first, starting with the config."""
-    if weights := names.weight_names(listing):
+    top = [name for name in listing if "/" not in name]
+    if weights := names.weight_names(top):
+        names.refuse_adapter(repo_id, top)
         small = (names.CONFIG, *names.TOKENIZER_FILES, names.INDEX)
-        return [name for wanted in small for name in listing if name.lower() == wanted] + sorted(weights)
-    ggufs = names.gguf_names(listing)
+        templates = [name for name in listing if "/" in name and name.lower().endswith(".jinja")]
+        first = [name for wanted in small for name in listing if name.lower() == wanted]
+        return first + templates + sorted(weights)
+    ggufs = names.gguf_names(top)
     if not ggufs:
         raise names.no_weights(repo_id, listing)
     if len(ggufs) > 1:
@@ -158,9 +184,9 @@ def _choose_files(repo_id: str, listing: list[str], quant: str) -> list[str]:
         matching = [name for name in ggufs if re.search(rf"(^|[._-]){re.escape(label)}[.-]", name.lower())]
         if len(matching) != 1:
             raise DownloadError(
-                f"{repo_id} has {len(ggufs)} GGUF files ({', '.join(ggufs[:4])}), and -q {quant} does not "
+                f"{repo_id} has {len(ggufs)} GGUF files ({', '.join(ggufs[:4])}), and {quant} does not "
                 "single one out",
-                remedy="choose another -q, or download the file yourself and run it with -m",
+                remedy=f"choose another, such as {advice.option('-q', 'q8_0')}, or download one yourself",
             )
         ggufs = matching
     stem, is_split, _ = ggufs[0].partition("-00001-of-")

@@ -15,16 +15,20 @@ import psutil
 
 from tritforge import __version__
 from tritforge.convert import check_runnable
+from tritforge.convert.mending import ChangedFileError, check_sound
+from tritforge.convert.options import layout_of
 from tritforge.engine import build as engine
 from tritforge.engine.chat_page import find_npm
 from tritforge.errors import TritforgeError, from_os_error
+from tritforge.host import advice
 from tritforge.host.commands import first_error
 from tritforge.host.compilers import find_compilers
-from tritforge.host.cpu import cpu_features, cpu_name, usable_cores
+from tritforge.host.cpu import available_memory, cpu_features, cpu_name, usable_cores
 from tritforge.host.paths import Home
 from tritforge.kernels.build import installed_isa
-from tritforge.pipeline import layout_of
+from tritforge.runtime.programs import fits_in_memory
 from tritforge.shapes.catalog import load_catalog
+from tritforge.store.edits import find_edit
 from tritforge.store.last_model import recall
 from tritforge.targets import best_on_this_cpu, choose_isa
 
@@ -104,7 +108,9 @@ def _kernels(home: Home) -> Finding:
         possible = best
     found = f"{built}, built and checked" if built else f"{possible}, to be built on first use"
     if built and built != possible:
-        return Finding(found, "warning", f"this CPU can run {possible}; `tritforge build` changes to those")
+        return Finding(
+            found, "warning", f"this CPU can run {possible}; {advice.command('build')} changes to those"
+        )
     if possible != best:
         return Finding(found, "warning", f"this CPU can run {best}; name a newer compiler in CC")
     if best == "portable":
@@ -118,7 +124,7 @@ def _engine(home: Home) -> Finding:
         return Finding("not built; the first set-up or run does that")
     if not engine.is_usable(home, tools):
         found = "incomplete, or built from other sources or for another CPU"
-        return Finding(found, "warning", "`tritforge build` mends it, and so does the next run")
+        return Finding(found, "warning", f"{advice.command('build')} mends it, and so does the next run")
     return Finding(f"{', '.join(tools)} in {home.bin}")
 
 
@@ -128,17 +134,28 @@ def _model(home: Home) -> Finding:
         return Finding("none set up; a run takes the bundled toy model")
     if not selection.path.exists():
         return Finding(f"{selection.path} is gone", "warning", "set a model up again, or give -m")
-    layout = layout_of(check_runnable(selection.path), selection.kernel) or "llama.cpp's own"
-    found = f"{selection.path}, on {layout} kernels"
-    if selection.path.stat().st_size > psutil.virtual_memory().available:
+    header = check_runnable(selection.path)
+    layout = layout_of(header, selection.kernel)
+    try:
+        check_sound(header)
+    except ChangedFileError as changed:
+        return Finding(changed.cause, "warning", changed.remedy)
+    if edit := find_edit(home, header, layout):
+        return Finding(edit.cause, "warning", edit.remedy)
+    found = (
+        f"{selection.path}, on {layout} kernels"
+        if layout
+        else f"{selection.path}, on llama.cpp's own kernels"
+    )
+    if not fits_in_memory(header):
         return Finding(found, "warning", "it is larger than the free memory; close programs, or use --rpc")
     return Finding(found)
 
 
 def _memory() -> Finding:
-    memory = psutil.virtual_memory()
-    found = f"{memory.available / _GB:.1f} GB free of {memory.total / _GB:.1f}"
-    if memory.available < _MEMORY_TO_BUILD:
+    free = available_memory()
+    found = f"{free / _GB:.1f} GB free of {psutil.virtual_memory().total / _GB:.1f}"
+    if free < _MEMORY_TO_BUILD:
         return Finding(found, "warning", "the compiler may run out of memory; close other programs")
     return Finding(found)
 

@@ -4,8 +4,6 @@ from datetime import datetime
 from itertools import takewhile, zip_longest
 from pathlib import Path
 
-import psutil
-
 from tritforge.convert.vocabulary.chat_templates import DEFAULT, TOOL_USE, Template
 from tritforge.convert.vocabulary.folder import read_chat_templates
 from tritforge.convert.vocabulary.template_trial import QUESTION, USER, render
@@ -13,6 +11,7 @@ from tritforge.convert.vocabulary.template_variables import Variables
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Array, Header, read_header
 from tritforge.host.progress import Reporter
+from tritforge.runtime.programs import fits_in_memory
 from tritforge.verify.engine_chat import Chat, engine_chat
 from tritforge.verify.engine_vocabulary import engine_ids
 
@@ -28,7 +27,7 @@ def check_chat(bin_dir: Path, gguf_path: Path, tokenizer_folder: Path | None, re
     header = read_header(gguf_path)
     if not header.has_chat_template:
         return True
-    if gguf_path.stat().st_size > psutil.virtual_memory().available:  # it may be meant for workers
+    if not fits_in_memory(header):
         reporter.warn(f"{gguf_path} is larger than the free memory, so its chat template was not tried")
         return False
     templates, named = read_chat_templates(tokenizer_folder) if tokenizer_folder else ({}, {})

@@ -7,6 +7,7 @@ import numpy as np
 
 from tritforge.architectures.operations import Floats
 from tritforge.errors import BuildError, ModelError
+from tritforge.host import advice
 from tritforge.host.commands import run_logged
 
 PROGRAM = "tritforge-logits"
@@ -21,7 +22,7 @@ def engine_logits(
     """The logits after each id: (tokens, vocabulary)."""
     program = bin_dir / PROGRAM
     if not program.is_file():
-        raise BuildError(f"{program} is missing", remedy="run `tritforge build --all`")
+        raise BuildError(f"{program} is missing", remedy=f"run {advice.command('build', '--all')}")
     with tempfile.TemporaryDirectory(prefix="tritforge-") as scratch:
         ids_file, logits_file = Path(scratch, "ids.txt"), Path(scratch, "logits.f32")
         ids_file.write_text(" ".join(map(str, ids)), encoding="utf-8")

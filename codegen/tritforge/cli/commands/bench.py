@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--model",
         action="append",
         required=True,
-        help="a GGUF file, a model's folder, or a listed name, which gets random weights; repeatable",
+        help=f"{options.MODEL_FORMS}; a listed model gets random weights; repeatable",
     )
     parser.add_argument(
         "-p",
@@ -127,7 +127,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     if args.plot:
         plot.check_plot(args.plot)
     catalog = load_catalog(args.shapes)
-    subjects = [find_subject(text, catalog) for text in dict.fromkeys(args.model)]
+    subjects = [find_subject(Home.find(), text, catalog) for text in dict.fromkeys(args.model)]
     (_kernels if args.kernels else _models)(Home.find(), subjects, quants, work, args, reporter)
 
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from tritforge import pipeline
-from tritforge.cli import options
+from tritforge.cli.building import add_build, build_options
 from tritforge.cli.console import RichReporter
 from tritforge.engine.build import ALL_TOOLS, FIRST_TOOLS
 from tritforge.host.paths import Home
@@ -15,10 +15,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--all", action="store_true", help=f"build {', '.join(ALL_TOOLS)}; default: only the first"
     )
-    options.add_build(parser)
+    add_build(parser)
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
     home, tools = Home.find(args.log_dir), ALL_TOOLS if args.all else FIRST_TOOLS
-    did_work = pipeline.build(home, tools, options.build_options(args), reporter)
+    did_work = pipeline.build(home, tools, build_options(args), reporter)
     reporter.done(f"{', '.join(tools)} in {home.bin}" + ("" if did_work else " (nothing had changed)"))

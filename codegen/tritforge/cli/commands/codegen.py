@@ -17,9 +17,7 @@ EXAMPLE = "Falcon-E-1B --isa neon_dot -o kernels"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", help="a listed name or hub id, a model's folder, or a GGUF file"
-    )
+    parser.add_argument("model", type=options.model, metavar="MODEL", help=options.MODEL_FORMS)
     parser.add_argument("--isa", choices=ISAS, help="any instruction set; default: the best for this CPU")
     parser.add_argument("-o", "--output", type=options.path, metavar="DIR", help="default: build/codegen/ISA")
     options.add_shapes(parser)

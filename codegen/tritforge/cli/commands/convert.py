@@ -7,14 +7,15 @@ from tritforge.cli.console import RichReporter
 from tritforge.convert import convert_file
 from tritforge.host.paths import Home
 from tritforge.pipeline import exclusive
+from tritforge.shapes.catalog import load_catalog
+from tritforge.store.naming import resolve
+from tritforge.store.sources import obtain
 
 EXAMPLE = "models/X/ggml-model-i2_s.gguf -q tq2_0 -o X-tq2_0.gguf"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "source", type=options.path, metavar="SOURCE", help="a model's folder, or a GGUF file"
-    )
+    parser.add_argument("source", type=options.model, metavar="MODEL", help=options.MODEL_FORMS)
     parser.add_argument(
         "-o", "--output", type=options.path, required=True, metavar="FILE", help="the file to write"
     )
@@ -22,13 +23,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
-    with exclusive(Home.find(), reporter):
+    home = Home.find()
+    model = resolve(args.source, load_catalog)
+    with exclusive(home, reporter):
         result = convert_file(
-            args.source,
+            obtain(home, model, reporter),
             args.output,
             quant=args.quant_type,
             embd_type=args.embd_type,
             ternarize=args.ternarize,
+            arm_layout=args.arm_layout,
             reporter=reporter,
         )
     reporter.done(f"{result.path}" + ("" if result.converted else " (nothing had changed)"))

@@ -40,4 +40,4 @@ def main(args: Namespace, reporter: RichReporter) -> None:
                 table.add_row("", "", Text(f"Fix: {printable(finding.fix)}", "bold"))
         console().print(table)
     if problems := [name for name, finding in findings.items() if finding.status == "problem"]:
-        raise TritforgeError(f"to be fixed: {', '.join(problems)}")
+        raise TritforgeError(f"to be fixed: {', '.join(problems)}", remedy="follow each fix that is listed")

@@ -1,19 +1,19 @@
 """Download and convert a model, and build the kernels and the engine for it."""
 
-import os
-import shlex
-import shutil
-import sys
 from argparse import ArgumentParser, Namespace
 from itertools import groupby
-from pathlib import Path
 
 from tritforge.cli import options
+from tritforge.cli.building import add_build, build_options
 from tritforge.cli.console import RichReporter
+from tritforge.convert.preparing import Conversion
 from tritforge.formats.gguf_header import read_header
-from tritforge.host.paths import ROOT, Home
+from tritforge.host import advice
+from tritforge.host.paths import Home, users_path
 from tritforge.pipeline import ModelRequest, SetUp, set_up
+from tritforge.shapes.catalog import load_catalog
 from tritforge.store.last_model import Selection
+from tritforge.store.naming import Reference, resolve
 
 EXAMPLE = "-hr tiiuae/Falcon-E-1B-Instruct -q i2_s"
 
@@ -24,15 +24,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-md",
         "--model-dir",
-        type=options.path,
-        metavar="DIR",
-        help="the model's folder; with -hr, the folder to download below (default: models/)",
+        type=options.model,
+        metavar="MODEL",
+        help=f"{options.MODEL_FORMS}; with -hr, the folder to download below (default: models/)",
     )
     options.add_conversion(parser)
     parser.add_argument(
         "-p", "--use-pretuned", action="store_true", help="use the shape file's tiles, with no search"
     )
-    options.add_build(parser)
+    add_build(parser)
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
@@ -40,20 +40,19 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         args.parser.error("--revision needs -hr")
     if args.hf_repo is None and args.model_dir is None:
         reporter.note("No -md or -hr was given, so the bundled toy model is set up.")
-    request = ModelRequest(
-        args.model_dir,
-        args.hf_repo,
-        args.revision,
-        args.quant_type,
-        args.embd_type,
-        args.ternarize,
-        args.use_pretuned,
-    )
-    result = set_up(Home.find(args.log_dir), request, options.build_options(args), reporter)
+    home = Home.find(args.log_dir)
+    model, below = None, None
+    if args.hf_repo is not None:
+        model, below = Reference(repo=args.hf_repo), args.model_dir and users_path(args.model_dir)
+    elif args.model_dir is not None:
+        model = resolve(args.model_dir, lambda: load_catalog(args.shapes, home))
+    conversion = Conversion(args.quant_type, args.embd_type, args.ternarize, args.arm_layout)
+    request = ModelRequest(model, conversion, args.use_pretuned, args.revision, below)
+    result = set_up(home, request, build_options(args), reporter)
 
-    reporter.done(_shown(result.selection.path) + ("" if result.did_work else " (nothing had changed)"))
+    reporter.done(advice.shown(result.selection.path) + ("" if result.did_work else " (nothing had changed)"))
     _report_kernels(result, args.use_pretuned, reporter)
-    reporter.note(f"Next: {_next_command(result.selection, from_launcher=bool(args.launcher))}")
+    reporter.note(f"Next: {_next_command(result.selection)}")
 
 
 def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> None:
@@ -84,19 +83,7 @@ def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> No
         reporter.note(f"--use-pretuned found no {result.layout} tiles for {isa} in this model's shape file.")
 
 
-def _shown(path: Path) -> str:
-    path, here = path.absolute(), Path.cwd()
-    short = str(path.relative_to(here) if path.is_relative_to(here) else path)
-    return os.curdir + os.sep + short if short.startswith("-") else short
-
-
-def _next_command(selection: Selection, from_launcher: bool) -> str:
-    if from_launcher:
-        words = ["python" if shutil.which("python") else "python3", _shown(ROOT / "run_inference.py")]
-    else:
-        program = Path(sys.executable).with_name("tritforge")
-        words = ["tritforge" if shutil.which("tritforge") else _shown(program), "run"]
-    words += ["-m", _shown(selection.path)]
-    words += ["--kernel", selection.kernel] if selection.kernel else []
-    chats = read_header(selection.path).has_chat_template
-    return shlex.join([*words, *(["-cnv"] if chats else ["-p", "Once upon a time"])])
+def _next_command(selection: Selection) -> str:
+    kernel = ["--kernel", selection.kernel] if selection.kernel else []
+    task = ["-cnv"] if read_header(selection.path).has_chat_template else ["-p", "Once upon a time"]
+    return advice.command_line("run", "-m", selection.path, *kernel, *task)

@@ -1,4 +1,4 @@
-"""Write a packed checkpoint of a listed model with random weights, for benchmarks."""
+"""Write a packed checkpoint of a model's shape with random weights, for benchmarks."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -7,13 +7,16 @@ from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.host.paths import Home
 from tritforge.pipeline import exclusive
-from tritforge.shapes.catalog import find_listed, load_catalog
+from tritforge.shapes.catalog import load_catalog
+from tritforge.store.naming import find_model
 
 EXAMPLE = "Falcon-E-1B -o models/random-1B"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="a name from `tritforge models`")
+    parser.add_argument(
+        "name", type=options.model, metavar="MODEL", help=f"whose shape to take: {options.MODEL_FORMS}"
+    )
     parser.add_argument(
         "-o", "--output", type=options.path, required=True, metavar="DIR", help="the folder to write"
     )
@@ -22,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
-    model = find_listed(load_catalog(args.shapes), args.name)
+    model = find_model(Home.find(), args.name, load_catalog(args.shapes), reporter)
     with exclusive(Home.find(), reporter):
         synthesize(
             model.dimensions,
@@ -32,4 +35,4 @@ def main(args: Namespace, reporter: RichReporter) -> None:
             seed=args.seed,
             reporter=reporter,
         )
-    reporter.done(f"{args.output} holds {model.name} with random weights")
+    reporter.done(f"{args.output} holds {model.label} with random weights")

@@ -6,13 +6,17 @@ from pathlib import Path
 from tritforge.checkpoint import read_checkpoint
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
-from tritforge.convert import QUANT_TYPES, check_runnable
+from tritforge.convert import check_runnable
+from tritforge.convert.mending import origin_of
+from tritforge.convert.recipe import converted_files
 from tritforge.errors import ModelError
 from tritforge.host.cpu import usable_cores
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
-from tritforge.pipeline import converted_path, require_tools
+from tritforge.pipeline import require_tools
+from tritforge.shapes.catalog import load_catalog
 from tritforge.shapes.tiles import LAYOUTS
+from tritforge.store.naming import require_stored, resolve
 from tritforge.verify.comparison import verify
 from tritforge.verify.engine import PROGRAM
 
@@ -21,7 +25,12 @@ EXAMPLE = "-md models/Falcon-E-1B-Instruct"
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "-md", "--model-dir", type=options.path, required=True, metavar="DIR", help="the checkpoint"
+        "-md",
+        "--model-dir",
+        type=options.model,
+        required=True,
+        metavar="MODEL",
+        help="the checkpoint, by its folder, hub id or listed name, or by a file that set-up wrote for it",
     )
     parser.add_argument(
         "-m", "--model", type=options.path, metavar="FILE", help="default: each file that set-up wrote for it"
@@ -33,8 +42,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find()
-    read_checkpoint(args.model_dir, ternarize=args.ternarize)  # refuse a bad one before any build
-    files = [args.model] if args.model else _converted_files(args.model_dir)
+    source, named = require_stored(home, resolve(args.model_dir, load_catalog)), args.model
+    if source.is_file() and (origin := origin_of(source)):
+        source, named = origin[0], named or source
+    read_checkpoint(source, ternarize=args.ternarize)  # refuse a bad one before any build
+    files = [named] if named else _converted_files(source)
     for file in files:
         check_runnable(file)
     require_tools(home, [PROGRAM], reporter)
@@ -42,7 +54,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     wrong = []
     for file in files:
         verdict = verify(
-            args.model_dir,
+            source,
             file,
             home.bin,
             threads=args.threads or usable_cores(),
@@ -58,12 +70,12 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         wrong += [] if verdict.ok else [file]
     if wrong:
         raise ModelError(
-            f"{wrong[0]} does not compute what {args.model_dir} does", remedy="delete it and set up again"
+            f"{wrong[0]} does not compute what {source} does", remedy="delete it and set up again"
         )
 
 
 def _converted_files(source: Path) -> list[Path]:
-    files = [file for quant in QUANT_TYPES if (file := converted_path(source, quant)).is_file()]
+    files = list(converted_files(source).values())
     if not files:
         raise ModelError(
             f"{source} has not been converted", remedy="set it up first, or name a GGUF file with -m"

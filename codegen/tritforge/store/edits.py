@@ -1,0 +1,62 @@
+"""Noticing that a model's checkpoint or tiles were edited after its set-up, which a run never repeats."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from tritforge.architectures.dimensions import Matmul
+from tritforge.convert.recipe import changed_source, recipe_of
+from tritforge.errors import ModelError, ShapeError, TritforgeError
+from tritforge.formats.ggml_types import I2_S
+from tritforge.formats.gguf_header import Header
+from tritforge.host import advice
+from tritforge.host.files import digest
+from tritforge.host.paths import Home
+from tritforge.host.stamps import Stamp
+from tritforge.shapes.catalog import load_catalog
+from tritforge.shapes.shape_file import ListedModel
+
+
+def record_tiles(home: Home, folders: Sequence[Path], catalog: Sequence[ListedModel]) -> None:
+    """Note which shape files the kernel library was built from."""
+    Stamp.TILES.write(home.bin, {"folders": [str(folder.resolve()) for folder in folders], **_tiles(catalog)})
+
+
+def shape_folders(home: Home) -> list[Path]:
+    """Those that the last set-up was given."""
+    return [Path(folder) for folder in Stamp.TILES.read(home.bin).get("folders", ()) if Path(folder).is_dir()]
+
+
+def find_edit(home: Home, header: Header, layout: str | None) -> TritforgeError | None:
+    """What is out of date, and the set-up that mends it. `layout` is None for llama.cpp's own kernels."""
+    folders = shape_folders(home)
+    shapes: list[tuple[str, str | Path | None]] = [("--shapes", folder) for folder in folders]
+    if (file := changed_source(header)) and (recipe := recipe_of(header)):
+        options: list[tuple[str, str | Path | None]] = [("-md", header.path.parent), ("-q", recipe.quant)]
+        options += [("--embd-type", recipe.embd_type)] if recipe.embd_type else []
+        options += [("--ternarize", None)] if recipe.ternarize else []
+        return ModelError(
+            f"{file} has changed since {header.path.name} was converted",
+            remedy=f"to use it, run {advice.set_up(*options, *shapes)}",
+        )
+    if layout is None or not (built := Stamp.TILES.read(home.bin)):
+        return None
+    try:
+        now = _tiles(load_catalog(folders, home))
+    except ShapeError as fault:
+        return fault
+    own = (str(Matmul(*tensor.shape)) for tensor in header.tensors if tensor.type_id == I2_S)
+    if shape := next((shape for shape in own if now.get(shape) != built.get(shape)), None):
+        return ShapeError(
+            f"a shape file's tiles for {shape} have changed since the kernels were built",
+            remedy=f"to use them, run {advice.set_up(('-md', header.path), ('-q', layout), *shapes)}",
+        )
+    return None
+
+
+def _tiles(catalog: Sequence[ListedModel]) -> dict[str, str]:
+    by_shape: dict[str, list[object]] = {}
+    for model in catalog:
+        for tile in model.tiles:
+            by_shape.setdefault(str(tile.shape), []).append(asdict(tile))
+    return {shape: digest(tiles) for shape, tiles in by_shape.items()}

@@ -1,0 +1,66 @@
+"""From what the user named to something on this machine: a source to set up, or a file that is ready."""
+
+import shutil
+from pathlib import Path
+
+from tritforge.convert.model import is_gguf_file
+from tritforge.convert.options import TYPE_IDS
+from tritforge.convert.recipe import converted_files
+from tritforge.host.files import replacing
+from tritforge.host.paths import BUNDLED_MODEL, Home
+from tritforge.host.progress import Reporter
+from tritforge.store import hub
+from tritforge.store.last_model import Selection, recall_all
+from tritforge.store.naming import Reference, require_repo
+
+
+def find_ready(home: Home, reference: Reference, quant: str | None) -> Selection | None:
+    """What can run without a set-up: a GGUF file, or what the last set-up of this model chose."""
+    source = reference.stored(home)
+    if source is None:
+        return None
+    source = source.resolve()
+    is_gguf = is_gguf_file(reference.path or source)
+    own = [source] if is_gguf else converted_files(source).values()
+    for selection in recall_all(home):
+        path = selection.path.resolve() if is_gguf else selection.path.parent.resolve() / selection.path.name
+        if (path in own or path.parent == source) and path.is_file() and quant in (None, selection.quant):
+            return selection
+    return Selection(reference.path) if is_gguf and reference.path else None
+
+
+def obtain(
+    home: Home,
+    reference: Reference,
+    reporter: Reporter,
+    *,
+    quant: str | None = None,
+    revision: str | None = None,
+    below: Path | None = None,
+    needs_weights: bool = True,
+) -> Path:
+    """The model's folder or file, downloaded if need be. Callers hold the build lock.
+
+    People delete a checkpoint's weights once it is converted. Unless `needs_weights`, that file will do.
+    """
+    if reference.path:
+        return reference.path
+    repo = require_repo(reference)
+    folder = hub.folder_for(repo, below or home.models)
+    earlier = hub.find_download(repo, folder, revision)
+    if earlier and not needs_weights and hub.lacks_weights(earlier):
+        files = converted_files(earlier)
+        alike = [kind for kind in files if quant is None or TYPE_IDS[kind] == TYPE_IDS[quant]]
+        if alike:
+            return files[quant if quant in files and quant else alike[0]]
+    return hub.download(repo, folder, revision=revision, quant=quant or "i2_s", reporter=reporter)
+
+
+def copy_bundled(home: Home) -> Path:
+    """The bundled model goes where a download would, and is an ordinary model from then on."""
+    folder = home.models / BUNDLED_MODEL.name
+    for file in sorted(BUNDLED_MODEL.iterdir()):
+        if file.suffix in (".json", ".safetensors") and not (folder / file.name).exists():
+            with replacing(folder / file.name) as partial:
+                shutil.copyfile(file, partial)
+    return folder

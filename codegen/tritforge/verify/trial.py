@@ -1,0 +1,73 @@
+"""Set-up's last check: that the built programs run this file, and that what they predict is not noise."""
+
+import math
+
+from tritforge.convert.options import FORMAT_VERSION_KEY
+from tritforge.errors import ModelError
+from tritforge.formats.gguf_header import Header
+from tritforge.host import advice
+from tritforge.host.commands import run_logged
+from tritforge.host.cpu import usable_cores
+from tritforge.host.outputs import Log
+from tritforge.host.paths import Home, program
+from tritforge.host.progress import Reporter
+from tritforge.runtime.inference import Inference
+from tritforge.runtime.logs import QUIET_ABORTS
+from tritforge.verify.divergence import log_softmax
+from tritforge.verify.engine import engine_logits
+from tritforge.verify.token_check import engine_ids
+
+# So plain that any trained model predicts much of it.
+_STORY = (
+    "Once upon a time, there was a little girl who lived in a small house near the forest. One day, she "
+    "went to the river with her friend, and they found a big red ball. They played with it all day."
+)
+# A narrow model that is sure of itself has a high perplexity too, but its first guess is often right:
+# the bundled one guesses 30% of these tokens, and 2% when its weights are read in the wrong layout.
+_MOST_PERPLEXITY, _LEAST_HITS = 100, 0.12
+
+
+def generates_text(header: Header) -> bool:
+    """An embedding model does not."""
+    keys, prefix = header.metadata, header.architecture
+    return not keys.get(f"{prefix}.pooling_type") and keys.get(f"{prefix}.attention.causal", True) is True
+
+
+def may_have_arm_layout(header: Header) -> bool:
+    """Nothing in such a file tells it apart, but what we converted from a checkpoint never has it."""
+    return header.has_i2s and FORMAT_VERSION_KEY not in header.metadata
+
+
+def generate_a_token(home: Home, header: Header, kernel: str | None, reporter: Reporter) -> None:
+    settings = Inference(header, usable_cores(), 0, 256, kernel).arguments()
+    prompt = ["-p", "a", "-n", "1", "-no-cnv", "--chat-template", "chatml", "--no-warmup", "--simple-io"]
+    home.log(Log.CHECK).unlink(missing_ok=True)
+    with reporter.step("Generating a token"):
+        run_logged(
+            [program(home.bin, "llama-completion"), *settings, *prompt],
+            home.log(Log.CHECK),
+            f"the engine cannot run {header.path}",
+            remedy=f"if the file is at fault, delete it, and otherwise run {advice.command('clean')}; "
+            "then set up again",
+            error=ModelError,
+            env=QUIET_ABORTS,
+        )
+
+
+def check_perplexity(home: Home, header: Header, reporter: Reporter) -> bool:
+    """Warn, and return False, if the model does little better than guessing."""
+    with reporter.step("Measuring perplexity on a short text"):
+        (ids,) = engine_ids(header.path, home.bin, [_STORY])
+        logits = engine_logits(
+            header.path, ids[:-1], home.bin, threads=usable_cores(), log=home.log(Log.CHECK)
+        )
+    surprise = -float(log_softmax(logits)[range(len(logits)), ids[1:]].mean())
+    hits = float((logits.argmax(axis=1) == ids[1:]).mean())
+    if surprise < math.log(_MOST_PERPLEXITY) or hits >= _LEAST_HITS:
+        return True
+    reporter.warn(
+        f"{header.path} cannot predict plain English (perplexity "
+        f"{math.exp(min(surprise, 99)):,.0f}), so its answers will be nonsense; if bitnet.cpp wrote it on an "
+        f"ARM machine, set it up again with {advice.option('--arm-layout')}"
+    )
+    return False
