@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 
 from tritforge.architectures.dimensions import Matmul
 
-ISAS = ("avx2", "avx_vnni", "avx512_vnni", "neon", "neon_dot", "neon_i8mm", "portable")
-
 # The rows that a tile may hold in registers, for each kernel.
 TILE_ROWS = {"i2_s": (16, 32), "tl1": (32, 64), "tl2": (32, 64)}
 LAYOUTS = tuple(TILE_ROWS)
