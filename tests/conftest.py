@@ -12,7 +12,7 @@ from listeners import Listener
 from side_builds import TEST_HOME
 from tritforge import pipeline
 from tritforge.architectures.dimensions import Matmul
-from tritforge.engine.build import ALL_TOOLS
+from tritforge.engine.installed import ALL_TOOLS
 from tritforge.engine.source import ARCHIVE_VARIABLE
 from tritforge.host.outputs import Output
 from tritforge.host.paths import BUNDLED_MODEL, KERNEL_LIBRARY, ROOT, Home
@@ -137,7 +137,7 @@ def module_user(tmp_path_factory, first_build):
 
 
 @pytest.fixture(scope="module")
-def ready(module_user):
+def ready(module_user, first_build):
     """A user who has set up the bundled model."""
-    module_user.setup()
+    shutil.copytree(first_build.parent / "models", module_user.home.models)
     return module_user

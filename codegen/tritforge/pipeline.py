@@ -11,6 +11,7 @@ from tritforge.convert.options import layout_of
 from tritforge.convert.preparing import Conversion, prepare
 from tritforge.engine import build as engine
 from tritforge.engine.build import EngineOptions
+from tritforge.engine.installed import FIRST_TOOLS, sources_digest
 from tritforge.formats.gguf_header import Header, read_header
 from tritforge.host.compilers import find_compilers
 from tritforge.host.cpu import usable_cores
@@ -84,7 +85,7 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
             tiles = workshop.best_tiles(model.matmuls, tiles)
         plan, new_kernels = _install(home, workshop, options, (model.matmuls, tiles))
 
-        tools = [*engine.FIRST_TOOLS, *[LOGITS_PROGRAM] * trial.may_have_arm_layout(header)]
+        tools = [*FIRST_TOOLS, *[LOGITS_PROGRAM] * trial.may_have_arm_layout(header)]
         new_engine = engine.ensure_engine(home, tools, workshop.machine.compilers, options.engine, reporter)
         selection = Selection(gguf.path, layout if layout != layout_of(header, None) else None, quant)
         _check(home, model, header, selection.kernel, reporter)
@@ -174,7 +175,7 @@ def _check(home: Home, model: Model, header: Header, kernel: str | None, reporte
         stamp.read(home.bin).get(key)
         for stamp, key in ((Stamp.ENGINE, "settings"), (Stamp.KERNELS, "recipe"))
     ]
-    passed = home.output(Output.MODEL_CHECKS) / digest(files, kernel, engine.sources_digest(), stamps)
+    passed = home.output(Output.MODEL_CHECKS) / digest(files, kernel, sources_digest(), stamps)
     if passed.exists():
         return
     sound = token_check.check_tokens(home, header.path, model.tokenizer_folder, reporter)

@@ -217,8 +217,24 @@ def test_a_write_that_fails_half_way_leaves_nothing(user):
     user.setup("-md", folder)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
-@pytest.mark.parametrize("step", ["Converting", "Compiling", "Checking the kernels", "Checking token ids"])
+# A kill leaves the most behind, so every step gets one. The other signals unwind alike at any step.
+STEPS = ("Converting", "Compiling", "Checking the kernels", "Checking token ids")
+QUICK_STOPS = {("Converting", signal.SIGINT), ("Compiling", signal.SIGTERM)}
+
+
+@pytest.mark.parametrize(
+    ("step", "stop"),
+    [
+        pytest.param(
+            step,
+            stop,
+            id=f"{step}-{stop.name}",
+            marks=() if stop is signal.SIGKILL or (step, stop) in QUICK_STOPS else pytest.mark.slow,
+        )
+        for step in STEPS
+        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
+    ],
+)
 def test_a_rerun_finishes_what_was_stopped(user, step, stop):
     arguments = ["-md", user.copy_of_demo(), *user.shape_folder()]
     command = user.command("setup_env.py", *arguments)

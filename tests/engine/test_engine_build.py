@@ -149,7 +149,7 @@ def test_another_tool_is_built_with_the_builds_own_settings(tmp_path, monkeypatc
     monkeypatch.setattr(build, "run_logged", pretend)
     monkeypatch.setattr(pipeline, "installed_isa", lambda home: "portable")
     monkeypatch.setenv("CXXFLAGS", "-DFIRST")
-    build.ensure_engine(home, build.FIRST_TOOLS, find_compilers(), build.EngineOptions(("-DX=1",)), SILENT)
+    build.ensure_engine(home, ["llama-completion"], find_compilers(), build.EngineOptions(("-DX=1",)), SILENT)
     (folder, _), _ = ran
 
     for variable, value in {"CC": "another-compiler", "CXX": "another-compiler", "CXXFLAGS": ""}.items():

@@ -115,6 +115,7 @@ def test_without_its_checkpoint_a_changed_file_gets_a_warning_and_a_damaged_one_
     for offset, data, fault in [
         (0, bytes(1024), "a run of zero bytes"),
         (last.nbytes - 32, np.float32(-1).tobytes(), "the scale -1"),
+        (last.nbytes - 32, bytes(4), "the scale 0"),
         (0, b"\xff", "the unused code 3"),
     ]:
         overwrite(alone, last.offset + offset, data)

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rich import progress
 from rich.console import Console
 from rich.text import Text
 
@@ -50,6 +49,8 @@ class RichReporter(Reporter):
 
     @contextmanager
     def _bar(self, title: str) -> Iterator[Advance]:
+        from rich import progress  # slow to import, and a warm start has no steps
+
         columns = (
             progress.SpinnerColumn("line"),
             progress.TextColumn("{task.description}", markup=False),

@@ -4,40 +4,26 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import cmake
 import ninja
 
 from tritforge.engine import chat_page
-from tritforge.engine.source import PIN, ensure_source
+from tritforge.engine.installed import Built, built_tools, is_usable, read_stamp, sources_digest
+from tritforge.engine.source import ensure_source
 from tritforge.host.commands import run_logged
 from tritforge.host.compilers import ANOTHER_COMPILER, Compilers
 from tritforge.host.cpu import build_jobs, cpu_signature
-from tritforge.host.files import digest, file_sha256, replacing
+from tritforge.host.files import digest, replacing
 from tritforge.host.outputs import Log, Output
-from tritforge.host.paths import KERNEL_ABI, KERNEL_LIBRARY, NATIVE, THIRDPARTY, Home, program
+from tritforge.host.paths import KERNEL_LIBRARY, NATIVE, Home, program
 from tritforge.host.progress import Advance, Reporter
 from tritforge.host.stamps import Stamp
 
-FIRST_TOOLS = ("llama-completion",)
-ALL_TOOLS = (
-    *FIRST_TOOLS,
-    "llama-server",
-    "ggml-rpc-server",
-    "llama-bench",
-    "llama-perplexity",
-    "llama-tokenize",
-    "llama-quantize",
-    "tritforge-bandwidth",
-    "tritforge-logits",
-)
-
 _NINJA = program(Path(ninja.BIN_DIR), "ninja")
-_SOURCES = (".cpp", ".h", ".inc", ".patch")
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "LDFLAGS")
 
 
@@ -50,44 +36,9 @@ class EngineOptions:
     flags: dict[str, str] | None = None
 
 
-@dataclass(frozen=True)
-class _Built:
-    """What build/bin holds. It is written last, so it is absent while the folder is incomplete."""
-
-    sources: str
-    cpu: str
-    settings: str
-    cmake_args: list[str]
-    tools: list[str]
-    compilers: list[list[str]] = field(default_factory=list)
-    flags: dict[str, str] = field(default_factory=dict)
-    files: list[str] = field(default_factory=list)
-
-    @property
-    def is_current(self) -> bool:
-        return (self.sources, self.cpu) == (sources_digest(), cpu_signature())
-
-
-def is_usable(home: Home, tools: Sequence[str]) -> bool:
-    """Whether these tools are built from today's sources for this CPU, with whatever options."""
-    built = _read_stamp(home)
-    return (
-        built is not None
-        and built.is_current
-        and set(tools) <= set(built.tools)
-        and all((home.bin / name).exists() for name in built.files)
-    )
-
-
-def built_tools(home: Home) -> list[str]:
-    """What the last build made, which may be outdated."""
-    built = _read_stamp(home)
-    return [tool for tool in (built.tools if built else ()) if tool in ALL_TOOLS]
-
-
 def last_options(home: Home) -> EngineOptions:
     """The options of the present build, for commands that rebuild it without being asked to change it."""
-    built = _read_stamp(home)
+    built = read_stamp(home)
     options = EngineOptions(tuple(built.cmake_args) if built else (), keep=True)
     # Any others would compile everything again. An outdated build has nothing left to save.
     if built and built.compilers and built.is_current and all(Path(c[0]).exists() for c in built.compilers):
@@ -99,7 +50,7 @@ def ensure_engine(
     home: Home, tools: Iterable[str], compilers: Compilers, options: EngineOptions, reporter: Reporter
 ) -> bool:
     """Make build/bin hold these tools, and those it held before. Return whether anything was built."""
-    built = _read_stamp(home)
+    built = read_stamp(home)
     tools = sorted({*tools, *built_tools(home)})
     flags = options.flags or {variable: os.environ.get(variable, "") for variable in _FLAG_VARIABLES}
     settings = digest(compilers.identity(), options.cmake_args, list(flags.values()))
@@ -107,7 +58,7 @@ def ensure_engine(
         return False
 
     commands = [list(compilers.c), list(compilers.cxx)]
-    wanted = _Built(
+    wanted = Built(
         sources_digest(), cpu_signature(), settings, list(options.cmake_args), tools, commands, flags
     )
     source = ensure_source(home, options.archive, reporter)
@@ -127,22 +78,7 @@ def ensure_engine(
     return True
 
 
-def _read_stamp(home: Home) -> _Built | None:
-    try:
-        return _Built(**Stamp.ENGINE.read(home.bin))
-    except TypeError:
-        return None
-
-
-@cache
-def sources_digest() -> str:
-    files = [NATIVE / "CMakeLists.txt", KERNEL_ABI]
-    for folder in (THIRDPARTY / "patches", NATIVE):
-        files += sorted(file for file in folder.rglob("*") if file.suffix in _SOURCES)
-    return digest(PIN.sha256, [(file.name, file_sha256(file)) for file in files])
-
-
-def _configure(source: Path, folder: Path, wanted: _Built, log: Path) -> None:
+def _configure(source: Path, folder: Path, wanted: Built, log: Path) -> None:
     if Stamp.CONFIGURED.path(folder).exists():
         return  # ninja reruns CMake when its inputs change
     shutil.rmtree(folder, ignore_errors=True)  # an interrupted run caches failed checks as results
@@ -179,7 +115,7 @@ def _compile(folder: Path, tools: list[str], log: Path, advance: Advance) -> Non
     )
 
 
-def _publish(outputs: Path, home: Home, built: _Built) -> None:
+def _publish(outputs: Path, home: Home, built: Built) -> None:
     """Copy by renaming, which programs that are running survive. A failed build never gets this far."""
     Stamp.ENGINE.remove(home.bin)
     files = sorted(outputs.iterdir(), key=lambda file: -len(file.name))  # libx.so.1 before its links

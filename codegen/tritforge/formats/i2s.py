@@ -12,6 +12,7 @@ from tritforge.formats.ggml_types import I2_S_TAIL
 BLOCK = 128
 ARM_BLOCK = 64  # as bitnet.cpp's quantiser writes it when built for ARM, under the same type id
 _HOLE_BYTES = 512
+_FOUR_ZEROS = 0x55
 _SHIFTS = (6, 4, 2, 0)
 
 
@@ -44,8 +45,9 @@ def find_fault(tensor: NDArray[np.uint8]) -> str | None:
     codes = tensor[:-I2_S_TAIL]
     if has_unused_code(codes):
         return "the unused code 3"
-    if not 0 <= scale_of(tensor) < np.inf:
-        return f"the scale {scale_of(tensor):g}"
+    scale = scale_of(tensor)
+    if not 0 <= scale < np.inf or (scale == 0 and (codes != _FOUR_ZEROS).any()):
+        return f"the scale {scale:g}"
     return "a run of zero bytes" if has_hole(codes) else None
 
 

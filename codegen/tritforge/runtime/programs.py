@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tritforge.engine.build import is_usable
+from tritforge.engine.installed import is_usable
 from tritforge.formats.gguf_header import Header
 from tritforge.host.cpu import available_memory
 from tritforge.host.paths import Home

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tritforge.architectures.dimensions import Dimensions
 from tritforge.errors import ShapeError
+from tritforge.host import advice
 from tritforge.host.paths import SHAPES, Home
 from tritforge.host.progress import Reporter
 from tritforge.shapes.shape_file import ListedModel, read_shape_file
@@ -50,7 +51,9 @@ def find_listed(catalog: Sequence[ListedModel], name: str) -> ListedModel:
             return model
     near = difflib.get_close_matches(name, [model.name for model in catalog], 1)
     hint = f"did you mean {near[0]}? " if near else ""
-    raise ShapeError(f"no shape file lists {name}", remedy=f"{hint}`tritforge models` shows the names")
+    raise ShapeError(
+        f"no shape file lists {name}", remedy=f"{hint}{advice.command('models')} shows the names"
+    )
 
 
 def recognise(

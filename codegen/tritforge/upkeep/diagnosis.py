@@ -17,7 +17,7 @@ from tritforge import __version__
 from tritforge.convert import check_runnable
 from tritforge.convert.mending import ChangedFileError, check_sound
 from tritforge.convert.options import layout_of
-from tritforge.engine import build as engine
+from tritforge.engine import installed as engine
 from tritforge.engine.chat_page import find_npm
 from tritforge.errors import TritforgeError, from_os_error
 from tritforge.host import advice
@@ -30,7 +30,7 @@ from tritforge.runtime.programs import fits_in_memory
 from tritforge.shapes.catalog import load_catalog
 from tritforge.store.edits import find_edit
 from tritforge.store.last_model import recall
-from tritforge.targets import best_on_this_cpu, choose_isa
+from tritforge.targets import ISAS, best_on_this_cpu, choose_isa, how_to_compile
 
 _GB = 10**9
 _DISK_TO_BUILD = 1 * _GB
@@ -112,7 +112,9 @@ def _kernels(home: Home) -> Finding:
             found, "warning", f"this CPU can run {possible}; {advice.command('build')} changes to those"
         )
     if possible != best:
-        return Finding(found, "warning", f"this CPU can run {best}; name a newer compiler in CC")
+        return Finding(
+            found, "warning", f"this CPU can run {best}; {how_to_compile(find_compilers(), ISAS[best])}"
+        )
     if best == "portable":
         return Finding(found, "warning", "plain C is slow; in a virtual machine, let the guest see AVX2")
     return Finding(found)

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from tritforge import pipeline
 from tritforge.cli.building import add_build, build_options
 from tritforge.cli.console import RichReporter
-from tritforge.engine.build import ALL_TOOLS, FIRST_TOOLS
+from tritforge.engine.installed import ALL_TOOLS, FIRST_TOOLS
 from tritforge.host.paths import Home
 
 EXAMPLE = "--all"

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from tritforge.cli import engine_arguments, inference, options
 from tritforge.cli.console import RichReporter
-from tritforge.engine.build import FIRST_TOOLS
+from tritforge.engine.installed import FIRST_TOOLS
 from tritforge.host.paths import Home
 from tritforge.runtime.completion import DEFAULT_COMPLETION_TOKENS, Generation, generate
 

@@ -9,7 +9,7 @@ from tritforge.cli import engine_arguments, inference, options
 from tritforge.cli.console import RichReporter
 from tritforge.cli.listening import run_until_stopped
 from tritforge.engine import chat_page
-from tritforge.engine.build import is_usable
+from tritforge.engine.installed import is_usable
 from tritforge.host.commands import become
 from tritforge.host.network import Address, vacant
 from tritforge.host.paths import Home

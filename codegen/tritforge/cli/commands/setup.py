@@ -77,7 +77,8 @@ def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> No
     if result.outcomes:
         better = sum(outcome.gain > 1 for outcome in result.outcomes)
         reporter.note(
-            f"A quick search improved {better} of {len(result.outcomes)} tiles; `tritforge tune` tries more."
+            f"A quick search improved {better} of {len(result.outcomes)} tiles; "
+            f"{advice.command('tune')} tries more."
         )
     if pretuned and not own:
         reporter.note(f"--use-pretuned found no {result.layout} tiles for {isa} in this model's shape file.")

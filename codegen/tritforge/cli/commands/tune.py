@@ -11,6 +11,7 @@ from tritforge import pipeline
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter, console
 from tritforge.errors import ModelError
+from tritforge.host import advice
 from tritforge.host.paths import Home
 from tritforge.kernels.plan import choice_of, tiles_in_force
 from tritforge.kernels.tuning.candidates import tile_for
@@ -20,6 +21,7 @@ from tritforge.shapes.catalog import load_catalog
 from tritforge.shapes.saving import editable, save_new_model, save_tiles
 from tritforge.shapes.shape_file import tile_fields
 from tritforge.shapes.tiles import LAYOUTS, Tile
+from tritforge.store.edits import record_tiles
 from tritforge.store.last_model import recall
 from tritforge.store.naming import NamedModel, find_model
 from tritforge.targets import ISAS, Isa
@@ -51,7 +53,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     last = recall(home)
     if args.model is None and last is None:
         raise ModelError(
-            "no model has been set up yet", remedy="name one, as in `tritforge tune Falcon-E-1B`"
+            "no model has been set up yet", remedy=f"name one, as in {advice.command('tune', 'Falcon-E-1B')}"
         )
     model = find_model(home, args.model or str(last and last.path), load_catalog(args.shapes), reporter)
 
@@ -62,6 +64,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     if args.save:
         with pipeline.exclusive(home, reporter):
             _save(home, model, isa, outcomes, args, reporter)
+            record_tiles(home, args.shapes, load_catalog(args.shapes))  # the library has them already
 
 
 def _save(

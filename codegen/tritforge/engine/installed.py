@@ -1,0 +1,76 @@
+"""What build/bin holds of llama.cpp, as its stamp tells. Every run asks, so this imports no build tool."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from tritforge.engine.source import PIN
+from tritforge.host.cpu import cpu_signature
+from tritforge.host.files import digest, file_sha256
+from tritforge.host.paths import KERNEL_ABI, NATIVE, THIRDPARTY, Home
+from tritforge.host.stamps import Stamp
+
+FIRST_TOOLS = ("llama-completion",)
+ALL_TOOLS = (
+    *FIRST_TOOLS,
+    "llama-server",
+    "ggml-rpc-server",
+    "llama-bench",
+    "llama-perplexity",
+    "llama-tokenize",
+    "llama-quantize",
+    "tritforge-bandwidth",
+    "tritforge-logits",
+)
+
+_SOURCES = (".cpp", ".h", ".inc", ".patch")
+
+
+@dataclass(frozen=True)
+class Built:
+    """What build/bin holds. It is written last, so it is absent while the folder is incomplete."""
+
+    sources: str
+    cpu: str
+    settings: str
+    cmake_args: list[str]
+    tools: list[str]
+    compilers: list[list[str]] = field(default_factory=list)
+    flags: dict[str, str] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)
+
+    @property
+    def is_current(self) -> bool:
+        return (self.sources, self.cpu) == (sources_digest(), cpu_signature())
+
+
+def is_usable(home: Home, tools: Sequence[str]) -> bool:
+    """Whether these tools are built from today's sources for this CPU, with whatever options."""
+    built = read_stamp(home)
+    return (
+        built is not None
+        and built.is_current
+        and set(tools) <= set(built.tools)
+        and all((home.bin / name).exists() for name in built.files)
+    )
+
+
+def built_tools(home: Home) -> list[str]:
+    """What the last build made, which may be outdated."""
+    built = read_stamp(home)
+    return [tool for tool in (built.tools if built else ()) if tool in ALL_TOOLS]
+
+
+def read_stamp(home: Home) -> Built | None:
+    try:
+        return Built(**Stamp.ENGINE.read(home.bin))
+    except TypeError:
+        return None
+
+
+@cache
+def sources_digest() -> str:
+    files = [NATIVE / "CMakeLists.txt", KERNEL_ABI]
+    for folder in (THIRDPARTY / "patches", NATIVE):
+        files += sorted(file for file in folder.rglob("*") if file.suffix in _SOURCES)
+    return digest(PIN.sha256, [(file.name, file_sha256(file)) for file in files])
