@@ -12,7 +12,6 @@ from tritforge.errors import ModelError, from_os_error
 from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
 from tritforge.host.progress import Reporter
-from tritforge.shapes.catalog import load_catalog
 from tritforge.store.naming import resolve
 
 
@@ -63,9 +62,7 @@ def setup(
             place = Home.find(root=home)
             options = pipeline.present_options(place)
             options = replace(options, shape_folders=list(map(users_path, folders)) or options.shape_folders)
-            named = (
-                None if model is None else resolve(model, lambda: load_catalog(options.shape_folders, place))
-            )
+            named = None if model is None else resolve(place, model, options.shape_folders)
             if revision is not None and not (named and named.repo):
                 raise ModelError("revision needs a hub id", remedy="give ORG/NAME, or leave revision out")
             conversion = Conversion(quant, embd_type, ternarize)

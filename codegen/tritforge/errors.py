@@ -28,7 +28,11 @@ class TritforgeError(Exception):
 
 
 class ShapeError(TritforgeError):
-    """A shape file is invalid, or no shape file lists a name."""
+    """A shape file is invalid, or lacks a model."""
+
+
+class UnlistedError(ShapeError):
+    """No shape file lists a name."""
 
 
 class ModelError(TritforgeError):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tritforge.architectures.dimensions import Matmul
-from tritforge.convert import Model
+from tritforge.convert.model import Model
 from tritforge.convert.options import layout_of
 from tritforge.convert.preparing import Conversion, prepare
 from tritforge.engine import build as engine
@@ -150,7 +150,7 @@ def _install(
     home: Home, workshop: Workshop, options: BuildOptions, *first: tuple[Sequence[Matmul], Sequence[Tile]]
 ) -> tuple[Plan, bool]:
     installed = workshop.install(*first)
-    record_tiles(home, options.shape_folders, workshop.catalog)
+    record_tiles(home, options.shape_folders)
     return installed
 
 
@@ -158,7 +158,6 @@ def _obtain(home: Home, request: ModelRequest, reporter: Reporter) -> Path:
     if request.model is None:
         return copy_bundled(home)
     return obtain(
-        home,
         request.model,
         reporter,
         quant=request.conversion.quant,

@@ -5,7 +5,8 @@ import pytest
 import tiny_models
 from bundled import CHAT, FRANCE, PARIS
 from gguf_samples import split
-from tritforge.convert import convert_file, open_model
+from tritforge.convert.conversion import convert_file
+from tritforge.convert.model import open_model
 from tritforge.host.locking import locked
 from tritforge.host.stamps import Stamp
 
@@ -122,3 +123,10 @@ def test_a_split_file_is_set_up_and_verified_whole(user):
     assert "Kernels: tl2" in user.setup("-md", first.parent, "-q", "tl2").stderr
     assert user.run(*CHAT, stdin=FRANCE).stdout == PARIS
     assert "matches the checkpoint" in user.tritforge("verify", "-md", folder, "-m", first, "-t", 1).stdout
+
+
+def test_a_warm_start_imports_nothing_that_only_a_set_up_needs(ready):
+    imports = ready.tritforge("run", *CHAT, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    names = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "tritforge.runtime.completion" in names
+    assert not names & {"numpy", "jinja2", "yaml", "cmake", "gguf", "huggingface_hub"}

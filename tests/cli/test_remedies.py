@@ -11,7 +11,7 @@ from pathlib import Path
 from bundled import CHAT, FRANCE, PARIS
 from gguf_samples import republish, with_arm_layout
 from tiny_models import build
-from tritforge.convert import convert_file
+from tritforge.convert.conversion import convert_file
 from tritforge.formats.gguf_header import read_header
 from tritforge.host.paths import BUNDLED_MODEL
 from tritforge.kernels.installed import installed_isa

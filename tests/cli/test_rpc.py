@@ -12,7 +12,7 @@ import pytest
 from bundled import CHAT, CHATS, FRANCE, PARIS
 from damage import damaged_copy
 from tiny_models import build
-from tritforge.convert import convert_file
+from tritforge.convert.conversion import convert_file
 from tritforge.errors import EngineError
 from tritforge.host.network import Address
 from tritforge.host.paths import KERNEL_LIBRARY

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from bundled import CASES, EXPECTED, SURE, prompt_of
-from tritforge.convert import convert_file
+from tritforge.convert.conversion import convert_file
 from tritforge.host.paths import BUNDLED_MODEL
 from tritforge.shapes.tiles import LAYOUTS
 

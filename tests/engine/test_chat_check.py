@@ -9,7 +9,7 @@ import pytest
 from gguf_samples import metadata, tensor_bytes, write_gguf
 from side_builds import TEST_HOME
 from tokenizer_fixtures import render_in_this_process, save
-from tritforge.convert import convert_file
+from tritforge.convert.conversion import convert_file
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
 from tritforge.host.paths import BUNDLED_MODEL

@@ -7,7 +7,7 @@ import pytest
 
 from gguf_samples import republish
 from tiny_models import TINY, build
-from tritforge.convert import convert_file
+from tritforge.convert.conversion import convert_file
 from tritforge.verify.engine import engine_logits
 
 

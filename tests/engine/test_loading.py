@@ -12,7 +12,7 @@ import pytest
 from damage import damaged_copy
 from gguf_samples import metadata, republish, tensor_bytes, tensor_types, write_gguf
 from tiny_models import build
-from tritforge.convert import convert_file
+from tritforge.convert.conversion import convert_file
 from tritforge.formats.gguf_header import read_header
 
 MATRIX = "blk.1.ffn_up.weight"

@@ -30,7 +30,7 @@ from tokenizer_fixtures import (
     tokenizer_json,
     write_gguf,
 )
-from tritforge.convert import convert_file
+from tritforge.convert.conversion import convert_file
 from tritforge.convert.vocabulary import read_llama2c_vocabulary, read_vocabulary
 from tritforge.convert.vocabulary.records import Stage
 from tritforge.errors import ModelError

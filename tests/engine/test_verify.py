@@ -10,7 +10,8 @@ import pytest
 
 from reference.cases import CASES, FLOAT_CASES, NEEDS_TERNARIZE
 from tiny_models import DIALECTS, TINY, adjacent_pair_order, build
-from tritforge.convert import EMBD_TYPES, QUANT_TYPES, convert_file
+from tritforge.convert.conversion import convert_file
+from tritforge.convert.options import EMBD_TYPES, QUANT_TYPES
 from tritforge.errors import BuildError, ModelError
 from tritforge.formats.gguf_header import read_header
 from tritforge.host.paths import BUNDLED_MODEL
@@ -143,7 +144,7 @@ def test_one_damaged_tensor_is_caught(convert, check):
     tensor = next(each for each in read_header(file).tensors if each.name == "blk.3.ffn_down.weight")
     with file.open("r+b") as damaged:
         damaged.seek(tensor.offset)
-        damaged.write(b"\x55" * (tensor.nbytes // 4))
+        damaged.write(b"\x01" * (tensor.nbytes // 4))  # nearly all -1; the engine would refuse zero bytes
     assert_caught(check(BUNDLED_MODEL, file))
 
 

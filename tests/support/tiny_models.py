@@ -5,7 +5,9 @@ The weights are packed and rounded here, from the formats' descriptions, and not
 
 import json
 import struct
+from copy import deepcopy
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -137,7 +139,12 @@ def bfloat16(values):
     return (np.asarray(values, np.float32).view(np.uint32) & 0xFFFF0000).view(np.float32)
 
 
-def _draw(dimensions, dialect, sub_norm_names, tied, seed):
+def _draw(*recipe):
+    return deepcopy(_draw_once(*recipe))
+
+
+@lru_cache(maxsize=24)
+def _draw_once(dimensions, dialect, sub_norm_names, tied, seed):
     rng = np.random.RandomState(seed)  # whose stream, unlike Generator's, is the same in every NumPy
     hidden, shapes = (
         dimensions.hidden_size,

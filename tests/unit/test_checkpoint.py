@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from tiny_models import ARCHITECTURES, TINY, build, build_llama2c
-from tritforge.checkpoint import Dialect, read_checkpoint
+from tritforge.checkpoint.folder import read_checkpoint
+from tritforge.checkpoint.weights import Dialect
 from tritforge.errors import ModelError
 
 Q = "model.layers.0.self_attn.q_proj.weight"

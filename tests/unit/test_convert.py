@@ -19,7 +19,8 @@ from gguf_samples import Recorder, decoded, metadata, republish, tensor_bytes, t
 from tiny_models import TINY, adjacent_pair_order, build, build_llama2c
 from tritforge.bench.synth import synthesize
 from tritforge.checkpoint import stored
-from tritforge.convert import convert_file, ensure_gguf, open_model
+from tritforge.convert.conversion import convert_file, ensure_gguf
+from tritforge.convert.model import open_model
 from tritforge.errors import ModelError, TritforgeError
 from tritforge.host.files import replacing
 from tritforge.host.paths import BUNDLED_MODEL, ROOT
@@ -287,7 +288,8 @@ def test_work_is_done_only_when_the_source_or_an_option_changes(tmp_path):
 def test_a_current_file_is_recognised_without_the_slow_packages(tmp_path):
     path = convert(build(tmp_path).folder).path
     script = (
-        "import sys; from pathlib import Path; from tritforge.convert import *; out = Path(sys.argv[1]);"
+        "import sys; from pathlib import Path; out = Path(sys.argv[1]);"
+        "from tritforge.convert.conversion import ensure_gguf, open_model;"
         "print(ensure_gguf(open_model(out.parent), out, quant='i2_s').converted,"
         " [name for name in ('gguf', 'huggingface_hub', 'tokenizers') if name in sys.modules])"
     )

@@ -8,7 +8,7 @@ import pytest
 
 from tiny_models import build, build_llama2c
 from tritforge.architectures.dimensions import Dimensions
-from tritforge.convert import convert_file
+from tritforge.convert.conversion import convert_file
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
 

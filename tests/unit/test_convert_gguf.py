@@ -10,7 +10,9 @@ import pytest
 
 from gguf_samples import Recorder, decoded, metadata, republish, tensor_bytes, tensor_types, write_gguf
 from tiny_models import TINY, build
-from tritforge.convert import check_runnable, convert_file, ensure_gguf, open_model
+from tritforge.convert.conversion import convert_file, ensure_gguf
+from tritforge.convert.model import open_model
+from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
 from tritforge.formats.ggml_types import STOCK_TYPES
 from tritforge.formats.gguf_header import read_header

@@ -9,12 +9,13 @@ import pytest
 from gguf_samples import Recorder, decoded, metadata, republish, split, tensor_bytes, with_arm_layout
 from tiny_models import build
 from tritforge.architectures.dimensions import Dimensions
-from tritforge.checkpoint import read_checkpoint
+from tritforge.checkpoint.folder import read_checkpoint
 from tritforge.checkpoint.holes import refuse_holes
 from tritforge.checkpoint.safetensors import read_safetensors
-from tritforge.convert import check_runnable, convert_file
+from tritforge.convert.conversion import convert_file
 from tritforge.convert.mending import ensure_sound
 from tritforge.convert.recipe import changed_source
+from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
 from tritforge.formats import i2s
 from tritforge.formats.gguf_header import read_header

@@ -3,7 +3,7 @@
 from tiny_models import TINY, build
 from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT
-from tritforge.store.naming import find_model
+from tritforge.store.shape_of import find_model
 
 
 def test_a_tilde_that_no_shell_expanded_is_the_home_folder(tmp_path, monkeypatch):

@@ -8,8 +8,9 @@ from tiny_models import TINY, build
 from tritforge.architectures.registry import BY_GGUF_NAME
 from tritforge.bench import synth
 from tritforge.bench.synth import synthesize
-from tritforge.checkpoint import Dialect, read_checkpoint
-from tritforge.convert import convert_file
+from tritforge.checkpoint.folder import read_checkpoint
+from tritforge.checkpoint.weights import Dialect
+from tritforge.convert.conversion import convert_file
 from tritforge.errors import ModelError
 
 

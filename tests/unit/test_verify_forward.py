@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from reference.cases import CASES, COLUMNS, FLOAT_CASES, LOGITS, NEEDS_TERNARIZE, SEQUENCES
 from tiny_models import TINY, build
 from tritforge.architectures.operations import ACTIVATIONS
-from tritforge.checkpoint import read_checkpoint
+from tritforge.checkpoint.folder import read_checkpoint
 from tritforge.host.paths import BUNDLED_MODEL
 from tritforge.verify.comparison import judge
 from tritforge.verify.divergence import kl_divergences

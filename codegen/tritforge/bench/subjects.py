@@ -9,8 +9,8 @@ from tritforge.architectures.base import Architecture
 from tritforge.architectures.bitnet import SILU_BITNET, SQUARED_RELU_BITNET
 from tritforge.architectures.dimensions import Matmul
 from tritforge.bench.synth import synthesize
-from tritforge.convert import convert_file, open_model
-from tritforge.convert.model import projection_type
+from tritforge.convert.conversion import convert_file
+from tritforge.convert.model import open_model, projection_type
 from tritforge.convert.options import TYPE_IDS, layout_of
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header, TensorInfo
@@ -20,7 +20,7 @@ from tritforge.host.progress import Reporter
 from tritforge.pipeline import exclusive
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import LAYOUTS
-from tritforge.store.naming import require_stored, resolve
+from tritforge.store.naming import resolve
 
 BASELINE = "tq2_0"
 QUANTS = (*LAYOUTS, BASELINE)
@@ -39,11 +39,11 @@ class Files:
     notes: list[str] = field(default_factory=list)  # what a reader of the figures has to know
 
 
-def find_subject(home: Home, text: str, catalog: Sequence[ListedModel]) -> Subject:
-    reference = resolve(text, lambda: catalog)
-    if listed := reference.listed:
+def find_subject(home: Home, text: str, shape_folders: Sequence[Path]) -> Subject:
+    reference = resolve(home, text, shape_folders)
+    if listed := reference.listed():
         return Subject(listed.name, listed.matmuls, listed)
-    path = require_stored(home, reference)
+    path = reference.require_stored()
     whole = path.resolve()
     name = whole.parent.name if whole.name.startswith("ggml-model-") else whole.name.removesuffix(".gguf")
     return Subject(name, open_model(path).matmuls, path.absolute())

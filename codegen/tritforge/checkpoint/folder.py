@@ -9,9 +9,6 @@ from tritforge.checkpoint.records import Checkpoint
 from tritforge.errors import ModelError
 from tritforge.host import advice
 
-_PICKLES = (".pt", ".pth", ".ckpt", ".pkl")
-CHECKPOINT_PARTS = (".safetensors", ".json", *_PICKLES)
-
 
 def read_checkpoint(path: Path, *, ternarize: bool = False) -> Checkpoint:
     """Open a Hugging Face or llama2.c checkpoint, reading headers and a sample of the weights.
@@ -54,9 +51,9 @@ def locate(path: Path) -> Path:
             remedy=f"check the path, or download a model with {advice.option('-hr', 'ORG/NAME')}",
         )
     if path.is_file():
-        if path.suffix.lower() in _PICKLES:
+        if path.suffix.lower() in names.PICKLE_SUFFIXES:
             raise names.pickled_weights(str(path.parent), path.name)
-        if path.suffix.lower() not in CHECKPOINT_PARTS:
+        if path.suffix.lower() not in names.PART_SUFFIXES:
             return path
         raise ModelError(f"{path} is only part of a model", remedy=f"give its folder, {path.parent}")
     if (path / "snapshots").is_dir() and (path / "blobs").is_dir():

@@ -4,13 +4,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tritforge.checkpoint.names import is_gguf_file
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
-from tritforge.convert import QUANT_TYPES, check_runnable
-from tritforge.convert.mending import origin_of
-from tritforge.convert.model import is_gguf_file
-from tritforge.convert.options import layout_of
-from tritforge.convert.preparing import Conversion
+from tritforge.convert.options import QUANT_TYPES, layout_of
+from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
 from tritforge.host import advice
 from tritforge.host.cpu import threads_in_words, usable_cores
@@ -18,7 +16,6 @@ from tritforge.host.paths import Home
 from tritforge.runtime.inference import DEFAULT_CONTEXT, Inference
 from tritforge.runtime.programs import ready_isa
 from tritforge.runtime.rpc import check_workers, resolve_workers
-from tritforge.shapes.catalog import load_catalog
 from tritforge.shapes.tiles import LAYOUTS
 from tritforge.store.edits import find_edit, shape_folders
 from tritforge.store.last_model import Selection, recall, remember
@@ -101,12 +98,12 @@ def prepare(home: Home, args: Namespace, tools: Sequence[str], reporter: RichRep
 
 
 def _select(home: Home, args: Namespace, reporter: RichReporter) -> Selection:
-    model = args.model and resolve(args.model, lambda: load_catalog(shape_folders(home), home))
+    model = args.model and resolve(home, args.model, shape_folders(home))
     if args.quant_type and (not model or (model.path and is_gguf_file(model.path))):
         args.parser.error("-q needs -m ORG/NAME or a folder; for a file, choose the kernels with --kernel")
     if not model:
         return _default(home, reporter)
-    if ready := find_ready(home, model, args.quant_type):
+    if ready := find_ready(model, args.quant_type):
         if model.repo:  # asking for a download makes it the default, whether or not it was here
             with suppress(OSError):  # a home that cannot be written can still run
                 remember(home, ready)
@@ -120,6 +117,8 @@ def _default(home: Home, reporter: RichReporter) -> Selection:
         reporter.note("No model has been set up yet, so the bundled toy model is set up now.")
         return _set_up(home, None, None, reporter)
     if not selection.path.exists():
+        from tritforge.convert.mending import origin_of
+
         again = advice.set_up(("-md", selection.path.parent), ("-q", selection.quant or "i2_s"))
         raise ModelError(
             f"the model set up last, {selection.path}, does not exist",
@@ -129,9 +128,10 @@ def _default(home: Home, reporter: RichReporter) -> Selection:
     return selection
 
 
-# The pipeline is imported only to make something: it is a good part of a warm start's time.
+# What makes things is imported only to make them: with NumPy, it would double a warm start.
 def _set_up(home: Home, model: Reference | None, quant: str | None, reporter: RichReporter) -> Selection:
     from tritforge import pipeline
+    from tritforge.convert.preparing import Conversion
 
     request = pipeline.ModelRequest(model, Conversion(quant, reuse=True))
     return pipeline.set_up(home, request, pipeline.present_options(home), reporter).selection

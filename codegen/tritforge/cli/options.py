@@ -4,7 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 
-from tritforge.convert import EMBD_TYPES, QUANT_TYPES
+from tritforge.convert.options import EMBD_TYPES, QUANT_TYPES
 from tritforge.host.network import LOOPBACK, Address
 from tritforge.host.paths import users_path
 

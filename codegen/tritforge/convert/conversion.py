@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritforge import __version__
-from tritforge.checkpoint import Checkpoint, Dialect, names
+from tritforge.checkpoint import names
 from tritforge.checkpoint.holes import refuse_holes
+from tritforge.checkpoint.records import Checkpoint
+from tritforge.checkpoint.weights import Dialect
 from tritforge.convert.checksum import is_sealed
 from tritforge.convert.model import Model, open_model, projection_type
 from tritforge.convert.options import (

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tritforge.architectures.operations import Floats
-from tritforge.checkpoint import Ternary
 from tritforge.checkpoint.stored import slabs
-from tritforge.checkpoint.weights import not_ternary
+from tritforge.checkpoint.weights import Ternary, not_ternary
 from tritforge.convert.gguf_file import Chunks, PlannedTensor
 from tritforge.errors import ModelError
 from tritforge.formats import i2s

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from tritforge.architectures.base import Config
 from tritforge.architectures.operations import Floats
-from tritforge.checkpoint import Checkpoint, Dialect, Layer, Projection, StoredTensor, Ternary
-from tritforge.checkpoint.stored import slabs
+from tritforge.checkpoint.records import Checkpoint, Layer
+from tritforge.checkpoint.stored import StoredTensor, slabs
+from tritforge.checkpoint.weights import Dialect, Projection, Ternary
 from tritforge.convert import vocabulary
 from tritforge.convert.encode import Encoder
 from tritforge.convert.gguf_file import Chunks, PlannedFile, PlannedTensor

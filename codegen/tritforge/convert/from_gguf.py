@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from tritforge.architectures.operations import Floats
 from tritforge.architectures.registry import BY_GGUF_NAME
-from tritforge.checkpoint import StoredTensor, Ternary
-from tritforge.checkpoint.stored import slabs
-from tritforge.checkpoint.weights import single_scale
+from tritforge.checkpoint.stored import StoredTensor, slabs
+from tritforge.checkpoint.weights import Ternary, single_scale
 from tritforge.convert.encode import Encoder
 from tritforge.convert.gguf_file import PlannedFile, PlannedTensor
 from tritforge.convert.model import gguf_architecture, gguf_dimensions

@@ -7,8 +7,9 @@ from tritforge.architectures.base import Architecture
 from tritforge.architectures.dimensions import LIMITS, Dimensions, Matmul
 from tritforge.architectures.llama import LLAMA
 from tritforge.architectures.registry import BY_GGUF_NAME
-from tritforge.checkpoint import Checkpoint, names, read_checkpoint
-from tritforge.checkpoint.folder import CHECKPOINT_PARTS, holds_checkpoint, locate
+from tritforge.checkpoint import names
+from tritforge.checkpoint.folder import holds_checkpoint, locate, read_checkpoint
+from tritforge.checkpoint.records import Checkpoint
 from tritforge.convert.options import SOURCE_KEY, TYPE_IDS
 from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
@@ -83,7 +84,7 @@ def projection_type(header: Header) -> int | None:
 
 def _runnable_ggufs(path: Path) -> tuple[tuple[Header, ...], tuple[str, ...]]:
     if not path.is_dir():
-        return (() if _is_llama2c(path) else (check_runnable(path),)), ()
+        return (() if names.is_llama2c(path) else (check_runnable(path),)), ()
     if holds_checkpoint(path):
         return (), ()
     files = names.list_files(path)
@@ -96,19 +97,6 @@ def _runnable_ggufs(path: Path) -> tuple[tuple[Header, ...], tuple[str, ...]]:
     if faults and not headers:
         raise faults[0]
     return tuple(headers), tuple(map(str, faults))
-
-
-def is_gguf_file(path: Path) -> bool:
-    """Whether it is meant as one: a file that is no checkpoint, and no part of one."""
-    return path.is_file() and not _is_llama2c(path) and path.suffix.lower() not in CHECKPOINT_PARTS
-
-
-def _is_llama2c(path: Path) -> bool:
-    """That format has no signature, and GGUF files are sometimes named .bin too."""
-    if path.suffix.lower() != ".bin" or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4) != b"GGUF"
 
 
 def gguf_architecture(header: Header) -> Architecture:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritforge.checkpoint.names import is_gguf_file
 from tritforge.convert.conversion import Prepared, ensure_gguf
 from tritforge.convert.mending import ensure_sound
-from tritforge.convert.model import Model, is_gguf_file, open_model
+from tritforge.convert.model import Model, open_model
 from tritforge.convert.recipe import converted_files, converted_path
 from tritforge.host import advice
 from tritforge.host.progress import Reporter

@@ -6,35 +6,32 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tritforge.architectures.dimensions import Dimensions
-from tritforge.errors import ShapeError
+from tritforge.errors import ShapeError, UnlistedError
 from tritforge.host import advice
-from tritforge.host.paths import SHAPES, Home
+from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
+from tritforge.shapes.folders import searched_folders, shape_files
 from tritforge.shapes.shape_file import ListedModel, read_shape_file
 
 
 def load_catalog(more_folders: Sequence[Path] = (), home: Home | None = None) -> list[ListedModel]:
     """The shipped models, the home's and these folders'. A later folder replaces an earlier one's names."""
-    own = (home or Home.find()).shapes
     catalog: dict[str, ListedModel] = {}
-    for folder in (SHAPES, *[own] * (own != SHAPES and own.is_dir()), *more_folders):
+    for folder in searched_folders(home or Home.find(), more_folders):
         catalog |= _read_folder(folder)
     return list(catalog.values())
 
 
 def _read_folder(folder: Path) -> dict[str, ListedModel]:
-    if not folder.is_dir():
-        raise ShapeError(f"{folder} is not a folder", remedy="give one that holds shape files")
     models: dict[str, ListedModel] = {}
-    for path in sorted(folder.iterdir()):
-        if path.suffix.lower() in (".yaml", ".yml") and not path.name.startswith(".") and path.is_file():
-            for model in read_shape_file(path):
-                first = models.setdefault(model.name.lower(), model)
-                if first is not model:
-                    raise ShapeError(
-                        f"{model.place}: name: {model.name} is at {first.place} too",
-                        remedy="rename or remove one of them",
-                    )
+    for path in shape_files(folder):
+        for model in read_shape_file(path):
+            first = models.setdefault(model.name.lower(), model)
+            if first is not model:
+                raise ShapeError(
+                    f"{model.place}: name: {model.name} is at {first.place} too",
+                    remedy="rename or remove one of them",
+                )
     return models
 
 
@@ -51,7 +48,7 @@ def find_listed(catalog: Sequence[ListedModel], name: str) -> ListedModel:
             return model
     near = difflib.get_close_matches(name, [model.name for model in catalog], 1)
     hint = f"did you mean {near[0]}? " if near else ""
-    raise ShapeError(
+    raise UnlistedError(
         f"no shape file lists {name}", remedy=f"{hint}{advice.command('models')} shows the names"
     )
 

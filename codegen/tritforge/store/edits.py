@@ -10,16 +10,16 @@ from tritforge.errors import ModelError, ShapeError, TritforgeError
 from tritforge.formats.ggml_types import I2_S
 from tritforge.formats.gguf_header import Header
 from tritforge.host import advice
-from tritforge.host.files import digest
+from tritforge.host.files import digest, file_crc
 from tritforge.host.paths import Home
 from tritforge.host.stamps import Stamp
-from tritforge.shapes.catalog import load_catalog
-from tritforge.shapes.shape_file import ListedModel
+from tritforge.shapes.folders import searched_folders, shape_files
 
 
-def record_tiles(home: Home, folders: Sequence[Path], catalog: Sequence[ListedModel]) -> None:
+def record_tiles(home: Home, folders: Sequence[Path]) -> None:
     """Note which shape files the kernel library was built from."""
-    Stamp.TILES.write(home.bin, {"folders": [str(folder.resolve()) for folder in folders], **_tiles(catalog)})
+    record = {"folders": [str(folder.resolve()) for folder in folders], "files": _contents(home, folders)}
+    Stamp.TILES.write(home.bin, record | _tiles(home, folders))
 
 
 def shape_folders(home: Home) -> list[Path]:
@@ -39,10 +39,11 @@ def find_edit(home: Home, header: Header, layout: str | None) -> TritforgeError 
             f"{file} has changed since {header.path.name} was converted",
             remedy=f"to use it, run {advice.set_up(*options, *shapes)}",
         )
-    if layout is None or not (built := Stamp.TILES.read(home.bin)):
+    built = Stamp.TILES.read(home.bin)
+    if layout is None or not built or built.get("files") == _contents(home, folders):
         return None
     try:
-        now = _tiles(load_catalog(folders, home))
+        now = _tiles(home, folders)
     except ShapeError as fault:
         return fault
     own = (str(Matmul(*tensor.shape)) for tensor in header.tensors if tensor.type_id == I2_S)
@@ -54,9 +55,17 @@ def find_edit(home: Home, header: Header, layout: str | None) -> TritforgeError 
     return None
 
 
-def _tiles(catalog: Sequence[ListedModel]) -> dict[str, str]:
+def _contents(home: Home, folders: Sequence[Path]) -> str:
+    return digest(
+        [file_crc(file) for folder in searched_folders(home, folders) for file in shape_files(folder)]
+    )
+
+
+def _tiles(home: Home, folders: Sequence[Path]) -> dict[str, str]:
+    from tritforge.shapes.catalog import load_catalog  # slow to import, and a run seldom gets here
+
     by_shape: dict[str, list[object]] = {}
-    for model in catalog:
+    for model in load_catalog(folders, home):
         for tile in model.tiles:
             by_shape.setdefault(str(tile.shape), []).append(asdict(tile))
     return {shape: digest(tiles) for shape, tiles in by_shape.items()}

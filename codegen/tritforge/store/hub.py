@@ -10,7 +10,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from tritforge.checkpoint import names
-from tritforge.checkpoint.config import read_config
 from tritforge.errors import DownloadError, ModelError
 from tritforge.formats.jsonfile import read_json
 from tritforge.host import advice
@@ -57,7 +56,9 @@ def download(
         if not receipt.missing(target):
             return target
 
-    from tritforge.store.hub_client import Repository  # slow to import
+    # Both are slow to import.
+    from tritforge.checkpoint.config import read_config
+    from tritforge.store.hub_client import Repository
 
     origin = Repository(repo_id)
     if receipt is None:

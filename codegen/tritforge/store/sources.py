@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from tritforge.convert.model import is_gguf_file
+from tritforge.checkpoint.names import is_gguf_file
 from tritforge.convert.options import TYPE_IDS
 from tritforge.convert.recipe import converted_files
 from tritforge.host.files import replacing
@@ -11,18 +11,18 @@ from tritforge.host.paths import BUNDLED_MODEL, Home
 from tritforge.host.progress import Reporter
 from tritforge.store import hub
 from tritforge.store.last_model import Selection, recall_all
-from tritforge.store.naming import Reference, require_repo
+from tritforge.store.naming import Reference
 
 
-def find_ready(home: Home, reference: Reference, quant: str | None) -> Selection | None:
+def find_ready(reference: Reference, quant: str | None) -> Selection | None:
     """What can run without a set-up: a GGUF file, or what the last set-up of this model chose."""
-    source = reference.stored(home)
+    source = reference.stored()
     if source is None:
         return None
     source = source.resolve()
     is_gguf = is_gguf_file(reference.path or source)
     own = [source] if is_gguf else converted_files(source).values()
-    for selection in recall_all(home):
+    for selection in recall_all(reference.home):
         path = selection.path.resolve() if is_gguf else selection.path.parent.resolve() / selection.path.name
         if (path in own or path.parent == source) and path.is_file() and quant in (None, selection.quant):
             return selection
@@ -30,7 +30,6 @@ def find_ready(home: Home, reference: Reference, quant: str | None) -> Selection
 
 
 def obtain(
-    home: Home,
     reference: Reference,
     reporter: Reporter,
     *,
@@ -45,8 +44,8 @@ def obtain(
     """
     if reference.path:
         return reference.path
-    repo = require_repo(reference)
-    folder = hub.folder_for(repo, below or home.models)
+    repo = reference.require_repo()
+    folder = hub.folder_for(repo, below or reference.home.models)
     earlier = hub.find_download(repo, folder, revision)
     if earlier and not needs_weights and hub.lacks_weights(earlier):
         files = converted_files(earlier)

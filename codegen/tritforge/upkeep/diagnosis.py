@@ -14,9 +14,9 @@ from typing import Literal
 import psutil
 
 from tritforge import __version__
-from tritforge.convert import check_runnable
 from tritforge.convert.mending import ChangedFileError, check_sound
 from tritforge.convert.options import layout_of
+from tritforge.convert.runnable import check_runnable
 from tritforge.engine import installed as engine
 from tritforge.engine.chat_page import find_npm
 from tritforge.errors import TritforgeError, from_os_error

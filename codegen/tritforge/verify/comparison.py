@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tritforge.architectures.operations import Floats
-from tritforge.checkpoint import read_checkpoint
+from tritforge.checkpoint.folder import read_checkpoint
 from tritforge.checkpoint.holes import refuse_holes
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header

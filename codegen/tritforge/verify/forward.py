@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tritforge.architectures.operations import Floats, rms_norm
-from tritforge.checkpoint import Checkpoint
+from tritforge.checkpoint.records import Checkpoint
 from tritforge.checkpoint.stored import slabs
 from tritforge.host.progress import Advance
 

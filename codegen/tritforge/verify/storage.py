@@ -3,7 +3,7 @@
 import gguf
 
 from tritforge.architectures.operations import Floats
-from tritforge.checkpoint import Checkpoint
+from tritforge.checkpoint.records import Checkpoint
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header
 from tritforge.verify.forward import EMBEDDINGS, HEAD

@@ -16,11 +16,10 @@ from tritforge.bench.subjects import BASELINE, QUANTS, Subject, find_subject
 from tritforge.bench.traffic import BANDWIDTH_TOOL
 from tritforge.cli import bench_tables, options
 from tritforge.cli.console import RichReporter, console
-from tritforge.convert import EMBD_TYPES
+from tritforge.convert.options import EMBD_TYPES
 from tritforge.host.cpu import usable_cores
 from tritforge.host.paths import Home
 from tritforge.pipeline import require_tools
-from tritforge.shapes.catalog import load_catalog
 
 EXAMPLE = "-m Falcon-E-1B -p 256 -n 64 --peer 'ik=/opt/ik/llama-bench -rtr 1 -m iq2_bn.gguf' --plot speed.png"
 
@@ -126,8 +125,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         args.parser.error(f"--kernels times only our own kernels, and {BASELINE} is llama.cpp's")
     if args.plot:
         plot.check_plot(args.plot)
-    catalog = load_catalog(args.shapes)
-    subjects = [find_subject(Home.find(), text, catalog) for text in dict.fromkeys(args.model)]
+    subjects = [find_subject(Home.find(), text, args.shapes) for text in dict.fromkeys(args.model)]
     (_kernels if args.kernels else _models)(Home.find(), subjects, quants, work, args, reporter)
 
 

@@ -9,8 +9,7 @@ from tritforge.host.paths import Home
 from tritforge.kernels.build import FLAGS
 from tritforge.kernels.plan import make_plan
 from tritforge.kernels.render import export_sources, render
-from tritforge.shapes.catalog import load_catalog
-from tritforge.store.naming import find_model
+from tritforge.store.shape_of import find_model
 from tritforge.targets import ISAS, best_on_this_cpu
 
 EXAMPLE = "Falcon-E-1B --isa neon_dot -o kernels"
@@ -24,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
-    model = find_model(Home.find(), args.model, load_catalog(args.shapes), reporter)
+    model = find_model(Home.find(), args.model, args.shapes, reporter)
     isa = ISAS[args.isa] if args.isa else best_on_this_cpu()
     folder = args.output or Home.find().output(Output.CODEGEN) / isa.name
 

@@ -4,10 +4,9 @@ from argparse import ArgumentParser, Namespace
 
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
-from tritforge.convert import convert_file
+from tritforge.convert.conversion import convert_file
 from tritforge.host.paths import Home
 from tritforge.pipeline import exclusive
-from tritforge.shapes.catalog import load_catalog
 from tritforge.store.naming import resolve
 from tritforge.store.sources import obtain
 
@@ -24,10 +23,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find()
-    model = resolve(args.source, load_catalog)
+    model = resolve(home, args.source)
     with exclusive(home, reporter):
         result = convert_file(
-            obtain(home, model, reporter),
+            obtain(model, reporter),
             args.output,
             quant=args.quant_type,
             embd_type=args.embd_type,

@@ -11,7 +11,6 @@ from tritforge.formats.gguf_header import read_header
 from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
 from tritforge.pipeline import ModelRequest, SetUp, set_up
-from tritforge.shapes.catalog import load_catalog
 from tritforge.store.last_model import Selection
 from tritforge.store.naming import Reference, resolve
 
@@ -43,9 +42,9 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find(args.log_dir)
     model, below = None, None
     if args.hf_repo is not None:
-        model, below = Reference(repo=args.hf_repo), args.model_dir and users_path(args.model_dir)
+        model, below = Reference(home, repo=args.hf_repo), args.model_dir and users_path(args.model_dir)
     elif args.model_dir is not None:
-        model = resolve(args.model_dir, lambda: load_catalog(args.shapes, home))
+        model = resolve(home, args.model_dir, args.shapes)
     conversion = Conversion(args.quant_type, args.embd_type, args.ternarize, args.arm_layout)
     request = ModelRequest(model, conversion, args.use_pretuned, args.revision, below)
     result = set_up(home, request, build_options(args), reporter)

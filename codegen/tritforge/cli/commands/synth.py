@@ -7,8 +7,7 @@ from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.host.paths import Home
 from tritforge.pipeline import exclusive
-from tritforge.shapes.catalog import load_catalog
-from tritforge.store.naming import find_model
+from tritforge.store.shape_of import find_model
 
 EXAMPLE = "Falcon-E-1B -o models/random-1B"
 
@@ -25,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
-    model = find_model(Home.find(), args.name, load_catalog(args.shapes), reporter)
+    model = find_model(Home.find(), args.name, args.shapes, reporter)
     with exclusive(Home.find(), reporter):
         synthesize(
             model.dimensions,

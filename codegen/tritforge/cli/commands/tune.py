@@ -23,7 +23,7 @@ from tritforge.shapes.shape_file import tile_fields
 from tritforge.shapes.tiles import LAYOUTS, Tile
 from tritforge.store.edits import record_tiles
 from tritforge.store.last_model import recall
-from tritforge.store.naming import NamedModel, find_model
+from tritforge.store.shape_of import NamedModel, find_model
 from tritforge.targets import ISAS, Isa
 
 EXAMPLE = "Falcon-E-1B -q i2_s --save"
@@ -55,7 +55,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         raise ModelError(
             "no model has been set up yet", remedy=f"name one, as in {advice.command('tune', 'Falcon-E-1B')}"
         )
-    model = find_model(home, args.model or str(last and last.path), load_catalog(args.shapes), reporter)
+    model = find_model(home, args.model or str(last and last.path), args.shapes, reporter)
 
     build = pipeline.BuildOptions(isa=args.isa, shape_folders=args.shapes, threads=args.threads)
     layouts = list(dict.fromkeys(args.quant_type or ["i2_s"]))
@@ -64,7 +64,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     if args.save:
         with pipeline.exclusive(home, reporter):
             _save(home, model, isa, outcomes, args, reporter)
-            record_tiles(home, args.shapes, load_catalog(args.shapes))  # the library has them already
+            record_tiles(home, args.shapes)  # the library has them already
 
 
 def _save(

@@ -3,20 +3,19 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tritforge.checkpoint import read_checkpoint
+from tritforge.checkpoint.folder import read_checkpoint
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
-from tritforge.convert import check_runnable
 from tritforge.convert.mending import origin_of
 from tritforge.convert.recipe import converted_files
+from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
 from tritforge.host.cpu import usable_cores
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.pipeline import require_tools
-from tritforge.shapes.catalog import load_catalog
 from tritforge.shapes.tiles import LAYOUTS
-from tritforge.store.naming import require_stored, resolve
+from tritforge.store.naming import resolve
 from tritforge.verify.comparison import verify
 from tritforge.verify.engine import PROGRAM
 
@@ -42,7 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find()
-    source, named = require_stored(home, resolve(args.model_dir, load_catalog)), args.model
+    source, named = resolve(home, args.model_dir).require_stored(), args.model
     if source.is_file() and (origin := origin_of(source)):
         source, named = origin[0], named or source
     read_checkpoint(source, ternarize=args.ternarize)  # refuse a bad one before any build
