@@ -357,6 +357,7 @@ def test_free_space_is_checked_before_writing(tmp_path, monkeypatch):
     assert not reporter.progress
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_layers_or_table_size(tmp_path):
     def peak(name, **changes):
         synthesize(replace(TINY, **changes), tmp_path / name)
