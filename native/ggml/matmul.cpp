@@ -51,6 +51,7 @@ bool matmul::compute_forward(ggml_compute_params * params, ggml_tensor * op) {
     if (params->ith == 0) {
         ggml_threadpool_chunk_set(params->threadpool, params->nth);
     }
+    // The wait here is for serial steps and the slower core, so a barrier that only spins gains little.
     ggml_barrier(params->threadpool);
 
     // Jobs go to whichever thread is free, so a slow core takes fewer.

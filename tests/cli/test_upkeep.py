@@ -144,7 +144,7 @@ def test_every_command_has_a_version_and_help_with_a_valid_example(command, caps
 def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page):
     text = (ROOT / page).read_text("utf-8").replace("\\\n", "")
     for line in re.findall(
-        r"^    (?:\w+=\S+ )*(?:\.venv/bin/)?((?:tritforge|python \w+\.py) .*)", text, re.M
+        r"^    (?:\$ )?(?:\w+=\S+ )*(?:\.venv/bin/)?((?:tritforge|python \w+\.py) .*)", text, re.M
     ):
         parse(shlex.split(line.removesuffix("&"), comments=True))
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):

@@ -7,6 +7,7 @@ from tritforge.cli.console import RichReporter
 from tritforge.convert.conversion import convert_file
 from tritforge.host.paths import Home
 from tritforge.pipeline import exclusive
+from tritforge.store.edits import shape_folders
 from tritforge.store.naming import resolve
 from tritforge.store.sources import obtain
 
@@ -23,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find()
-    model = resolve(home, args.source)
+    model = resolve(home, args.source, shape_folders(home))
     with exclusive(home, reporter):
         result = convert_file(
             obtain(model, reporter),

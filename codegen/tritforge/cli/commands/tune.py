@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "model",
         nargs="?",
         metavar="MODEL",
-        help="a listed name, a folder or a GGUF; default: the model set up last",
+        help=f"{options.MODEL_FORMS}; default: the model set up last",
     )
     parser.add_argument(
         "-q", "--quant-type", choices=LAYOUTS, action="append", help="repeatable; default: i2_s"

@@ -15,6 +15,7 @@ from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.pipeline import require_tools
 from tritforge.shapes.tiles import LAYOUTS
+from tritforge.store.edits import shape_folders
 from tritforge.store.naming import resolve
 from tritforge.verify.comparison import verify
 from tritforge.verify.engine import PROGRAM
@@ -41,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find()
-    source, named = resolve(home, args.model_dir).require_stored(), args.model
+    source, named = resolve(home, args.model_dir, shape_folders(home)).require_stored(), args.model
     if source.is_file() and (origin := origin_of(source)):
         source, named = origin[0], named or source
     read_checkpoint(source, ternarize=args.ternarize)  # refuse a bad one before any build
