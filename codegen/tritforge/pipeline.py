@@ -21,7 +21,7 @@ from tritforge.host.outputs import Output
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.host.stamps import Stamp
-from tritforge.kernels.build import installed_isa
+from tritforge.kernels.installed import installed_isa
 from tritforge.kernels.plan import Plan
 from tritforge.kernels.tuning.search import Machine, Outcome
 from tritforge.kernels.workshop import Workshop
@@ -177,13 +177,14 @@ def _check(home: Home, model: Model, header: Header, kernel: str | None, reporte
     passed = home.output(Output.MODEL_CHECKS) / digest(files, kernel, sources_digest(), stamps)
     if passed.exists():
         return
-    sound = token_check.check_tokens(home, header.path, model.tokenizer_folder, reporter)
-    if not fits_in_memory(header):
-        reporter.warn(f"{header.path} is larger than the free memory, so it was not tried")
-        return
-    if trial.generates_text(header):
+    fits = fits_in_memory(header)
+    can_try = fits and trial.generates_text(header)
+    if can_try:
         trial.generate_a_token(home, header, kernel, reporter)
-        if trial.may_have_arm_layout(header):
-            sound &= trial.check_perplexity(home, header, reporter)
+    elif not fits:
+        reporter.warn(f"{header.path} is larger than the free memory, so no token was generated")
+    sound = token_check.check_tokens(home, header.path, model.tokenizer_folder, reporter) and fits
+    if can_try and trial.may_have_arm_layout(header):
+        sound &= trial.check_perplexity(home, header, reporter)
     if sound:
         write_if_changed(passed, "")

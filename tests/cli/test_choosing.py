@@ -101,7 +101,7 @@ def test_a_float_model_runs_in_the_type_that_suits_it_or_that_it_has(user):
     folder = tiny_models.build(user.cwd / "floats", "float").folder
     said = user.tritforge("run", "-m", folder, *ask).stderr
     assert "ggml-model-q8_0.gguf: llama.cpp's own" in said
-    assert "tritforge setup --ternarize`" in said and "setup_env" not in said
+    assert f"tritforge setup -md {folder} --ternarize`" in said and "setup_env" not in said
     user.setup("-md", folder, "-q", "q4_0")
     assert "ggml-model-q4_0.gguf" in user.tritforge("run", "-m", folder, *ask).stderr
 

@@ -12,7 +12,7 @@ from tritforge.kernels.plan import make_plan
 from tritforge.shapes.shape_file import read_shape_file
 from tritforge.targets import ISAS
 from tritforge.verify.engine import engine_logits
-from tritforge.verify.token_check import engine_ids
+from tritforge.verify.engine_vocabulary import engine_ids
 
 RELEASED = ROOT / "tests/support/released"
 EXPECTED = json.loads((RELEASED / "expected.json").read_bytes())

@@ -67,7 +67,7 @@ def test_a_damaged_byte(user):
 
 def test_an_edited_template(user):
     folder = user.copy_of_demo()
-    user.setup("-md", folder, "-q", "tl1", "--quant-embd")
+    user.setup("-md", folder, "-q", "tl1", "--quant-embd", "--isa", "portable")
     template = json.loads((folder / "tokenizer_config.json").read_bytes())["chat_template"] + "{# edited #}"
     (folder / "chat_template.jinja").write_text(template, "utf-8")
     warning, _ = user.run(*CHAT).stderr.splitlines()
@@ -77,6 +77,7 @@ def test_an_edited_template(user):
     follow(user, warning)
     header = read_header(folder / "ggml-model-tl1.gguf")
     assert (header.metadata["tokenizer.chat_template"], header.tensors[0].type_name) == (template, "F16")
+    assert "tl1 kernels on portable" in user.run(*CHAT).stderr
     assert_all_is_well(user)
 
 
@@ -131,4 +132,11 @@ def test_set_up_is_not_ready_until_it_has_generated_a_token(user):
     ours = convert_file(BUNDLED_MODEL, user.cwd / "ours.gguf", quant="i2_s").path
     base_model = republish(ours, user.cwd / "base.gguf", changes={"tokenizer.chat_template": None})
     said = user.setup("-md", base_model, status=1).stderr
-    assert "the engine cannot run" in said and "no kernels here" in said and "Ready" not in said
+    assert "no token could be generated" in said and "no kernels here" in said and "Ready" not in said
+
+
+def test_set_up_names_what_the_engine_refuses(user):
+    folder = build(user.cwd / "odd", config={"rope_theta": 0.5}).folder
+    said = user.setup("-md", folder, "-q", "q8_0", status=1).stderr
+    assert "RoPE base is 0.5" in said and "correct that in the model's checkpoint" in said
+    assert "warning" not in said

@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import select
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -208,19 +209,23 @@ def test_llama_cpps_own_complaint_is_shown(ready, words, message):
 
 
 def test_damaged_weights_are_refused_with_a_remedy_that_fits_the_file(ready, tmp_path):
-    ours = damaged_copy(ready.gguf, tmp_path / "ours.gguf")
+    ours = damaged_copy(ready.gguf, ready.copy_of_demo("damaged") / ready.gguf.name)
     error = error_of(ready.run("-m", ours, "-cnv", status=1))
     assert error.startswith(f"error: cannot load {ours}: blk.3.ffn_up.weight is not ternary")
-    assert re.search(r"; run `.*setup.* -md .*ours.gguf'?` \(log: .*run.log\)$", error)
+    assert re.search(r"; convert it again with `.*setup.* -md damaged -q i2_s` \(log: .*run.log\)$", error)
     assert (ready.home.logs / "run.log").is_file()
-    published = republish(ours, tmp_path / "published.gguf")
-    assert "is damaged; download it again" in error_of(ready.run("-m", published, "-cnv", status=1))
+    away = shutil.copy(ours, tmp_path / "no checkpoint here.gguf")
+    assert "is damaged; delete it, then download or convert it again" in error_of(
+        ready.run("-m", away, "-cnv", status=1)
+    )
 
 
 def test_a_file_that_llama_cpp_itself_refuses_gets_the_same_remedy(ready, tmp_path):
     file = republish(ready.gguf, tmp_path / "a.gguf", changes={"llama.rope.dimension_count": 7})
     error = error_of(ready.run("-m", file, "-cnv", status=1))
-    assert error.startswith(f"error: cannot load {file}: invalid n_rot: 7, expected 64; download it again")
+    assert error.startswith(
+        f"error: cannot load {file}: invalid n_rot: 7, expected 64; delete it, then download"
+    )
 
 
 def test_lost_kernels_are_named_by_a_tool_and_rebuilt_by_a_run(user):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from sanitizers import build_backend, compilers_with
+from tritforge.host.outputs import Output
 
 
 @pytest.mark.sanitize
@@ -14,7 +15,7 @@ from sanitizers import build_backend, compilers_with
 def test_no_product_has_a_data_race(tmp_path):
     # The sanitizer cannot see into OpenMP's barriers, so this takes ggml's own.
     home, program = build_backend("thread", "-DGGML_OPENMP=OFF"), tmp_path / "threaded_matmul"
-    (headers,) = home.sources.glob("*/ggml/include")
+    (headers,) = home.root.glob(Output.SOURCE_TREE.value.format("*") + "/ggml/include")
     source = Path(__file__).with_name("threaded_matmul.cpp")
     libraries = ["-L", home.bin, f"-Wl,-rpath,{home.bin}", "-lggml-cpu", "-lggml-base"]
     subprocess.run(

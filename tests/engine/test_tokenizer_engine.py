@@ -35,7 +35,8 @@ from tritforge.convert.vocabulary import read_llama2c_vocabulary, read_vocabular
 from tritforge.convert.vocabulary.records import Stage
 from tritforge.errors import ModelError
 from tritforge.host.paths import BUNDLED_MODEL
-from tritforge.verify.token_check import engine_ids, load_reference
+from tritforge.verify.engine_vocabulary import engine_ids
+from tritforge.verify.token_check import load_reference
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from tritforge.host.paths import BUNDLED_MODEL
 from tritforge.verify.comparison import verify
 from tritforge.verify.divergence import log_softmax
 from tritforge.verify.engine import engine_logits
-from tritforge.verify.token_check import engine_ids
+from tritforge.verify.engine_vocabulary import engine_ids
 
 KERNELS = ("i2_s", "tl1", "tl2")
 

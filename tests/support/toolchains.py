@@ -14,7 +14,7 @@ import pytest
 from tritforge.architectures.dimensions import Matmul
 from tritforge.formats import i2s
 from tritforge.host.cpu import build_jobs
-from tritforge.kernels.build import FLAGS
+from tritforge.kernels.installed import FLAGS
 from tritforge.kernels.plan import Choice, Plan
 from tritforge.kernels.render import render, write_sources
 from tritforge.shapes.tiles import LAYOUTS

@@ -32,7 +32,11 @@ def test_no_error_is_made_without_a_remedy():
     ("way", "option", "set_up"),
     [
         (WayIn(["-q", "-md"], launcher=True), "-q f16", "`python setup_env.py -md 'a b' --ternarize`"),
-        (WayIn(["-m"]), "`tritforge setup -q f16`", "`tritforge setup -md 'a b' --ternarize`"),
+        (
+            WayIn(["-m"], model="x/y"),
+            "`tritforge setup -md x/y -q f16`",
+            "`tritforge setup -md 'a b' --ternarize`",
+        ),
         (WayIn(python=True), "quant='f16'", "tritforge.setup(model='a b', ternarize=True)"),
     ],
 )

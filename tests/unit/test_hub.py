@@ -196,9 +196,11 @@ def test_offline_the_hubs_cache_is_used_if_it_is_whole(hub, files, tmp_path, mon
     hub.requests.clear()
     assert (contents(download(REPO, tmp_path / "tiny")), hub.requests) == (files, [])
 
-    next(path for path in cached if path.suffix == ".safetensors").unlink()
-    with pytest.raises(DownloadError, match="no whole copy"):
-        download(REPO, tmp_path / "second")
+    for lacking in (cached[0].with_name("tokenizer_config.json"), cached[1]):
+        away = lacking.rename(tmp_path / "away")
+        with pytest.raises(DownloadError, match="no whole copy"):
+            download(REPO, tmp_path / "second")
+        away.rename(lacking)
 
 
 def test_blocked_xet_hosts_cost_one_attempt_and_the_bar_never_goes_back(hub, files, tmp_path, monkeypatch):
@@ -216,3 +218,16 @@ def test_blocked_xet_hosts_cost_one_attempt_and_the_bar_never_goes_back(hub, fil
     monkeypatch.setattr("huggingface_hub.file_download.xet_get", blocked)
     assert contents(download(REPO, tmp_path / "tiny", reporter=reporter)) == files
     assert (len(attempts), reporter.progress) == (1, sorted(reporter.progress))
+
+
+def test_what_the_cache_lacked_is_fetched_once_the_hub_can_be_asked(hub, files, tmp_path, monkeypatch):
+    hub.publish(REPO, files | {"generation_config.json": b"{}"})
+    for name in files:
+        hf_hub_download(REPO, name, endpoint=hub.endpoint)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    for _ in range(2):
+        assert contents(download(REPO, tmp_path / "tiny")) == files
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    hub.requests.clear()
+    download(REPO, tmp_path / "tiny")
+    assert hub.fetched() == ["generation_config.json"]

@@ -24,12 +24,6 @@ _LEGACY_ORDER = ("embeddings", _NORMS[0], *_ATTENTION, _NORMS[1], *_FFN, "final_
 _VERSIONED_ORDER = (*_NORMS, "final_norm", "embeddings", *_ATTENTION, *_FFN)
 
 
-def checkpoint_files(files: dict[str, Path]) -> list[Path]:
-    """The .bin files that may be checkpoints: PyTorch and its trainers use that extension too."""
-    others = ("tok", "pytorch_model", "training_args", "optimizer", "scheduler", "adapter")
-    return [path for name, path in files.items() if name.endswith(".bin") and not name.startswith(others)]
-
-
 def read_llama2c(path: Path, *, ternarize: bool) -> Checkpoint:
     config, tied, legacy = _read_header(path)
     dimensions = config.dimensions

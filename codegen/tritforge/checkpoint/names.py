@@ -22,8 +22,6 @@ TOKENIZER_FILES = (
 )
 TEMPLATE_FOLDER = "additional_chat_templates"
 ADAPTER_CONFIG = "adapter_config.json"
-PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".pkl")
-PART_SUFFIXES = (".safetensors", ".json", *PICKLE_SUFFIXES)
 _PICKLE = re.compile(r"pytorch_model.*\.bin|(model|consolidated|ckpt).*\.(pt|pth|ckpt|pkl)", re.IGNORECASE)
 _LATER_GGUF_PART = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$", re.IGNORECASE)
 
@@ -90,19 +88,6 @@ def gguf_names(names: Iterable[str]) -> list[str]:
         and "mmproj" not in name.lower()
         and not _LATER_GGUF_PART.search(name)
     ]
-
-
-def is_gguf_file(path: Path) -> bool:
-    """Whether it is meant as one: a file that is no checkpoint, and no part of one."""
-    return path.is_file() and not is_llama2c(path) and path.suffix.lower() not in PART_SUFFIXES
-
-
-def is_llama2c(path: Path) -> bool:
-    """That format has no signature, and GGUF files are sometimes named .bin too."""
-    if path.suffix.lower() != ".bin" or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4) != b"GGUF"
 
 
 def no_weights(place: str, names: Iterable[str]) -> ModelError:

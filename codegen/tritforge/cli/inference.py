@@ -4,10 +4,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tritforge.checkpoint.names import is_gguf_file
+from tritforge.checkpoint.locating import is_gguf_file
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.convert.options import QUANT_TYPES, layout_of
+from tritforge.convert.recipe import origin_of
 from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
 from tritforge.host import advice
@@ -117,8 +118,6 @@ def _default(home: Home, reporter: RichReporter) -> Selection:
         reporter.note("No model has been set up yet, so the bundled toy model is set up now.")
         return _set_up(home, None, None, reporter)
     if not selection.path.exists():
-        from tritforge.convert.mending import origin_of
-
         again = advice.set_up(("-md", selection.path.parent), ("-q", selection.quant or "i2_s"))
         raise ModelError(
             f"the model set up last, {selection.path}, does not exist",

@@ -11,6 +11,8 @@ from tritforge import __version__
 from tritforge.cli.console import RichReporter
 from tritforge.cli.faults import printable, reporting_faults
 from tritforge.host import advice
+from tritforge.host.paths import Home
+from tritforge.store.edits import kept_flags
 
 COMMANDS = (
     *("setup", "run", "serve", "worker", "models", "doctor", "verify"),
@@ -34,7 +36,12 @@ class _Parser(ArgumentParser):
 def main(arguments: Sequence[str] | None = None, launcher: str | None = None) -> int:
     """`launcher` is the subcommand that a script such as setup_env.py stands for."""
     args = _parse(list(sys.argv[1:] if arguments is None else arguments), launcher)
-    with advice.coming_in_by(advice.WayIn(args.parser.flags, launcher=bool(launcher))):
+    named = [getattr(args, name, None) for name in ("model_dir", "model", "source")]
+    model = next((text for text in named if isinstance(text, str)), None)
+    way = advice.WayIn(
+        args.parser.flags, bool(launcher), model=model, kept_flags=lambda: kept_flags(Home.find())
+    )
+    with advice.coming_in_by(way):
         return reporting_faults(lambda: _module(args.command).main(args, RichReporter()))
 
 

@@ -4,13 +4,18 @@ Our files carry their size and a CRC-32 of all their other bytes. Tools such as 
 into files of another size, for which it says nothing.
 """
 
+import math
 import mmap
 import zlib
 from pathlib import Path
 
 import numpy as np
 
+from tritforge.checkpoint.holes import has_ragged_zeros
+from tritforge.checkpoint.stored import StoredTensor
 from tritforge.convert.options import CHECKSUM_KEY
+from tritforge.convert.recipe import remedy_for_damage
+from tritforge.errors import ModelError
 from tritforge.formats import i2s
 from tritforge.formats.ggml_types import I2_S
 from tritforge.formats.gguf_header import Header
@@ -30,25 +35,41 @@ def seal(path: Path) -> None:
         file.write(checksum.encode())
 
 
-def has_changed(header: Header) -> bool:
-    """False also where the file has no checksum of its own."""
-    recorded = header.metadata.get(CHECKSUM_KEY)
-    if not isinstance(recorded, str) or len(recorded.encode(errors="replace")) != len(PLACEHOLDER):
-        return False
-    return recorded.startswith(_size(header.path)) and recorded != _measure(header.path)[1]
+class ChangedFileError(ModelError):
+    """The file may still run: people do edit a GGUF file's metadata in place."""
+
+
+def check_sound(header: Header) -> None:
+    """Raise if the file is damaged, or may be. Reads all of it."""
+    if is_sealed(header):
+        return
+    if fault := _impossible_weights(header):
+        raise ModelError(f"{header.path} is damaged: {fault}", remedy=remedy_for_damage(header))
+    if str(header.metadata.get(CHECKSUM_KEY)).startswith(_size(header.path)):
+        raise ChangedFileError(
+            f"{header.path} has changed since it was written",
+            remedy=f"unless you edited it, {remedy_for_damage(header)}",
+        )
 
 
 def is_sealed(header: Header) -> bool:
     return CHECKSUM_KEY in header.metadata and header.metadata[CHECKSUM_KEY] == _measure(header.path)[1]
 
 
-def impossible_weights(header: Header) -> str | None:
-    """The first ternary tensor that no trained model has, in words. This needs no checksum."""
+def _impossible_weights(header: Header) -> str | None:
+    """The first matrix that no trained model has, in words. This needs no checksum."""
     for tensor in header.tensors:
+        name, fault = ascii(tensor.name)[1:-1][:80], None
         if tensor.type_id == I2_S:
-            stored = np.fromfile(tensor.path, np.uint8, tensor.nbytes, offset=tensor.offset)
-            if fault := i2s.find_fault(stored):
-                return f"{ascii(tensor.name)[1:-1][:80]} holds {fault}"
+            fault = i2s.find_fault(np.fromfile(tensor.path, np.uint8, tensor.nbytes, offset=tensor.offset))
+        elif len(tensor.shape) > 1 and tensor.nbytes:
+            rows = math.prod(tensor.shape[:-1])
+            if has_ragged_zeros(
+                StoredTensor(tensor.path, name, "U8", (rows, tensor.nbytes // rows), tensor.offset)
+            ):
+                fault = "a run of zero bytes"
+        if fault:
+            return f"{name} holds {fault}"
     return None
 
 

@@ -126,7 +126,7 @@ def _convert(
     with replacing(output) as partial:
         with reporter.step(f"Converting to {output.name}") as advance:
             planned.write(partial, advance)
-        if existing is None and output.exists():
+        if output.exists() and not _whole_file_of_ours(output):  # another home may have written it
             _move_aside(output, reporter)
     return Prepared(output, converted=True)
 

@@ -47,8 +47,7 @@ def plan(
     architecture, sizes = gguf_architecture(source), gguf_dimensions(source)
     metadata, exact_split = dict(source.metadata), None
     if type_id == TQ2_0:
-        tied = all(tensor.name != "output.weight" for tensor in source.tensors)
-        check_stock_can_run(source.path, architecture, sizes, tied=tied)
+        check_stock_can_run(source.path, architecture, sizes, tied=source.is_tied)
     # Stock llama.cpp rejects the first name and splits the second as Llama 3. Its `falcon` differs from
     # these only in keeping up to three digits together, which their vocabularies never merge.
     if type_id != I2_S and source.has_i2s and metadata.get("tokenizer.ggml.pre") in ("falcon_e", "falcon3"):

@@ -8,7 +8,8 @@ from tritforge.architectures.dimensions import LIMITS, Dimensions, Matmul
 from tritforge.architectures.llama import LLAMA
 from tritforge.architectures.registry import BY_GGUF_NAME
 from tritforge.checkpoint import names
-from tritforge.checkpoint.folder import holds_checkpoint, locate, read_checkpoint
+from tritforge.checkpoint.folder import read_checkpoint
+from tritforge.checkpoint.locating import holds_checkpoint, is_llama2c, locate
 from tritforge.checkpoint.records import Checkpoint
 from tritforge.convert.options import SOURCE_KEY, TYPE_IDS
 from tritforge.convert.runnable import check_runnable
@@ -32,7 +33,7 @@ class Model:
     def tied(self) -> bool:
         if self.checkpoint:
             return self.checkpoint.tied
-        return all(tensor.name != "output.weight" for tensor in self.ggufs[0].tensors)
+        return self.ggufs[0].is_tied
 
     @property
     def tokenizer_folder(self) -> Path | None:
@@ -84,7 +85,7 @@ def projection_type(header: Header) -> int | None:
 
 def _runnable_ggufs(path: Path) -> tuple[tuple[Header, ...], tuple[str, ...]]:
     if not path.is_dir():
-        return (() if names.is_llama2c(path) else (check_runnable(path),)), ()
+        return (() if is_llama2c(path) else (check_runnable(path),)), ()
     if holds_checkpoint(path):
         return (), ()
     files = names.list_files(path)

@@ -1,13 +1,16 @@
 """Set-up's step from a folder or a file to a sound GGUF file."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tritforge.checkpoint.names import is_gguf_file
+from tritforge.convert.checksum import ChangedFileError, check_sound
 from tritforge.convert.conversion import Prepared, ensure_gguf
-from tritforge.convert.mending import ensure_sound
 from tritforge.convert.model import Model, open_model
 from tritforge.convert.recipe import converted_files, converted_path
+from tritforge.convert.runnable import check_runnable
+from tritforge.errors import ModelError
+from tritforge.formats.gguf_header import read_header
 from tritforge.host import advice
 from tritforge.host.progress import Reporter
 from tritforge.shapes.tiles import LAYOUTS
@@ -26,14 +29,13 @@ class Conversion:
 
 def prepare(source: Path, wanted: Conversion, reporter: Reporter) -> tuple[Model, str, Prepared]:
     """The model, the type that was chosen for it, and its file."""
-    is_gguf = is_gguf_file(source)
-    mended = is_gguf and ensure_sound(source, reporter)
-    existing = converted_files(source) if wanted.reuse else {}
+    existing = _runnable(converted_files(source)) if wanted.reuse else {}
     quant = wanted.quant or next(iter(existing), None)
     model = open_model(source, ternarize=wanted.ternarize or (quant in existing and quant in LAYOUTS))
     quant = quant or _suitable_type(model, reporter)
     if model.checkpoint and quant in existing:
-        return model, quant, Prepared(existing[quant], ensure_sound(existing[quant], reporter))
+        check_file(existing[quant], reporter)
+        return model, quant, Prepared(existing[quant], converted=False)
 
     # What is read in the ARM layout is written beside its source, which may have the usual name.
     named = model.choose_published().path if wanted.arm_layout and model.ggufs else source
@@ -45,9 +47,26 @@ def prepare(source: Path, wanted: Conversion, reporter: Reporter) -> tuple[Model
         arm_layout=wanted.arm_layout,
         reporter=reporter,
     )
-    if not (is_gguf or model.checkpoint or gguf.converted):
-        ensure_sound(gguf.path, reporter)
-    return model, quant, Prepared(gguf.path, gguf.converted or mended)
+    if not (model.checkpoint or gguf.converted):
+        check_file(gguf.path, reporter)
+    return model, quant, gguf
+
+
+def check_file(path: Path, reporter: Reporter) -> None:
+    """One that is to run as it is."""
+    try:
+        check_sound(read_header(path))
+    except ChangedFileError as changed:
+        reporter.warn(str(changed))
+
+
+def _runnable(files: dict[str, Path]) -> dict[str, Path]:
+    """bitnet.cpp gives the same names to files that only it can read."""
+    runnable = {}
+    for quant, file in files.items():
+        with suppress(ModelError):
+            runnable[quant] = check_runnable(file).path
+    return runnable
 
 
 def _suitable_type(model: Model, reporter: Reporter) -> str:

@@ -3,13 +3,18 @@
 import json
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from tritforge.checkpoint import names
+from tritforge.checkpoint.locating import holds_checkpoint, locate
 from tritforge.convert.options import EMBD_TYPES, QUANT_TYPES, RECIPE_KEY
+from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header
+from tritforge.host import advice
 
+_EMBEDDINGS = "token_embd.weight"
 _SAMPLES, _SAMPLE_BYTES = 64, 16 << 10
 
 
@@ -45,16 +50,48 @@ def recipe_of(header: Header) -> Recipe | None:
     return recipe if known and isinstance(recipe.samples, dict) else None
 
 
+def origin_of(path: Path) -> tuple[Path, str] | None:
+    """The checkpoint for which a set-up would write this file, and the type that it would write."""
+    stem, _, quant = path.stem.rpartition("-")
+    llama2c = path.with_name(f"{stem}.bin")
+    source = llama2c if llama2c.is_file() else path.parent
+    if quant in QUANT_TYPES and converted_path(source, quant) == path:
+        with suppress(ModelError):
+            if source.is_file() or holds_checkpoint(locate(source)):
+                return source, quant
+    return None
+
+
+def set_up_again(header: Header) -> str | None:
+    """The set-up that would write this file again with the same options, if its checkpoint is there."""
+    if not (origin := origin_of(header.path)):
+        return None
+    source, quant = origin
+    # The first release recorded no recipe. Asking to ternarize changes nothing where the weights say so.
+    table = next((tensor.type_name.lower() for tensor in header.tensors if tensor.name == _EMBEDDINGS), None)
+    recipe = recipe_of(header) or Recipe(quant, table if table in EMBD_TYPES else None, header.has_i2s)
+    options: list[advice.Option] = [("-md", source), ("-q", quant)]
+    options += [("--embd-type", recipe.embd_type)] if recipe.embd_type else []
+    return advice.set_up(*options, *[("--ternarize", None)] * recipe.ternarize)
+
+
+def remedy_for_damage(header: Header) -> str:
+    again = set_up_again(header)
+    return f"convert it again with {again}" if again else "delete it, then download or convert it again"
+
+
 def changed_source(header: Header) -> Path | None:
     """A file of the checkpoint beside this one that is new, gone or different. Quick enough for every run."""
-    recipe, folder = recipe_of(header), header.path.parent
-    if not (recipe and recipe.samples) or header.path != converted_path(folder, recipe.quant):
+    recipe = recipe_of(header)
+    if not (recipe and recipe.samples) or header.path != converted_path(header.path.parent, recipe.quant):
         return None
+    folder = header.path.parent
+    with suppress(ModelError):
+        folder = locate(folder)
     now = sample_files(folder, names.checkpoint_files(folder))
-    if not set(names.weight_names(recipe.samples)) <= set(now):  # deleted, to save space
-        return None
-    changed = (name for name in {**now, **recipe.samples} if now.get(name) != recipe.samples.get(name))
-    return next((folder / name for name in changed), None)
+    # Without its weights, which people delete to save space, only what is left of a checkpoint counts.
+    compared = {**now, **recipe.samples} if names.has_all_weights(now) else now
+    return next((folder / name for name in compared if now.get(name) != recipe.samples.get(name)), None)
 
 
 def sample_files(folder: Path, files: Iterable[Path]) -> dict[str, str]:

@@ -84,6 +84,10 @@ class Header:
         return "tokenizer.chat_template" in self.metadata
 
     @property
+    def is_tied(self) -> bool:
+        return all(tensor.name != "output.weight" for tensor in self.tensors)
+
+    @property
     def has_i2s(self) -> bool:
         return any(tensor.type_id == I2_S for tensor in self.tensors)
 

@@ -7,7 +7,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -28,11 +28,16 @@ _KEYWORDS = {
 }
 
 
+Option = tuple[str, str | Path | None]
+
+
 @dataclass(frozen=True)
 class WayIn:
     flags: Collection[str] | None = None  # of the command that was given; None where no command was
     launcher: bool = False
     python: bool = False
+    model: str | None = None  # as that command named it
+    kept_flags: Callable[[], list[str]] = list  # without which a set-up would change the present build
 
 
 _way_in: ContextVar[WayIn] = ContextVar("way_in")
@@ -57,14 +62,16 @@ def option(flag: str, value: str | Path | None = None) -> str:
         words[0] = "-m"
     if not way.python and (way.flags is None or words[0] in way.flags):
         return shlex.join(words)
-    return f"`{command_line('setup', *words)}`"
+    model = ["-md", way.model] if way.model and flag not in ("-md", "-hr") else []
+    return command("setup", *model, *words)
 
 
-def set_up(*options: tuple[str, str | Path | None]) -> str:
+def set_up(*options: Option) -> str:
     """A whole set-up with these flags and their values."""
     if _way_in.get(WayIn()).python and all(flag in _KEYWORDS for flag, _ in options):
         return f"tritforge.setup({', '.join(option(*pair) for pair in options)})"
-    return command("setup", *(word for pair in options for word in pair if word is not None))
+    words = [word for pair in options for word in pair if word is not None]
+    return command("setup", *words, *_way_in.get(WayIn()).kept_flags())
 
 
 def command(name: str, *words: str | Path) -> str:

@@ -11,12 +11,10 @@ from tritforge.host.files import digest, replacing
 from tritforge.host.outputs import Log, Output
 from tritforge.host.paths import KERNEL_LIBRARY, Home
 from tritforge.host.progress import Advance, Reporter
-from tritforge.kernels.installed import FLAGS, installed_isa, installed_recipe, stamp_library
+from tritforge.kernels.installed import FLAGS, installed_recipe, stamp_library
 from tritforge.kernels.plan import Plan
 from tritforge.kernels.render import render, write_sources
 from tritforge.kernels.self_check import check_library
-
-__all__ = ["FLAGS", "compile_library", "ensure_kernels", "installed_isa"]
 
 
 def ensure_kernels(home: Home, plan: Plan, compilers: Compilers, reporter: Reporter) -> bool:

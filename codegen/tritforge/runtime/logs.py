@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tritforge.convert.options import SOURCE_KEY
+from tritforge.convert.recipe import remedy_for_damage
 from tritforge.errors import EngineError
 from tritforge.formats.gguf_header import Header
 from tritforge.host import advice
@@ -79,8 +79,7 @@ def _refusal(said: str, model: Header) -> tuple[str, str]:
     elif cause.startswith("unknown ") or "is not implemented" in cause:
         remedy = "update tritforge, or choose another model"
     elif not remedy or remedy.endswith("again"):
-        made_here = SOURCE_KEY in model.metadata
-        remedy = f"run {advice.command('setup', '-md', model.path)}" if made_here else "download it again"
+        remedy = remedy_for_damage(model)
     return f"cannot load {model.path}: {cause}", remedy
 
 

@@ -5,7 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tritforge.architectures.dimensions import Matmul
-from tritforge.convert.recipe import changed_source, recipe_of
+from tritforge.convert.recipe import changed_source, set_up_again
+from tritforge.engine.installed import read_stamp
 from tritforge.errors import ModelError, ShapeError, TritforgeError
 from tritforge.formats.ggml_types import I2_S
 from tritforge.formats.gguf_header import Header
@@ -13,7 +14,9 @@ from tritforge.host import advice
 from tritforge.host.files import digest, file_crc
 from tritforge.host.paths import Home
 from tritforge.host.stamps import Stamp
+from tritforge.kernels.installed import installed_isa
 from tritforge.shapes.folders import searched_folders, shape_files
+from tritforge.targets import best_on_this_cpu
 
 
 def record_tiles(home: Home, folders: Sequence[Path]) -> None:
@@ -27,18 +30,23 @@ def shape_folders(home: Home) -> list[Path]:
     return [Path(folder) for folder in Stamp.TILES.read(home.bin).get("folders", ()) if Path(folder).is_dir()]
 
 
+def kept_flags(home: Home) -> list[str]:
+    """What a set-up must be given to leave the build as it is."""
+    flags = [word for folder in shape_folders(home) for word in ("--shapes", advice.shown(folder))]
+    engine, isa = read_stamp(home), installed_isa(home)
+    flags += [f"--cmake-arg={argument}" for argument in (engine.cmake_args if engine else ())]
+    return [*flags, "--isa", isa] if isa and isa != best_on_this_cpu().name else flags
+
+
 def find_edit(home: Home, header: Header, layout: str | None) -> TritforgeError | None:
     """What is out of date, and the set-up that mends it. `layout` is None for llama.cpp's own kernels."""
-    folders = shape_folders(home)
-    shapes: list[tuple[str, str | Path | None]] = [("--shapes", folder) for folder in folders]
-    if (file := changed_source(header)) and (recipe := recipe_of(header)):
-        options: list[tuple[str, str | Path | None]] = [("-md", header.path.parent), ("-q", recipe.quant)]
-        options += [("--embd-type", recipe.embd_type)] if recipe.embd_type else []
-        options += [("--ternarize", None)] if recipe.ternarize else []
+    if file := changed_source(header):
+        again = set_up_again(header)
         return ModelError(
             f"{file} has changed since {header.path.name} was converted",
-            remedy=f"to use it, run {advice.set_up(*options, *shapes)}",
+            remedy=f"to use it, run {again}" if again else "to use it, put the weights back and set up again",
         )
+    folders = shape_folders(home)
     built = Stamp.TILES.read(home.bin)
     if layout is None or not built or built.get("files") == _contents(home, folders):
         return None
@@ -50,7 +58,7 @@ def find_edit(home: Home, header: Header, layout: str | None) -> TritforgeError 
     if shape := next((shape for shape in own if now.get(shape) != built.get(shape)), None):
         return ShapeError(
             f"a shape file's tiles for {shape} have changed since the kernels were built",
-            remedy=f"to use them, run {advice.set_up(('-md', header.path), ('-q', layout), *shapes)}",
+            remedy=f"to use them, run {advice.set_up(('-md', header.path), ('-q', layout))}",
         )
     return None
 

@@ -30,6 +30,7 @@ class _Receipt:
     commit: str
     sizes: dict[str, int]  # of the repository's files that could be wanted
     wanted: list[str]
+    from_cache: bool = False  # then `sizes` may lack files, and the hub is asked once it can be
 
     def missing(self, folder: Path) -> list[str]:
         return [name for name in self.wanted if not (folder / name).is_file()]
@@ -53,7 +54,7 @@ def download(
     target, receipt = _claim(folder, repo_id, revision)
     if receipt is not None:
         receipt = replace(receipt, wanted=_choose_files(repo_id, list(receipt.sizes), quant))
-        if not receipt.missing(target):
+        if not (receipt.missing(target) or receipt.from_cache):
             return target
 
     # Both are slow to import.
@@ -61,10 +62,11 @@ def download(
     from tritforge.store.hub_client import Repository
 
     origin = Repository(repo_id)
-    if receipt is None:
-        commit, listing = origin.listing(revision)
+    if receipt is None or (receipt.from_cache and not origin.offline):
+        commit, listing = origin.listing(receipt.commit if receipt else revision)
         sizes = {name: size for name, size in listing.items() if _PLAIN_NAME.fullmatch(name)}
-        receipt = _Receipt(repo_id, revision, commit, sizes, _choose_files(repo_id, list(sizes), quant))
+        wanted = _choose_files(repo_id, list(sizes), quant)
+        receipt = _Receipt(repo_id, revision, commit, sizes, wanted, from_cache=origin.offline)
     if target != folder:
         reporter.note(f"{folder} holds something else, so {repo_id} goes into {target}.")
     if (target / names.CONFIG).is_file():
@@ -154,7 +156,7 @@ def _read_receipt(folder: Path) -> _Receipt | None:
     path = folder / RECEIPT
     if not path.is_file():
         return None
-    match read_json(path, _MAX_RECEIPT_BYTES):
+    match record := read_json(path, _MAX_RECEIPT_BYTES):
         case {
             "repo_id": str(repo_id),
             "revision": str(revision),
@@ -164,7 +166,7 @@ def _read_receipt(folder: Path) -> _Receipt | None:
         } if all(_PLAIN_NAME.fullmatch(name) and type(size) is int for name, size in sizes.items()) and all(
             isinstance(name, str) and name in sizes for name in wanted
         ):
-            return _Receipt(repo_id, revision, commit, sizes, wanted)
+            return _Receipt(repo_id, revision, commit, sizes, wanted, record.get("from_cache") is True)
     raise ModelError(f"{path} is damaged", remedy="delete its folder and download the model again")
 
 

@@ -25,15 +25,17 @@ class Repository:
     """A model on the hub or, under HF_HUB_OFFLINE, the copy of it in the hub's cache."""
 
     def __init__(self, repo_id: str) -> None:
-        self.repo_id = repo_id
+        self.repo_id, self.offline = repo_id, constants.HF_HUB_OFFLINE
 
     def listing(self, revision: str) -> tuple[str, dict[str, int]]:
         """The commit that the revision names, and its files' sizes: 0 where a mirror leaves them out."""
-        if constants.HF_HUB_OFFLINE and (snapshot := self._cached(revision)):
+        if self.offline and (snapshot := self._cached(revision)):
             files = {path.relative_to(snapshot).as_posix(): path for path in snapshot.rglob("*")}
             sizes = {name: path.stat().st_size for name, path in files.items() if path.is_file()}
             # The cache holds only what some program asked for, which may be the weights or tokenizer alone.
-            has_tokenizer = "tokenizer.json" in sizes or "tokenizer.model" in sizes
+            has_tokenizer = "tokenizer_config.json" in sizes and {"tokenizer.json", "tokenizer.model"} & {
+                *sizes
+            }
             if names.gguf_names(sizes) or (has_tokenizer and names.has_all_weights(sizes)):
                 return snapshot.name, sizes
         with self._explained(revision):
@@ -82,7 +84,7 @@ class Repository:
         return snapshot if snapshot.is_dir() else None
 
     def _offline_file(self, commit: str, name: str) -> Path | None:
-        snapshot = self._cached(commit) if constants.HF_HUB_OFFLINE else None
+        snapshot = self._cached(commit) if self.offline else None
         return snapshot / name if snapshot and (snapshot / name).is_file() else None
 
     @contextmanager
@@ -131,7 +133,10 @@ def _explain(error: BaseException, repo_id: str, revision: str) -> tuple[str, st
         case errors.RevisionNotFoundError():
             return f"{repo_id} has no revision {revision!r}", "check its branches on the hub"
         case errors.RepositoryNotFoundError():
-            return f"the hub has no model {repo_id}", f"check the spelling or, if it is private, {log_in}"
+            return (
+                f"the hub has no model {repo_id}",
+                f"check the id or the path that you meant or, if the model is private, {log_in}",
+            )
         case errors.HFValidationError():
             return f"{repo_id!r} is not a hub id", "write it as ORG/NAME"
         case errors.OfflineModeIsEnabled():

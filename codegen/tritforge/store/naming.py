@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tritforge.checkpoint.locating import no_such_path
 from tritforge.errors import ModelError, UnlistedError
 from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
@@ -75,10 +76,7 @@ def resolve(home: Home, model: str | os.PathLike[str], shape_folders: Sequence[P
         else:
             named = [repo for repo in repos if f"/{repo}".lower().endswith(f"/{model}".lower())]
             return Reference(home, None, next(iter([*named, *repos]), None), model, shape_folders)
-    raise ModelError(
-        f"{path} does not exist",
-        remedy=f"check the path, or download a model with {advice.option('-hr', 'ORG/NAME')}",
-    )
+    raise no_such_path(path)
 
 
 def _find_listed(home: Home, name: str, shape_folders: Sequence[Path]) -> "ListedModel":

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from tritforge.checkpoint.names import is_gguf_file
+from tritforge.checkpoint.locating import is_gguf_file
 from tritforge.convert.options import TYPE_IDS
 from tritforge.convert.recipe import converted_files
 from tritforge.host.files import replacing

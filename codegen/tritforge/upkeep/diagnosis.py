@@ -14,7 +14,7 @@ from typing import Literal
 import psutil
 
 from tritforge import __version__
-from tritforge.convert.mending import ChangedFileError, check_sound
+from tritforge.convert.checksum import ChangedFileError, check_sound
 from tritforge.convert.options import layout_of
 from tritforge.convert.runnable import check_runnable
 from tritforge.engine import installed as engine
@@ -25,7 +25,7 @@ from tritforge.host.commands import first_error
 from tritforge.host.compilers import find_compilers
 from tritforge.host.cpu import available_memory, cpu_features, cpu_name, usable_cores
 from tritforge.host.paths import Home
-from tritforge.kernels.build import installed_isa
+from tritforge.kernels.installed import installed_isa
 from tritforge.runtime.programs import fits_in_memory
 from tritforge.shapes.catalog import load_catalog
 from tritforge.store.edits import find_edit

@@ -22,10 +22,10 @@ from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.verify.divergence import kl_divergences, top1_agreement
 from tritforge.verify.engine import engine_logits
+from tritforge.verify.engine_vocabulary import engine_ids
 from tritforge.verify.forward import Rounding, forward, int8_per_token
 from tritforge.verify.sample import SAMPLE
 from tritforge.verify.storage import Storage
-from tritforge.verify.token_check import engine_ids
 
 POSITIONS = 256
 

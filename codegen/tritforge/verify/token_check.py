@@ -11,7 +11,7 @@ from tritforge.formats.jsonfile import read_json
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.verify.chat_check import check_chat
-from tritforge.verify.engine_vocabulary import engine_ids as engine_ids
+from tritforge.verify.engine_vocabulary import engine_ids
 
 # Each holds something that tokenizers disagree on.
 PROBES = (

@@ -2,8 +2,10 @@
 
 import math
 
+from tritforge.convert.checksum import is_sealed
 from tritforge.convert.options import FORMAT_VERSION_KEY
-from tritforge.errors import ModelError
+from tritforge.convert.recipe import remedy_for_damage
+from tritforge.errors import BuildError, ModelError
 from tritforge.formats.gguf_header import Header
 from tritforge.host import advice
 from tritforge.host.commands import run_logged
@@ -11,11 +13,11 @@ from tritforge.host.cpu import usable_cores
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home, program
 from tritforge.host.progress import Reporter
+from tritforge.runtime import logs
 from tritforge.runtime.inference import Inference
-from tritforge.runtime.logs import QUIET_ABORTS
 from tritforge.verify.divergence import log_softmax
 from tritforge.verify.engine import engine_logits
-from tritforge.verify.token_check import engine_ids
+from tritforge.verify.engine_vocabulary import engine_ids
 
 # So plain that any trained model predicts much of it.
 _STORY = (
@@ -39,19 +41,20 @@ def may_have_arm_layout(header: Header) -> bool:
 
 
 def generate_a_token(home: Home, header: Header, kernel: str | None, reporter: Reporter) -> None:
-    settings = Inference(header, usable_cores(), 0, 256, kernel).arguments()
+    run, log = Inference(header, usable_cores(), 0, 256, kernel), home.log(Log.CHECK)
     prompt = ["-p", "a", "-n", "1", "-no-cnv", "--chat-template", "chatml", "--no-warmup", "--simple-io"]
-    home.log(Log.CHECK).unlink(missing_ok=True)
-    with reporter.step("Generating a token"):
-        run_logged(
-            [program(home.bin, "llama-completion"), *settings, *prompt],
-            home.log(Log.CHECK),
-            f"the engine cannot run {header.path}",
-            remedy=f"if the file is at fault, delete it, and otherwise run {advice.command('clean')}; "
-            "then set up again",
-            error=ModelError,
-            env=QUIET_ABORTS,
-        )
+    command = [str(program(home.bin, "llama-completion")), *run.arguments(), *prompt]
+    log.unlink(missing_ok=True)
+    try:
+        with reporter.step("Generating a token"):
+            run_logged(command, log, "no token came", remedy="read the log", env=logs.QUIET_ABORTS)
+    except BuildError as error:
+        engine_ids(header.path, home.bin, ["a"])  # which explains a tokenizer's faults best
+        fault = logs.failure(1, log.read_text("utf-8").splitlines(), log, run)
+        if fault.remedy == remedy_for_damage(header) and is_sealed(header):  # it would come out the same
+            fault.remedy = "correct that in the model's checkpoint"
+        cause = f"no token could be generated: {fault.cause}"
+        raise ModelError(cause, error.detail, remedy=fault.remedy, log=log) from error
 
 
 def check_perplexity(home: Home, header: Header, reporter: Reporter) -> bool:

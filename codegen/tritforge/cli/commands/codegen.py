@@ -6,7 +6,7 @@ from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.host.outputs import Output
 from tritforge.host.paths import Home
-from tritforge.kernels.build import FLAGS
+from tritforge.kernels.installed import FLAGS
 from tritforge.kernels.plan import make_plan
 from tritforge.kernels.render import export_sources, render
 from tritforge.store.shape_of import find_model

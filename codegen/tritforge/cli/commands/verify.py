@@ -6,8 +6,7 @@ from pathlib import Path
 from tritforge.checkpoint.folder import read_checkpoint
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
-from tritforge.convert.mending import origin_of
-from tritforge.convert.recipe import converted_files
+from tritforge.convert.recipe import converted_files, origin_of
 from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
 from tritforge.host.cpu import usable_cores
