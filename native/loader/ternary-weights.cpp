@@ -57,7 +57,7 @@ bool tritforge_keeps_ternary(const llama_model_loader & loader, const llama_mode
         return false;
     }
     if (wanted.token_embedding_type == GGML_TYPE_COUNT && wanted.output_tensor_type == GGML_TYPE_COUNT) {
-        throw std::runtime_error("llama-quantize cannot change I2_S projections; use `tritforge convert FILE -q tq2_0`, "
+        throw std::runtime_error("llama-quantize cannot change I2_S projections; use `tritforge convert FILE -q tq2_0 -o OUTPUT`, "
                                  "or give --token-embedding-type to change only the embeddings and the head");
     }
     LLAMA_LOG_WARN("tritforge: the projections stay I2_S, and the file keeps its label; `tritforge convert` changes them\n");
