@@ -68,7 +68,7 @@ def _parse(words: list[str], launcher: str | None) -> Namespace:
                 f"tritforge {name}",
             )
 
-    args = parser.parse_args(own, Namespace(launcher=launcher, passed_on=passed_on))
+    args = parser.parse_args(own, Namespace(passed_on=passed_on))
     if passed_on and args.command not in ("run", "serve"):
         args.parser.error("only run and serve take arguments after --; pass CMake's with --cmake-arg")
     return args

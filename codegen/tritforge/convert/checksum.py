@@ -45,7 +45,7 @@ def check_sound(header: Header) -> None:
         return
     if fault := _impossible_weights(header):
         raise ModelError(f"{header.path} is damaged: {fault}", remedy=remedy_for_damage(header))
-    if str(header.metadata.get(CHECKSUM_KEY)).startswith(_size(header.path)):
+    if _has_own_checksum(header):
         raise ChangedFileError(
             f"{header.path} has changed since it was written",
             remedy=f"unless you edited it, {remedy_for_damage(header)}",
@@ -53,7 +53,11 @@ def check_sound(header: Header) -> None:
 
 
 def is_sealed(header: Header) -> bool:
-    return CHECKSUM_KEY in header.metadata and header.metadata[CHECKSUM_KEY] == _measure(header.path)[1]
+    return _has_own_checksum(header) and header.metadata[CHECKSUM_KEY] == _measure(header.path)[1]
+
+
+def _has_own_checksum(header: Header) -> bool:
+    return str(header.metadata.get(CHECKSUM_KEY)).startswith(_size(header.path))
 
 
 def _impossible_weights(header: Header) -> str | None:

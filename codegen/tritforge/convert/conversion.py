@@ -107,8 +107,7 @@ def _convert(
     contents = [(file.name, file.stat().st_size, file_crc(file)) for file in source.files]
     dialect = source.dialect if isinstance(source, Checkpoint) else None
     fingerprint = digest(contents, dialect, quant, embd_type, arm_layout, __version__, CONVERTER_VERSION)
-    existing = _whole_file_of_ours(output)
-    if existing and existing.metadata[SOURCE_KEY] == fingerprint:
+    if _is_whole_file_of_ours(output, fingerprint):
         return Prepared(output, converted=False)
 
     from tritforge.convert import from_checkpoint, from_gguf  # they import gguf, which is slow
@@ -126,7 +125,7 @@ def _convert(
     with replacing(output) as partial:
         with reporter.step(f"Converting to {output.name}") as advance:
             planned.write(partial, advance)
-        if output.exists() and not _whole_file_of_ours(output):  # another home may have written it
+        if output.exists() and not _is_whole_file_of_ours(output):  # another home may have written it
             _move_aside(output, reporter)
     return Prepared(output, converted=True)
 
@@ -140,14 +139,16 @@ def _check_output(output: Path, sources: Iterable[Path]) -> None:
         )
 
 
-def _whole_file_of_ours(path: Path) -> Header | None:
+def _is_whole_file_of_ours(path: Path, fingerprint: str | None = None) -> bool:
+    """With a fingerprint, it must also have been made from that source."""
     try:
         header = read_header(path)
     except ModelError:
-        return None
+        return False
+    if SOURCE_KEY not in header.metadata or fingerprint not in (None, header.metadata[SOURCE_KEY]):
+        return False
     # The first release wrote neither a recipe nor a checksum, and its fingerprints never match.
-    sealed = is_sealed(header) or not {RECIPE_KEY, CHECKSUM_KEY} & header.metadata.keys()
-    return header if SOURCE_KEY in header.metadata and sealed else None
+    return not {RECIPE_KEY, CHECKSUM_KEY} & header.metadata.keys() or is_sealed(header)
 
 
 def _move_aside(path: Path, reporter: Reporter) -> None:
