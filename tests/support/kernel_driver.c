@@ -114,7 +114,7 @@ int main(void) {
         if (job_rows) {
             send_sums(library, choice, m, k, n, job_rows, i2s, x, q);
         } else {
-            send_product(library, (tf_product){ choice, m, k, n, 1, 0, 1.0f, i2s, x, k, NULL, m, NULL });
+            send_product(library, (tf_product){ choice, m, k, n, 1, 0, 1.0f, i2s, x, k, NULL, m, NULL, NULL, NULL });
         }
         fflush(stdout);
         give_back(i2s, i2s_size);

@@ -14,7 +14,7 @@ from tritforge.formats import i2s
 from tritforge.host import advice
 from tritforge.shapes.tiles import ROW_STEP
 
-ABI_VERSION = 1  # the TF_ABI_VERSION that these structures mirror
+ABI_VERSION = 2  # the TF_ABI_VERSION that these structures mirror
 _ALIGNMENT = 64
 
 
@@ -59,6 +59,8 @@ class _Product(Structure):
         ("y", c_void_p),
         ("y_stride", c_size_t),
         ("work", c_void_p),
+        ("encoding", c_void_p),
+        ("routing", c_void_p),
     )
 
 

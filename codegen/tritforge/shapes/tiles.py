@@ -7,6 +7,7 @@ from tritforge.architectures.dimensions import Matmul
 # The rows that a tile may hold in registers, for each kernel.
 TILE_ROWS = {"i2_s": (16, 32), "tl1": (32, 64), "tl2": (32, 64)}
 LAYOUTS = tuple(TILE_ROWS)
+GROUP_LAYOUTS = ("q2_0", "tq1_0", "q1_0")  # for weights with a scale for each group
 MOST_TILE_TOKENS = 8
 
 # A second way to run I2_S, which takes one panel of rows and whole vectors of tokens.
