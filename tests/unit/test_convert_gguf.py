@@ -88,7 +88,7 @@ def test_clashing_ids_run_under_their_usual_meaning(tmp_path, type_id, nbytes, n
         (38, M * K // 4 + 32, "bitnet.cpp TL1 file.*-q tl1"),
         (39, 21536, "bitnet.cpp TL2 file.*-q tl2"),
         (42, 21536, "bitnet.cpp TL2 file.*-q tl2"),
-        (42, M * K // 128 * 34, "Q2_0 in groups of 128"),
+        *((type_id, M * K // 256 * 42, rf"STQ1_0 \(id {type_id}\)") for type_id in (40, 42, 43)),
         (36, M * K // 32 * 18, "IQ4_NL_4_4"),
         (135, 4096, "id 135"),
         (36, M * K, "I2_S needs 24,608"),

@@ -19,12 +19,24 @@ from tritforge.convert.options import (
     TYPE_IDS,
 )
 from tritforge.convert.recipe import Recipe
-from tritforge.formats.ggml_types import F16, I2_S, Q4_0, Q8_0, TQ2_0
+from tritforge.formats.ggml_types import F16, I2_S, PQ2_0, PTQ1_0, Q1_0, Q2_0, Q4_0, Q8_0, TQ1_0, TQ2_0
 from tritforge.host.progress import Advance
 
 Chunks = Iterable[NDArray[Any]]
 
-_FILE_TYPES = {F16: 1, Q4_0: 2, Q8_0: 7, TQ2_0: 37, I2_S: 40}  # 40 as in the published files
+# As in the published files, where 40 has two meanings.
+_FILE_TYPES = {
+    F16: 1,
+    Q4_0: 2,
+    Q8_0: 7,
+    TQ1_0: 36,
+    TQ2_0: 37,
+    I2_S: 40,
+    Q1_0: 40,
+    Q2_0: 41,
+    PQ2_0: 141,
+    PTQ1_0: 143,
+}
 _HEADER_ALLOWANCE = 16 << 20
 
 
@@ -73,7 +85,7 @@ class PlannedFile:
 
     def _write_header(self, path: Path) -> None:
         for tensor in self.tensors:
-            # With any dtype but uint8, gguf takes the shape and type on trust, and so accepts I2_S.
+            # With any dtype but uint8, gguf takes the shape and type on trust, and so accepts any type.
             raw_type = cast(gguf.GGMLQuantizationType, tensor.type_id)
             self.writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.int8), tensor.nbytes, raw_type)
         try:

@@ -1,6 +1,10 @@
 """The types that can be asked for, and the metadata keys that record the choice."""
 
-from tritforge.formats.ggml_types import F16, I2_S, Q4_0, Q8_0, TQ2_0
+import math
+from collections import Counter
+
+from tritforge.architectures.dimensions import Matmul
+from tritforge.formats.ggml_types import F16, I2_S, KERNEL_GROUP, LAYOUT_OF_TYPE, Q4_0, Q8_0, TQ2_0
 from tritforge.formats.gguf_header import Header
 from tritforge.shapes.tiles import LAYOUTS
 
@@ -23,7 +27,19 @@ CONVERTER_VERSION = 2
 
 
 def layout_of(header: Header, quant: str | None) -> str | None:
-    """The kernels that run a file: those asked for, or else those that it names. None for llama.cpp's own."""
+    """The kernels that run most of a file, or None for llama.cpp's own. Only I2_S leaves a choice."""
     if not header.has_i2s:
-        return None
+        return next(iter(group_matmuls(header)), None)
     return quant if quant in LAYOUTS else str(header.metadata.get(KERNEL_KEY, "i2_s"))
+
+
+def group_matmuls(header: Header) -> dict[str, tuple[Matmul, ...]]:
+    """The layers' matrices (of experts, one) that each group layout runs, the busiest layout first."""
+    weights: Counter[str] = Counter()
+    shapes: dict[str, dict[Matmul, None]] = {}
+    for tensor in header.tensors:
+        layout, shape = LAYOUT_OF_TYPE.get(tensor.type_id), tensor.shape
+        if layout and tensor.name.startswith("blk.") and len(shape) > 1 and shape[-1] % KERNEL_GROUP == 0:
+            weights[layout] += math.prod(shape)
+            shapes.setdefault(layout, {})[Matmul(*shape[-2:])] = None
+    return {layout: tuple(shapes[layout]) for layout, _ in weights.most_common()}

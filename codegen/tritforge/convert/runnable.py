@@ -5,9 +5,23 @@ from pathlib import Path
 from tritforge.architectures.dimensions import MAX_ENGINE_LAYERS
 from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, KERNEL_KEY, NAMED_KERNELS
 from tritforge.errors import ModelError
-from tritforge.formats.ggml_types import I2_S, RUNNABLE_NAMES, STOCK_TYPES, fits_i2s
+from tritforge.formats.ggml_types import I2_S, RUNNABLE_NAMES, TYPES, fits_i2s
 from tritforge.formats.gguf_header import Header, TensorInfo, read_header
 from tritforge.host import advice
+
+_DRAFT_ARCHITECTURES = ("dflash", "dspark", "eagle3", "gemma4-assistant")
+
+_ROTATION = "prism.hadamard."
+_KNOWN_ROTATIONS = {
+    "version": (1, 2),
+    "transform": ("normalized-sylvester-walsh-hadamard",),
+    "axis": ("input-last-dimension",),
+    "sign_mode": ("explicit", "identity"),
+}
+
+
+class CompanionError(ModelError):
+    """The file is sound, but is published beside a model and is none itself."""
 
 
 def check_runnable(path: Path) -> Header:
@@ -16,6 +30,8 @@ def check_runnable(path: Path) -> Header:
         raise ModelError(
             f"{path} holds no model: it lacks an architecture or tensors", remedy="give a model's file"
         )
+    _refuse_companion(header)
+    _check_rotation(header)
     if header.metadata.get(FORMAT_VERSION_KEY, FORMAT_VERSION) != FORMAT_VERSION:
         raise ModelError(
             f"{path} was written by a newer tritforge", remedy="update, or convert the model again"
@@ -33,6 +49,40 @@ def check_runnable(path: Path) -> Header:
     return header
 
 
+def _refuse_companion(header: Header) -> None:
+    kind, names = header.metadata.get("general.type"), [tensor.name for tensor in header.tensors]
+    has_only_draft_block = any(".nextn." in name for name in names) and not any(
+        name.startswith("blk.0.") for name in names
+    )
+    if kind == "mmproj" or header.architecture == "clip":
+        what = "an image or audio encoder (mmproj)"
+    elif kind == "adapter":
+        what = "an adapter"
+    elif header.architecture in _DRAFT_ARCHITECTURES or has_only_draft_block:
+        what = "only a draft for speculative decoding"
+    else:
+        return
+    raise CompanionError(
+        f"{header.path} holds {what}, and cannot run by itself",
+        remedy="give the file of the model that it belongs to",
+    )
+
+
+def _check_rotation(header: Header) -> None:
+    """Without a version, llama.cpp would take rotated weights for plain ones and give nonsense."""
+    if not any(key.startswith(_ROTATION) for key in header.metadata):
+        return
+    for key, known in _KNOWN_ROTATIONS.items():
+        value = header.metadata.get(_ROTATION + key)
+        if value not in known:
+            found = "missing" if value is None else ascii(value)[:60]
+            raise ModelError(
+                f"{header.path} has a Hadamard rotation that cannot be applied: {_ROTATION}{key} is {found}, "
+                f"not {' or '.join(map(str, known))}",
+                remedy="use another file of this model, or a newer tritforge",
+            )
+
+
 def _check_tensor(path: Path, tensor: TensorInfo) -> None:
     if tensor.type_name in ("TL1", "TL2"):
         raise ModelError(
@@ -46,7 +96,7 @@ def _check_tensor(path: Path, tensor: TensorInfo) -> None:
             "version or fork of llama.cpp",
             remedy="use another file of this model, or convert its checkpoint",
         )
-    if tensor.type_id != I2_S and tensor.shape[-1] % STOCK_TYPES[tensor.type_id][1]:
+    if tensor.type_id != I2_S and tensor.shape[-1] % TYPES[tensor.type_id][1]:
         raise ModelError(
             f"{path} has rows of {tensor.shape[-1]} weights in {tensor.name[:80]!r}, which "
             f"{tensor.type_name} cannot hold",

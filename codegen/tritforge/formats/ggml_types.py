@@ -1,6 +1,7 @@
 """Tensor type ids, their sizes, and what other forks of llama.cpp store under the same ids."""
 
-F32, F16, Q4_0, Q8_0, TQ2_0, I2_S = 0, 1, 2, 8, 35, 36
+F32, F16, Q4_0, Q8_0, BF16, I2_S = 0, 1, 2, 8, 30, 36
+TQ1_0, TQ2_0, Q1_0, Q2_0, PQ2_0, PTQ1_0 = 34, 35, 41, 42, 142, 143
 
 I2_S_TAIL = 32
 """Bytes after an I2_S tensor's codes: a float32 scale, then padding."""
@@ -45,14 +46,21 @@ STOCK_TYPES = {
     43: ("F8_E4M3", 1, 1),
 }
 
-RUNNABLE_NAMES = frozenset({"I2_S", *(name for name, _, _ in STOCK_TYPES.values())})
+# With those of PrismML's fork, which the engine reads too.
+TYPES = STOCK_TYPES | {PQ2_0: ("PQ2_0", 128, 34), PTQ1_0: ("PTQ1_0", 128, 28)}
+
+RUNNABLE_NAMES = frozenset({"I2_S", *(name for name, _, _ in TYPES.values())})
+
+# The kernels that run each type with a scale for a group of weights, in rows of whole KERNEL_GROUPs.
+LAYOUT_OF_TYPE = {Q2_0: "q2_0", PQ2_0: "q2_0", TQ2_0: "q2_0", PTQ1_0: "tq1_0", TQ1_0: "tq1_0", Q1_0: "q1_0"}
+KERNEL_GROUP = 128  # TF_GROUP
 
 
 def size_of(type_id: int, rows: int, columns: int) -> int:
-    """The bytes of a tensor in I2_S or a stock type."""
+    """The bytes of a tensor in I2_S or one of TYPES."""
     if type_id == I2_S:
         return rows * columns // 4 + I2_S_TAIL
-    _, weights, nbytes = STOCK_TYPES[type_id]
+    _, weights, nbytes = TYPES[type_id]
     return rows * columns // weights * nbytes
 
 
@@ -65,14 +73,17 @@ def encodings(type_id: int, rows: int, columns: int) -> dict[str, int]:
     weights = rows * columns
     tl2 = (columns - 256) * rows // 3 * 5 // 8 + 64 * rows
     tl2 += -tl2 % 32 + 32
+    stq1_0 = {"STQ1_0": weights // 256 * 42}
     foreign = {
         36: {"IQ4_NL_4_4": weights // 32 * 18},
         38: {"TL1": weights // 4 + 32, "IQ4_NL_8_8": weights // 32 * 18},
         39: {"TL2": tl2},
-        42: {"TL2": tl2, "Q2_0 in groups of 128": weights // 128 * 34},
+        40: stq1_0,
+        42: {"PQ2_0": size_of(PQ2_0, rows, columns), "TL2": tl2} | stq1_0,
+        43: stq1_0,
     }.get(type_id, {})
     if type_id == I2_S:
         return {"I2_S": size_of(I2_S, rows, columns)} | foreign
-    if type_id in STOCK_TYPES:
-        return {STOCK_TYPES[type_id][0]: size_of(type_id, rows, columns)} | foreign
+    if type_id in TYPES:
+        return {TYPES[type_id][0]: size_of(type_id, rows, columns)} | foreign
     return foreign

@@ -7,6 +7,7 @@ import math
 import mmap
 import re
 import struct
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from tritforge.errors import ModelError
-from tritforge.formats.ggml_types import I2_S, encodings
+from tritforge.formats.ggml_types import I2_S, PQ2_0, encodings
 from tritforge.formats.jsonfile import refuse_lfs_pointer
 
 # The largest published headers hold about 15 MB, 100 keys, 2,000 tensors and 600,000 strings.
@@ -53,7 +54,7 @@ class TensorInfo:
     path: Path  # of the part that holds it, in a split model
     name: str
     shape: tuple[int, ...]  # in NumPy's order: (rows, columns)
-    type_id: int
+    type_id: int  # PQ2_0's own, also in the older files that store it under Q2_0's
     offset: int  # from the start of the file
     nbytes: int
     type_name: str  # forks reuse ids, so this also takes the tensor's size into account
@@ -246,18 +247,27 @@ def _locate(cursor: _Cursor, entries: list[_Entry], alignment: object) -> list[T
     start = cursor.position + -cursor.position % alignment
     offsets = [start + entry[3] for entry in entries]
     file_size = len(cursor.data)
+    rooms = [end - offset for offset, end in zip(offsets, [*offsets[1:], file_size], strict=False)]
+    sizes = [
+        encodings(type_id, math.prod(shape[:-1]), shape[-1]) or {f"type {type_id}": max(room, 0)}
+        for (_, shape, type_id, _), room in zip(entries, rooms, strict=True)
+    ]
+    # An id has one meaning in a file: a small tensor fits several, and a truncated one may fit a wrong one.
+    fitted = Counter(
+        (entry[2], type_name)
+        for entry, known, room in zip(entries, sizes, rooms, strict=True)
+        for type_name, size in known.items()
+        if size <= room < size + alignment
+    )
     tensors: list[TensorInfo] = []
-    for (name, shape, type_id, _), offset, end in zip(
-        entries, offsets, [*offsets[1:], file_size], strict=False
-    ):
-        room = end - offset
-        known = encodings(type_id, math.prod(shape[:-1]), shape[-1]) or {f"type {type_id}": max(room, 0)}
-        fitting = [type_name for type_name, size in known.items() if size <= room < size + alignment]
-        type_name = (fitting or list(known))[0]
+    for (name, shape, type_id, _), known, offset, room in zip(entries, sizes, offsets, rooms, strict=True):
+        type_name = max(known, key=lambda meaning: fitted[type_id, meaning])
         nbytes = known[type_name]
         if offset + nbytes > file_size:
             cursor.damaged(f"it is truncated at {file_size:,} bytes, before the end of {name[:80]!r}")
-        if not fitting and len(tensors) + 1 < len(entries):  # only the last may have bytes behind it
+        is_last = len(tensors) + 1 == len(entries)  # only that may have bytes behind it
+        if not (is_last or nbytes <= room < nbytes + alignment):
             cursor.damaged(f"{name[:80]!r} takes {room:,} bytes where {type_name} needs {nbytes:,}")
-        tensors.append(TensorInfo(cursor.path, name, shape, type_id, offset, nbytes, type_name))
+        read_as = PQ2_0 if type_name == "PQ2_0" else type_id
+        tensors.append(TensorInfo(cursor.path, name, shape, read_as, offset, nbytes, type_name))
     return tensors

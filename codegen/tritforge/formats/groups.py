@@ -1,0 +1,111 @@
+"""The types that store ternary or 1-bit weights with a float16 scale for each block of a row.
+
+A block's code bytes come in runs. Byte m of a run of w bytes holds that run's weights m, m + w, m + 2w and
+so on, so a run of one byte holds neighbours. A ternary weight is stored as weight + 1.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tritforge.formats import ggml_types
+from tritforge.formats.ggml_types import LAYOUT_OF_TYPE, TYPES
+
+Bytes = NDArray[np.uint8]
+
+
+class _Runs(NamedTuple):
+    repeats: int
+    width: int  # in bytes
+    digits: int  # in a byte
+
+
+@dataclass(frozen=True)
+class Encoding:
+    type_id: int
+    base: int  # of a byte's digits: 2 and 4 count from the lowest bits, 3 from the highest digit
+    runs: tuple[_Runs, ...]
+    scale_first: bool
+
+    @property
+    def name(self) -> str:
+        return TYPES[self.type_id][0].lower()
+
+    @property
+    def block_weights(self) -> int:
+        return TYPES[self.type_id][1]
+
+    @property
+    def block_bytes(self) -> int:
+        return TYPES[self.type_id][2]
+
+    @property
+    def layout(self) -> str:
+        return LAYOUT_OF_TYPE[self.type_id]
+
+    def pack(self, codes: NDArray[np.int8], scales: NDArray[np.float16]) -> Bytes:
+        """Rows of weights codes * scales. One bit has no code for 0, so there only a scale of 0 gives it."""
+        blocks = codes.reshape(-1, self.block_weights)
+        digits = (blocks >= 0 if self.base == 2 else blocks + 1).view(np.uint8)
+        parts, start = [], 0
+        for run in self.runs:
+            stop = start + run.repeats * run.digits * run.width
+            planes = digits[:, start:stop].reshape(-1, run.repeats, run.digits, run.width)
+            parts.append(self._join(planes).reshape(len(blocks), -1))
+            start = stop
+        scale_bytes = np.ascontiguousarray(scales, "<f2").reshape(len(blocks), 1).view(np.uint8)
+        parts.insert(0 if self.scale_first else len(parts), scale_bytes)
+        return np.hstack(parts).reshape(len(codes), -1)
+
+    def unpack(self, data: Bytes, k: int) -> tuple[NDArray[np.int8], NDArray[np.float16]]:
+        """The inverse of `pack`, for whole rows of k weights. Files of two bits a weight may also hold 2."""
+        blocks = data.reshape(-1, self.block_bytes)
+        parts, start = [], 2 * self.scale_first
+        for run in self.runs:
+            stop = start + run.repeats * run.width
+            packed = blocks[:, start:stop].reshape(-1, run.repeats, run.width)
+            planes = np.stack([self._digit(packed, n) for n in range(run.digits)], axis=2)
+            parts.append(planes.reshape(len(blocks), -1))
+            start = stop
+        digits = np.hstack(parts).view(np.int8).reshape(-1, k)
+        codes: NDArray[np.int8] = (digits + digits if self.base == 2 else digits) - 1
+        return codes, self.scales(data).reshape(len(codes), -1)
+
+    def decode(self, data: Bytes, k: int) -> NDArray[np.float32]:
+        codes, scales = self.unpack(data, k)
+        weights = np.multiply(codes.reshape(-1, self.block_weights), scales.reshape(-1, 1), dtype=np.float32)
+        return weights.reshape(codes.shape)
+
+    def scales(self, data: Bytes) -> NDArray[np.float16]:
+        """One for each of these whole blocks."""
+        blocks = data.reshape(-1, self.block_bytes)
+        return np.ascontiguousarray(blocks[:, :2] if self.scale_first else blocks[:, -2:]).view("<f2")[:, 0]
+
+    def _join(self, planes: Bytes) -> Bytes:
+        count = planes.shape[2]
+        if self.base != 3:
+            return np.asarray(sum(planes[:, :, n] * np.uint8(self.base**n) for n in range(count)), np.uint8)
+        # Stored as a fraction of 256, rounded up, so that a multiplication brings each digit to the top.
+        number = np.asarray(sum(planes[:, :, n] * np.uint8(3 ** (4 - n)) for n in range(count)), np.uint16)
+        return ((number * 256 + 242) // 243).astype(np.uint8)
+
+    def _digit(self, packed: Bytes, n: int) -> Bytes:
+        if self.base == 3:
+            return ((packed * np.uint8(3**n)).astype(np.uint16) * 3 >> 8).astype(np.uint8)
+        return (packed >> np.uint8(n * self.base // 2)) & np.uint8(self.base - 1)
+
+
+BY_TYPE_ID = {
+    encoding.type_id: encoding
+    for encoding in (
+        Encoding(ggml_types.Q2_0, 4, (_Runs(16, 1, 4),), scale_first=True),
+        Encoding(ggml_types.PQ2_0, 4, (_Runs(32, 1, 4),), scale_first=True),
+        Encoding(ggml_types.TQ2_0, 4, (_Runs(2, 32, 4),), scale_first=False),
+        Encoding(ggml_types.PTQ1_0, 3, (_Runs(1, 16, 5), _Runs(1, 8, 5), _Runs(1, 2, 4)), scale_first=False),
+        Encoding(ggml_types.TQ1_0, 3, (_Runs(1, 32, 5), _Runs(1, 16, 5), _Runs(1, 4, 4)), scale_first=False),
+        Encoding(ggml_types.Q1_0, 2, (_Runs(16, 1, 8),), scale_first=True),
+    )
+}
+ENCODINGS = {encoding.name: encoding for encoding in BY_TYPE_ID.values()}
