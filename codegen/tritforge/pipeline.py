@@ -27,6 +27,7 @@ from tritforge.kernels.tuning.search import Machine, Outcome
 from tritforge.kernels.workshop import Workshop
 from tritforge.runtime.programs import fits_in_memory, ready_isa
 from tritforge.shapes.catalog import load_catalog, recognise
+from tritforge.shapes.published import Published
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import Tile
 from tritforge.store.edits import record_tiles, shape_folders
@@ -74,8 +75,15 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
         source = _obtain(home, request, reporter)
         model, quant, gguf = prepare(source, request.conversion, reporter)
         label = (request.model and request.model.repo) or source.resolve().name
-        listed = recognise(workshop.catalog, model.dimensions, label, reporter)
         header = read_header(gguf.path)
+        listed = recognise(
+            workshop.catalog,
+            model.dimensions,
+            label,
+            reporter,
+            architecture=model.architecture,
+            published=Published.of(header),
+        )
         layout = layout_of(header, quant)
 
         tiles: Sequence[Tile] = listed.tiles if listed else ()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from tritforge.architectures.base import Architecture, Config, LayerWeights, Norm
 from tritforge.architectures.dimensions import Dimensions
-from tritforge.architectures.llama import Llama, self_attention
+from tritforge.architectures.llama import Llama
 from tritforge.architectures.operations import ACTIVATIONS, Floats
 from tritforge.formats.json_section import Section
 
@@ -22,7 +22,6 @@ class BitNet(Llama):
     model_type: str | None = None
     always_ternary = True
 
-    activation = "silu"
     rope_kinds = ("default", "linear")
     rotates_pairs = False
     has_sub_norms = True
@@ -31,16 +30,16 @@ class BitNet(Llama):
         activation = top.choice("hidden_act", ("silu", "swish", "relu2"), self.activation)
         return SQUARED_RELU_BITNET if activation == "relu2" else SILU_BITNET
 
-    def norms(self, sizes: Dimensions) -> list[Norm]:
+    def norms(self, sizes: Dimensions, layer: int = 0) -> list[Norm]:
         queries = sizes.num_attention_heads * sizes.head_dim
         return [
-            *super().norms(sizes),
+            *super().norms(sizes, layer),
             Norm("self_attn.attn_sub_norm", "attn_sub_norm", queries, ("self_attn.inner_attn_ln",)),
             Norm("mlp.ffn_sub_norm", "ffn_sub_norm", sizes.intermediate_size, ("mlp.ffn_layernorm",)),
         ]
 
     def layer(self, config: Config, weights: LayerWeights, x: Floats) -> Floats:
-        mixed = self_attention(config, weights, weights.norm("input_layernorm", x))
+        mixed = self.attention(config, weights, weights.norm("input_layernorm", x))
         x = x + weights.project("self_attn.o_proj", weights.norm("self_attn.attn_sub_norm", mixed))
 
         normed = weights.norm("post_attention_layernorm", x)

@@ -1,7 +1,7 @@
 """A model's dimensions, and the shape of a matrix."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 # Ten times the largest published values, and small enough that no sum or index can overflow.
 LIMITS = {
@@ -29,7 +29,7 @@ class Matmul(NamedTuple):
 
 @dataclass(frozen=True)
 class Dimensions:
-    """The fields are named as in a Hugging Face config.json."""
+    """The fields are named as in a Hugging Face config.json. An architecture may add some in a subclass."""
 
     hidden_size: int
     intermediate_size: int
@@ -38,3 +38,12 @@ class Dimensions:
     num_key_value_heads: int
     head_dim: int
     vocab_size: int
+
+    limits: ClassVar[dict[str, int]] = LIMITS
+    unused: ClassVar[tuple[str, ...]] = ()  # fields that no tensor's shape depends on
+
+    def conflict(self) -> tuple[str, str] | None:
+        """A field that does not go with the others, and what it must be."""
+        if self.num_attention_heads % self.num_key_value_heads:
+            return "num_key_value_heads", f"a divisor of num_attention_heads ({self.num_attention_heads})"
+        return None

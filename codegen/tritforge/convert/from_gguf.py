@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tritforge.architectures.operations import Floats
-from tritforge.architectures.registry import BY_GGUF_NAME
+from tritforge.architectures.registry import BY_GGUF_NAME, gguf_architecture
 from tritforge.checkpoint.stored import StoredTensor, slabs
 from tritforge.checkpoint.weights import Ternary, single_scale
 from tritforge.convert.encode import Encoder
 from tritforge.convert.gguf_file import PlannedFile, PlannedTensor
-from tritforge.convert.model import gguf_architecture, gguf_dimensions
+from tritforge.convert.model import gguf_dimensions
 from tritforge.convert.options import CHECKSUM_KEY, KERNEL_KEY, RECIPE_KEY, SOURCE_KEY, TYPE_IDS
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
@@ -73,8 +73,9 @@ def plan(
 
 def _check_source(source: Header, type_id: int) -> None:
     names = [*source.metadata, *(tensor.name for tensor in source.tensors)]
-    if source.architecture not in BY_GGUF_NAME:
-        reason = f"it has the architecture {source.architecture[:40]!r}, not {' or '.join(BY_GGUF_NAME)}"
+    known = [name for name, architecture in BY_GGUF_NAME.items() if architecture.kin == "llama"]
+    if source.architecture not in known:
+        reason = f"it has the architecture {source.architecture[:40]!r}, not {' or '.join(known)}"
     elif not all(name.isascii() and name.isprintable() for name in names):
         reason = "a key or a tensor has a damaged name"
     elif any(0 in tensor.shape for tensor in source.tensors):

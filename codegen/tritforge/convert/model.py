@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tritforge.architectures.base import Architecture
-from tritforge.architectures.dimensions import LIMITS, Dimensions, Matmul
-from tritforge.architectures.llama import LLAMA
-from tritforge.architectures.registry import BY_GGUF_NAME
+from tritforge.architectures.dimensions import Dimensions, Matmul
+from tritforge.architectures.registry import gguf_architecture
 from tritforge.checkpoint import names
 from tritforge.checkpoint.folder import read_checkpoint
 from tritforge.checkpoint.locating import holds_checkpoint, is_llama2c, locate
@@ -14,7 +13,8 @@ from tritforge.checkpoint.records import Checkpoint
 from tritforge.convert.options import SOURCE_KEY, TYPE_IDS
 from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
-from tritforge.formats.gguf_header import Array, Header
+from tritforge.formats.gguf_header import Header
+from tritforge.shapes.published import Published
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,13 @@ class Model:
 
     @property
     def matmuls(self) -> tuple[Matmul, ...]:
-        return self.architecture.matmuls(self.dimensions)
+        return self.architecture.matmuls(self.dimensions, head=self.published.low_bit_head)
+
+    @property
+    def published(self) -> Published:
+        if self.checkpoint:
+            return Published() if self.checkpoint.is_ternary else Published(())
+        return Published.of(next((header for header in self.ggufs if header.has_i2s), self.ggufs[0]))
 
     @property
     def tied(self) -> bool:
@@ -100,36 +106,5 @@ def _runnable_ggufs(path: Path) -> tuple[tuple[Header, ...], tuple[str, ...]]:
     return tuple(headers), tuple(map(str, faults))
 
 
-def gguf_architecture(header: Header) -> Architecture:
-    """llama.cpp runs many more than we have modules for. Those are tuned as if they were Llama."""
-    return BY_GGUF_NAME.get(header.architecture, LLAMA).in_gguf(header.metadata, gguf_dimensions(header))
-
-
 def gguf_dimensions(header: Header) -> Dimensions:
-    """Other architectures lack some keys or vary them by layer. Dimensions only tune, so near is enough."""
-
-    def size(field: str, key: str, default: int | None = None) -> int:
-        value = header.metadata.get(f"{header.architecture}.{key}")
-        if isinstance(value, Array):
-            value = max(value.values(), default=0) if len(value) <= LIMITS["num_hidden_layers"] else None
-        value = value or default
-        if type(value) is not int or not 1 <= value <= LIMITS[field]:
-            raise ModelError(
-                f"{header.path} needs the key {header.architecture[:40]!r}.{key} to be a number from 1 to "
-                f"{LIMITS[field]}",
-                remedy="download or convert it again",
-            )
-        return value
-
-    hidden = size("hidden_size", "embedding_length")
-    heads = size("num_attention_heads", "attention.head_count", 1)
-    tokens = header.metadata.get("tokenizer.ggml.tokens")
-    return Dimensions(
-        hidden_size=hidden,
-        intermediate_size=size("intermediate_size", "feed_forward_length", hidden),
-        num_hidden_layers=size("num_hidden_layers", "block_count"),
-        num_attention_heads=heads,
-        num_key_value_heads=size("num_key_value_heads", "attention.head_count_kv", heads),
-        head_dim=size("head_dim", "attention.key_length", min(hidden // heads, LIMITS["head_dim"])),
-        vocab_size=size("vocab_size", "vocab_size", len(tokens) if isinstance(tokens, Array) else 1),
-    )
+    return gguf_architecture(header).gguf_dimensions(header)

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from tritforge.architectures.base import Architecture
 from tritforge.architectures.dimensions import Dimensions
 from tritforge.errors import ShapeError, UnlistedError
 from tritforge.host import advice
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.shapes.folders import searched_folders, shape_files
+from tritforge.shapes.published import Published
 from tritforge.shapes.shape_file import ListedModel, read_shape_file
 
 
@@ -54,15 +56,32 @@ def find_listed(catalog: Sequence[ListedModel], name: str) -> ListedModel:
 
 
 def recognise(
-    catalog: Sequence[ListedModel], dimensions: Dimensions, label: str, reporter: Reporter
+    catalog: Sequence[ListedModel],
+    dimensions: Dimensions,
+    label: str,
+    reporter: Reporter,
+    *,
+    architecture: Architecture | None = None,
+    published: Published | None = None,
 ) -> ListedModel | None:
     """The listed model with these dimensions, or all but one of them, warning of any disagreement.
 
-    `label`, a hub id or folder name, can earn a warning and break a tie. It never overrules the dimensions.
+    Only models of this architecture that are stored in this way count. `label`, a hub id or the name of a
+    folder or file, can earn a warning and break a tie. It never overrules the dimensions.
     """
-    ranked = sorted(
-        catalog, key=lambda model: (len(_differences(model, dimensions)), label.lower() not in _names(model))
-    )
+
+    def rank(model: ListedModel) -> tuple[int, bool, bool]:
+        named = label.lower().startswith(model.name.lower())
+        return len(_differences(model, dimensions)), label.lower() not in _names(model), not named
+
+    alike = [
+        model
+        for model in catalog
+        if type(model.dimensions) is type(dimensions)
+        and (architecture is None or model.architecture.kin == architecture.kin)
+        and (published is None or model.published.covers(published))
+    ]
+    ranked = sorted(alike, key=rank)
     best = ranked[0] if ranked and len(_differences(ranked[0], dimensions)) <= 1 else None
     for model in ranked:
         differences = _differences(model, dimensions)
@@ -83,5 +102,5 @@ def _differences(model: ListedModel, dimensions: Dimensions) -> list[str]:
     return [
         f"{key} is {listed[key]} in the file and {actual[key]} in the checkpoint"
         for key in listed
-        if listed[key] != actual[key]
+        if listed[key] != actual[key] and key not in dimensions.unused
     ]

@@ -13,6 +13,7 @@ from tritforge.architectures.dimensions import Dimensions
 from tritforge.errors import ShapeError
 from tritforge.host.files import replacing
 from tritforge.host.paths import SHAPES, Home
+from tritforge.shapes.published import Published
 from tritforge.shapes.shape_file import ListedModel, read_shape_file, tile_fields
 from tritforge.shapes.tiles import Tile
 from tritforge.shapes.yaml_editing import Editor, Row
@@ -98,6 +99,7 @@ def save_new_model(
     dimensions: Dimensions,
     tiles: Sequence[Tile],
     catalog: Sequence[ListedModel],
+    published: Published | None = None,
 ) -> ListedModel:
     """In a file of its own, named for what the model is: a folder may be called anything."""
     stem = f"{architecture.name}-{dimensions.hidden_size}x{dimensions.num_hidden_layers}"
@@ -106,6 +108,7 @@ def save_new_model(
     name = next(name for name in names if name not in taken)
 
     model = {"name": name, "architectures": [architecture.class_names[0]], **asdict(dimensions)}
+    model |= published.fields() if published else {}
     text = yaml.safe_dump({"family": name, "models": [model]}, sort_keys=False, default_flow_style=None)
     path = folder / f"{name}.yaml"
     with replacing(path) as partial:

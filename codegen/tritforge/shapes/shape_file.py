@@ -1,13 +1,17 @@
 """One shape file, as validated records. docs/adding-a-model.md describes the format."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import MISSING, asdict, dataclass, replace
 from pathlib import Path
 
 from tritforge.architectures.base import Architecture
 from tritforge.architectures.dimensions import LIMITS, Dimensions, Matmul
 from tritforge.architectures.llama import LLAMA
-from tritforge.architectures.registry import BY_CLASS
+from tritforge.architectures.registry import LISTABLE_BY_CLASS
+from tritforge.architectures.rotation import MOST_BLOCK
+from tritforge.formats.groups import ENCODINGS
+from tritforge.shapes.published import I2_S, TABLE_TYPES, WEIGHT_TYPES, Published
 from tritforge.shapes.tiles import (
     LAYOUTS,
     MOST_JOB_ROWS,
@@ -25,6 +29,10 @@ from tritforge.targets import ISAS
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._+-]{0,95}"
 _DERIVABLE = ("num_key_value_heads", "head_dim")
+_PUBLISHED = ("weights", "embedding", "head", "rotation_block")
+_OWN_DIMENSIONS = sorted(
+    {key for each in LISTABLE_BY_CLASS.values() for key in each.dimensions_type.limits} - set(LIMITS)
+)
 
 
 @dataclass(frozen=True)
@@ -38,10 +46,15 @@ class ListedModel:
     architecture: Architecture
     tied: bool
     tiles: tuple[Tile, ...]
+    published: Published = dataclasses.field(default_factory=Published)
 
     @property
     def matmuls(self) -> tuple[Matmul, ...]:
-        return self.architecture.matmuls(self.dimensions)
+        return self.architecture.matmuls(self.dimensions, head=self.published.low_bit_head)
+
+    @property
+    def layouts(self) -> tuple[str, ...]:
+        return self.published.layouts
 
 
 def read_shape_file(path: Path) -> list[ListedModel]:
@@ -58,16 +71,27 @@ def _name(field: Field) -> str:
 
 
 def _model(entry: Field, family: str) -> ListedModel:
-    fields = entry.mapping(
-        ["name", *(key for key in LIMITS if key not in _DERIVABLE)],
-        [*_DERIVABLE, "repos", "architectures", "tie_word_embeddings", "tiles"],
-    )
-    dimensions = _dimensions(fields)
-    repos = fields["repos"].items("a list of hub ids") if "repos" in fields else []
+    required = ["name", *(key for key in LIMITS if key not in _DERIVABLE)]
+    optional = [*_DERIVABLE, "repos", "architectures", "tie_word_embeddings", *_PUBLISHED, "tiles"]
+    fields = entry.mapping(required, [*optional, *_OWN_DIMENSIONS])
     architecture: Architecture = LLAMA
     if "architectures" in fields:
-        architecture = BY_CLASS[fields["architectures"].items("a list of one class", 1)[0].one_of(BY_CLASS)]
-    return ListedModel(
+        (named,) = fields["architectures"].items("a list of one class", 1)
+        architecture = LISTABLE_BY_CLASS[named.one_of(LISTABLE_BY_CLASS)]
+    for key in _OWN_DIMENSIONS:
+        if key in fields and key not in architecture.dimensions_type.limits:
+            fields[key].fail(
+                f"{architecture.class_names[0]} has no such size", "remove it, or set architectures"
+            )
+    own = [size for size in dataclasses.fields(architecture.dimensions_type) if size.name not in LIMITS]
+    entry.mapping(
+        [*required, *(size.name for size in own if size.default is MISSING)], [*optional, *_OWN_DIMENSIONS]
+    )
+
+    dimensions = _dimensions(fields, architecture.dimensions_type)
+    repos = fields["repos"].items("a list of hub ids") if "repos" in fields else []
+    tied = architecture.embeds or ("tie_word_embeddings" in fields and fields["tie_word_embeddings"].flag())
+    model = ListedModel(
         name=_name(fields["name"]),
         family=family,
         path=entry.path,
@@ -75,22 +99,71 @@ def _model(entry: Field, family: str) -> ListedModel:
         repos=tuple(repo.text(f"{_NAME}/{_NAME}", "a hub id, ORG/NAME") for repo in repos),
         dimensions=dimensions,
         architecture=architecture,
-        tied="tie_word_embeddings" in fields and fields["tie_word_embeddings"].flag(),
-        tiles=read_tiles(fields["tiles"], architecture.matmuls(dimensions)) if "tiles" in fields else (),
+        tied=tied,
+        tiles=(),
+        published=_published(fields, tied),
     )
+    _check_widths(fields, model)
+    return replace(model, tiles=read_tiles(fields["tiles"], model.matmuls)) if "tiles" in fields else model
 
 
-def _dimensions(fields: dict[str, Field]) -> Dimensions:
-    sizes = {key: fields[key].number(most) for key, most in LIMITS.items() if key in fields}
+def _dimensions(fields: dict[str, Field], kind: type[Dimensions]) -> Dimensions:
+    sizes = {key: fields[key].number(most) for key, most in kind.limits.items() if key in fields}
     heads = sizes["num_attention_heads"]
-    if heads % sizes.setdefault("num_key_value_heads", heads):
-        fields["num_key_value_heads"].expected(f"a divisor of num_attention_heads ({heads})")
+    sizes.setdefault("num_key_value_heads", heads)
+    dimensions = kind(**{"head_dim": sizes["hidden_size"] // heads} | sizes)
+    if conflict := dimensions.conflict():
+        key, expected = conflict
+        if key in fields:
+            fields[key].expected(expected)
+        replace(fields["name"], key=key).fail("missing", f"give {expected}")
     if "head_dim" not in sizes and sizes["hidden_size"] % heads:
         fields["hidden_size"].expected(
             f"a multiple of num_attention_heads ({heads}), or a head_dim beside it"
         )
-    sizes.setdefault("head_dim", sizes["hidden_size"] // heads)
-    return Dimensions(**sizes)
+    return dimensions
+
+
+def _published(fields: dict[str, Field], tied: bool) -> Published:
+    def choice(field: Field, choices: Sequence[str]) -> str:
+        """In any letter case, since files' names have them in capitals."""
+        return field.text(f"(?i:{'|'.join(choices)})", f"one of {', '.join(choices)}").lower()
+
+    weights: tuple[str, ...] = (I2_S,)
+    if "weights" in fields:
+        weights = tuple(choice(each, WEIGHT_TYPES) for each in fields["weights"].items("a list of types"))
+        if not weights or (len(weights) > 1 and {I2_S, "q1_0"} & set(weights)):
+            fields["weights"].expected("i2_s alone, q1_0 alone, or ternary types with a scale for each group")
+    for key in _PUBLISHED[1:]:
+        if key in fields and I2_S in weights:
+            fields[key].fail(
+                "expected only beside weights with a scale for each group", "remove it, or set weights"
+            )
+    embedding, head = (
+        choice(fields[key], TABLE_TYPES) if key in fields else None for key in ("embedding", "head")
+    )
+    if tied and head not in (None, embedding):
+        fields["head"].expected("the embedding's type, to which it is tied")
+    block = fields["rotation_block"].number(MOST_BLOCK) if "rotation_block" in fields else None
+    if block and block & block - 1:
+        fields["rotation_block"].expected("a power of two")
+    return Published(weights, embedding, embedding if tied else head, block)
+
+
+def _check_widths(fields: dict[str, Field], model: ListedModel) -> None:
+    steps = {
+        "weights": max(
+            (ENCODINGS[name].block_weights for name in model.published.weights if name != I2_S), default=1
+        ),
+        "rotation_block": model.published.rotation_block or 1,
+    }
+    for key, step in steps.items():
+        for shape in model.matmuls if step > 1 else ():
+            if shape.k % step:
+                fields[key].fail(
+                    f"needs rows of a multiple of {step} weights, and the matrix {shape} has {shape.k}",
+                    "correct it or the dimensions",
+                )
 
 
 def read_tiles(field: Field, shapes: Sequence[Matmul]) -> tuple[Tile, ...]:

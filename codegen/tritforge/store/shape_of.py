@@ -10,8 +10,9 @@ from tritforge.convert.model import open_model
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.shapes.catalog import load_catalog, recognise
+from tritforge.shapes.published import Published
 from tritforge.shapes.shape_file import ListedModel
-from tritforge.shapes.tiles import Tile
+from tritforge.shapes.tiles import LAYOUTS, Tile
 from tritforge.store.naming import resolve
 
 
@@ -22,10 +23,16 @@ class NamedModel:
     dimensions: Dimensions
     tied: bool
     listed: ListedModel | None
+    published: Published
 
     @property
     def matmuls(self) -> Sequence[Matmul]:
-        return self.architecture.matmuls(self.dimensions)
+        return self.architecture.matmuls(self.dimensions, head=self.published.low_bit_head)
+
+    @property
+    def layouts(self) -> Sequence[str]:
+        """A float model has those that it would run on if it were ternarized."""
+        return self.published.layouts or LAYOUTS
 
     @property
     def tiles(self) -> Sequence[Tile]:
@@ -35,8 +42,13 @@ class NamedModel:
 def find_model(home: Home, text: str, shape_folders: Sequence[Path], reporter: Reporter) -> NamedModel:
     reference = resolve(home, text, shape_folders)
     if listed := reference.listed():
-        return NamedModel(listed.name, listed.architecture, listed.dimensions, listed.tied, listed)
+        return NamedModel(
+            listed.name, listed.architecture, listed.dimensions, listed.tied, listed, listed.published
+        )
     path = reference.require_stored().absolute()
     label, model = (path if path.is_dir() else path.parent).resolve().name, open_model(path)
-    listed = recognise(load_catalog(shape_folders, home), model.dimensions, label, reporter)
-    return NamedModel(label, model.architecture, model.dimensions, model.tied, listed)
+    catalog = load_catalog(shape_folders, home)
+    listed = recognise(
+        catalog, model.dimensions, label, reporter, architecture=model.architecture, published=model.published
+    )
+    return NamedModel(label, model.architecture, model.dimensions, model.tied, listed, model.published)

@@ -67,9 +67,12 @@ class _RoundedLayer:
         gain = self.checkpoint.layers[self.index].norms[name]
         return rms_norm(x, gain.floats(), self.checkpoint.config.rms_norm_eps)
 
-    def project(self, name: str, x: Floats) -> Floats:
+    def floats(self, name: str) -> Floats:
+        return self.checkpoint.layers[self.index].projections[name].floats()
+
+    def project(self, name: str, x: Floats, expert: int = 0) -> Floats:
         x = self.rounding.projection_input(x)
-        matrix = self.checkpoint.layers[self.index].projections[name].floats()
+        matrix = self.floats(name)
         parts = (
             self.rounding.weights(f"{self.index}.{name}", matrix[start:stop])
             for start, stop in slabs(*matrix.shape)

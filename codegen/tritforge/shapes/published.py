@@ -1,0 +1,63 @@
+"""How a model's files store it, which decides the kernels that run it."""
+
+from dataclasses import asdict, dataclass
+
+from tritforge.architectures import rotation
+from tritforge.formats.gguf_header import Header
+from tritforge.formats.groups import ENCODINGS
+from tritforge.shapes.tiles import LAYOUTS
+
+I2_S = "i2_s"
+WEIGHT_TYPES = (I2_S, *ENCODINGS)
+LOW_BIT = "low_bit"  # stored like the layers' matrices
+TABLE_TYPES = (LOW_BIT, "f16", "q8_0", "q4_0", "q4_k", "q6_k")
+
+
+@dataclass(frozen=True)
+class Published:
+    weights: tuple[str, ...] = (I2_S,)  # the usual one first; none for a model that is not low-bit
+    embedding: str | None = None  # None leaves the type to the converter
+    head: str | None = None
+    rotation_block: int | None = None
+
+    @classmethod
+    def of(cls, header: Header) -> "Published":
+        types = {tensor.name: tensor.type_name.lower() for tensor in header.tensors}
+        in_layers = [kind for name, kind in types.items() if name.startswith("blk.") and kind in WEIGHT_TYPES]
+
+        def table(name: str) -> str | None:
+            kind = types.get(name, types.get("token_embd.weight"))
+            return LOW_BIT if kind in ENCODINGS else kind if kind in TABLE_TYPES else None
+
+        block = header.metadata.get(f"{rotation.PREFIX}.block_size")
+        return cls(
+            tuple(sorted(dict.fromkeys(in_layers), key=in_layers.count, reverse=True)),
+            table("token_embd.weight"),
+            table("output.weight"),
+            block if type(block) is int else None,
+        )
+
+    @property
+    def layouts(self) -> tuple[str, ...]:
+        of_each = (LAYOUTS if name == I2_S else (ENCODINGS[name].layout,) for name in self.weights)
+        return tuple(dict.fromkeys(layout for layouts in of_each for layout in layouts))
+
+    @property
+    def low_bit_head(self) -> bool:
+        return self.head == LOW_BIT
+
+    def fields(self) -> dict[str, object]:
+        """As a shape file spells it, leaving out the defaults."""
+        if not self.weights or I2_S in self.weights:
+            return {}
+        return {key: value for key, value in asdict(self).items() if value} | {"weights": list(self.weights)}
+
+    def covers(self, other: "Published") -> bool:
+        """Whether a file stored that way can hold the same weights.
+
+        Bonsai's ternary, 1-bit and rotated models have each other's dimensions, and those of Qwen's.
+        """
+        if I2_S in self.weights:  # which we convert to any type
+            return not (other.rotation_block or other.low_bit_head or "q1_0" in other.weights)
+        bits = {name == "q1_0" for name in self.weights} & {name == "q1_0" for name in other.weights}
+        return bool(bits) and bool(self.rotation_block) == bool(other.rotation_block)
