@@ -67,6 +67,7 @@ models:
     embedding: low_bit
     head: low_bit
     rotation_block: 1024
+    gates: bf16
   - name: Ternary-Bonsai-2.5-27B
     repos:
       - prism-ml/Ternary-Bonsai-2.5-27B-GGUF

@@ -11,6 +11,7 @@ I2_S = "i2_s"
 WEIGHT_TYPES = (I2_S, *ENCODINGS)
 LOW_BIT = "low_bit"  # stored like the layers' matrices
 TABLE_TYPES = (LOW_BIT, "f16", "q8_0", "q4_0", "q4_k", "q6_k")
+GATE_TYPES = ("f32", "bf16")
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Published:
     embedding: str | None = None  # None leaves the type to the converter
     head: str | None = None
     rotation_block: int | None = None
+    gates: str | None = None  # of a delta net's ssm_alpha and ssm_beta; None is F32
 
     @classmethod
     def of(cls, header: Header) -> "Published":
@@ -35,6 +37,7 @@ class Published:
             table("token_embd.weight"),
             table("output.weight"),
             block if type(block) is int else None,
+            "bf16" if types.get("blk.0.ssm_alpha.weight") == "bf16" else None,
         )
 
     @property

@@ -11,7 +11,7 @@ from tritforge.architectures.llama import LLAMA
 from tritforge.architectures.registry import LISTABLE_BY_CLASS
 from tritforge.architectures.rotation import MOST_BLOCK
 from tritforge.formats.groups import ENCODINGS
-from tritforge.shapes.published import I2_S, TABLE_TYPES, WEIGHT_TYPES, Published
+from tritforge.shapes.published import GATE_TYPES, I2_S, TABLE_TYPES, WEIGHT_TYPES, Published
 from tritforge.shapes.tiles import (
     LAYOUTS,
     MOST_JOB_ROWS,
@@ -29,7 +29,7 @@ from tritforge.targets import ISAS
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._+-]{0,95}"
 _DERIVABLE = ("num_key_value_heads", "head_dim")
-_PUBLISHED = ("weights", "embedding", "head", "rotation_block")
+_PUBLISHED = ("weights", "embedding", "head", "rotation_block", "gates")
 _OWN_DIMENSIONS = sorted(
     {key for each in LISTABLE_BY_CLASS.values() for key in each.dimensions_type.limits} - set(LIMITS)
 )
@@ -147,7 +147,8 @@ def _published(fields: dict[str, Field], tied: bool) -> Published:
     block = fields["rotation_block"].number(MOST_BLOCK) if "rotation_block" in fields else None
     if block and block & block - 1:
         fields["rotation_block"].expected("a power of two")
-    return Published(weights, embedding, embedding if tied else head, block)
+    gates = choice(fields["gates"], GATE_TYPES) if "gates" in fields else None
+    return Published(weights, embedding, embedding if tied else head, block, gates)
 
 
 def _check_widths(fields: dict[str, Field], model: ListedModel) -> None:
