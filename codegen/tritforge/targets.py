@@ -28,7 +28,7 @@ class Isa:
     probe: str | None = None  # an instruction to try, where a compiler may be too old or for 32 bits
     oldest_cpu: str | None  # that qemu emulates with these features; the tests run the kernels on it
     vector_bytes: int
-    i2_s: Template
+    multiply: Template
     # An extension that does not help the table kernels has no `tl`, and borrows those of the set it extends.
     tl: Template | None = None
     extends: str | None = None
@@ -43,7 +43,7 @@ class Isa:
         return cpu_features().issuperset(self.features)
 
     def template(self, layout: str) -> Template:
-        return self.i2_s if layout == "i2_s" else self.tl or self.base.template(layout)
+        return self.tl or self.base.template(layout) if layout in ("tl1", "tl2") else self.multiply
 
 
 # Best first.
@@ -52,32 +52,32 @@ _ROWS = (
         name="avx512_vnni",
         architecture="x86_64",
         features=("avx512f", "avx512bw", "avx512vl", "avx512_vnni"),
-        flags=("-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512vnni"),
+        flags=("-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512vnni", "-mf16c"),
         probe="vpdpbusd %zmm0, %zmm1, %zmm2",
         oldest_cpu=None,
         vector_bytes=64,
-        i2_s=Template("i2_s/vnni.c.j2", 32, 8),
+        multiply=Template("multiply/vnni.c.j2", 32, 8),
         extends="avx2",
     ),
     Isa(
         name="avx_vnni",
         architecture="x86_64",
         features=("avx2", "avx_vnni"),
-        flags=("-mavx2", "-mavxvnni"),
+        flags=("-mavx2", "-mavxvnni", "-mf16c"),
         probe="{vex} vpdpbusd %ymm0, %ymm1, %ymm2",
         oldest_cpu=None,
         vector_bytes=32,
-        i2_s=Template("i2_s/vnni.c.j2", 16, 6),
+        multiply=Template("multiply/vnni.c.j2", 16, 6),
         extends="avx2",
     ),
     Isa(
         name="avx2",
         architecture="x86_64",
         features=("avx2",),
-        flags=("-mavx2",),
+        flags=("-mavx2", "-mf16c"),  # F16C came first, so every CPU with AVX2 has it
         oldest_cpu="max",
         vector_bytes=32,
-        i2_s=Template("i2_s/avx2.c.j2", 16, 6),
+        multiply=Template("multiply/avx2.c.j2", 16, 6),
         tl=Template("tl/avx2.c.j2", 32, 3),
         token_tables_from=16,
     ),
@@ -89,7 +89,7 @@ _ROWS = (
         probe="smmla v0.4s, v1.16b, v2.16b",
         oldest_cpu="max",
         vector_bytes=16,
-        i2_s=Template("i2_s/neon_i8mm.c.j2", 16, 4),
+        multiply=Template("multiply/neon_i8mm.c.j2", 16, 4),
         extends="neon",
     ),
     Isa(
@@ -100,7 +100,7 @@ _ROWS = (
         probe="sdot v0.4s, v1.16b, v2.16b",
         oldest_cpu="cortex-a76",
         vector_bytes=16,
-        i2_s=Template("i2_s/neon_dot.c.j2", 16, 4),
+        multiply=Template("multiply/neon_dot.c.j2", 16, 4),
         extends="neon",
     ),
     Isa(
@@ -111,7 +111,7 @@ _ROWS = (
         probe="addv s0, v1.4s",
         oldest_cpu="cortex-a53",
         vector_bytes=16,
-        i2_s=Template("i2_s/neon.c.j2", 16, 3),
+        multiply=Template("multiply/neon.c.j2", 16, 3),
         tl=Template("tl/neon.c.j2", 32, 3),
         token_tables_from=16,
     ),
@@ -120,7 +120,7 @@ _ROWS = (
         architecture=None,
         oldest_cpu=None,
         vector_bytes=16,
-        i2_s=Template("i2_s/portable.c.j2", 16, 4),
+        multiply=Template("multiply/portable.c.j2", 16, 4),
         tl=Template("tl/portable.c.j2", 32, 4),
         token_tables_from=8,
     ),

@@ -29,7 +29,9 @@ def driver(request, tmp_path_factory):
     toolchain = request.param
     isa = ISAS[toolchain.isa]
     # A template that serves several instruction sets is tested with the one that it is named for.
-    kernels = {kernel for kernel in make_plan(isa, []).kernels if kernel.isa == isa.name}
+    kernels = {
+        kernel for kernel in make_plan(isa, []).kernels if kernel.isa == isa.name and not kernel.in_groups
+    }
     for kernel in list(kernels):
         if kernel.token_tables:
             kernels.add(replace(kernel, tokens=TOKEN_TABLE_TOKENS[-1]))

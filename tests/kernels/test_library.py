@@ -19,7 +19,8 @@ from tritforge.host.compilers import Compilers, find_compilers
 from tritforge.host.paths import KERNEL_ABI, KERNEL_LIBRARY, Home
 from tritforge.host.progress import SILENT
 from tritforge.kernels import reference
-from tritforge.kernels.binding import ABI_VERSION, KernelLibrary
+from tritforge.kernels.abi import ABI_VERSION
+from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.build import ensure_kernels
 from tritforge.kernels.installed import installed_isa
 from tritforge.kernels.plan import Plan, make_plan

@@ -30,7 +30,7 @@ def test_a_new_row_is_all_that_a_template_needs(monkeypatch):
         architecture="x86_64",
         oldest_cpu=None,
         vector_bytes=64,
-        i2_s=Template("i2_s/vnni.c.j2", 16, 5),
+        multiply=Template("multiply/vnni.c.j2", 16, 5),
         extends="avx_vnni",
     )
     monkeypatch.setitem(ISAS, row.name, row)

@@ -1,8 +1,8 @@
-"""A compiled kernel library through ctypes. The structures mirror templates/tritforge_kernels.h."""
+"""A compiled kernel library through ctypes."""
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_float, c_int, c_size_t, c_void_p
+from ctypes import POINTER, c_void_p
 from pathlib import Path
 
 import numpy as np
@@ -11,76 +11,16 @@ from numpy.typing import NDArray
 from tritforge.architectures.dimensions import Matmul
 from tritforge.errors import BuildError
 from tritforge.formats import i2s
+from tritforge.formats.groups import ENCODINGS
 from tritforge.host import advice
-from tritforge.shapes.tiles import ROW_STEP
-
-ABI_VERSION = 2  # the TF_ABI_VERSION that these structures mirror
-_ALIGNMENT = 64
-
-
-class _Layout(Structure):
-    _fields_ = (
-        ("name", c_char_p),
-        ("row_size", CFUNCTYPE(c_size_t, c_int)),
-        ("pack", CFUNCTYPE(None, c_int, c_int, c_void_p, c_int, c_int, c_void_p)),
-    )
-
-
-class _Kernel(Structure):
-    _fields_ = (
-        ("name", c_char_p),
-        ("prepared_size", CFUNCTYPE(c_size_t, c_int, c_int)),
-        ("prepare", CFUNCTYPE(None, c_int, c_int, c_int, c_void_p, c_void_p)),
-        ("scratch_size", CFUNCTYPE(c_size_t, c_int, c_int, c_int)),
-        ("run", CFUNCTYPE(None, c_int, c_int, c_int, c_void_p, c_void_p, c_void_p, c_void_p)),
-    )
-
-
-class _Choice(Structure):
-    _fields_ = (
-        ("layout", POINTER(_Layout)),
-        ("m", c_int),
-        ("k", c_int),
-        ("from_tokens", c_int),
-        ("kernel", POINTER(_Kernel)),
-        ("job_rows", c_int),
-        ("job_tokens", c_int),
-    )
-
-
-class _Product(Structure):
-    _fields_ = (
-        ("choice", POINTER(_Choice)),
-        *((name, c_int) for name in ("m", "k", "n", "threads", "packed")),
-        ("scale", c_float),
-        ("weights", c_void_p),
-        ("x", c_void_p),
-        ("x_stride", c_size_t),
-        ("y", c_void_p),
-        ("y_stride", c_size_t),
-        ("work", c_void_p),
-        ("encoding", c_void_p),
-        ("routing", c_void_p),
-    )
-
-
-class _Library(Structure):
-    _fields_ = (
-        ("abi_version", c_int),
-        ("isa", c_char_p),
-        ("choose", CFUNCTYPE(c_void_p, c_char_p, c_int, c_int, c_int)),
-        ("quantize", CFUNCTYPE(c_float, c_int, c_void_p, c_void_p)),
-        ("work_size", CFUNCTYPE(c_size_t, POINTER(_Product))),
-        ("prepare_share", CFUNCTYPE(c_int, POINTER(_Product), c_int)),
-        ("run_job", CFUNCTYPE(None, POINTER(_Product), c_int, c_int)),
-        ("repeat_share", CFUNCTYPE(None, POINTER(_Product), c_int, POINTER(c_void_p), c_int, c_void_p)),
-    )
+from tritforge.kernels import abi
+from tritforge.shapes.tiles import GROUP_LAYOUTS, ROW_STEP
 
 
 def aligned(size: int) -> NDArray[np.uint8]:
     """Filled with rubbish, as ggml's work buffer is, so that a kernel cannot lean on zeros."""
-    memory = np.full(size + _ALIGNMENT, 0xA5, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
+    memory = np.full(size + abi.ALIGNMENT, 0xA5, np.uint8)
+    start = -memory.ctypes.data % abi.ALIGNMENT
     return memory[start : start + size]
 
 
@@ -89,9 +29,9 @@ def _whole_steps(rows: int) -> int:
 
 
 class CompiledKernel:
-    """One row of the dispatch table."""
+    """One row of the dispatch table. All but its size is for I2_S; GroupKernel has the rest."""
 
-    def __init__(self, library: _Library, choice: _Choice) -> None:
+    def __init__(self, library: abi.Library, choice: abi.Choice) -> None:
         self.library, self.choice = library, choice
         self._layout, self._kernel = choice.layout.contents, choice.kernel.contents
         self.name: str = self._kernel.name.decode()
@@ -132,6 +72,56 @@ class CompiledKernel:
         return y
 
 
+class GroupKernel(CompiledKernel):
+    """A row of the dispatch table for weights in groups, which come as the bytes of one type of file."""
+
+    def __init__(self, library: abi.Library, choice: abi.Choice, encoding: str) -> None:
+        super().__init__(library, choice)
+        self.encoding = abi.Encoding.from_address(library.encoding(encoding.encode()))
+        self._format = ENCODINGS[encoding]
+
+    def _shape_of(self, file: NDArray[np.uint8]) -> Matmul:
+        return Matmul(file.shape[-2], file.shape[-1] // self._format.block_bytes * self._format.block_weights)
+
+    def is_regular(self, file: NDArray[np.uint8]) -> bool:
+        m, k = self._shape_of(file)
+        return bool(self.encoding.is_regular(m * k, file.ctypes.data))
+
+    def pack(self, weights: NDArray[np.int8]) -> NDArray[np.uint8]:
+        scales = np.ones((len(weights), weights.shape[1] // self._format.block_weights), np.float16)
+        return self.repack(self._format.pack(weights, scales))
+
+    def repack(self, file: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """One matrix [m, bytes], or those of the experts [experts, m, bytes]."""
+        shape, matrices = self._shape_of(file), file.reshape(-1, *file.shape[-2:])
+        packed = aligned(len(matrices) * self.packed_size(shape))
+        for source, target in zip(matrices, np.split(packed, len(matrices)), strict=True):
+            self.encoding.pack(*shape, source.ctypes.data, 0, _whole_steps(shape.m), target.ctypes.data)
+        return packed
+
+    def read_rows(self, file: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """The weights as the engine looks them up once they are packed."""
+        packed, weights = self.repack(file), np.empty(self._shape_of(file), np.float32)
+        for number, row in enumerate(weights):
+            self.encoding.read_row(len(row), packed.ctypes.data, number, row.ctypes.data)
+        return weights
+
+    def product_of_file(
+        self,
+        file: NDArray[np.uint8],
+        x: NDArray[np.float32],
+        threads: int = 1,
+        packed: bool = True,
+        ids: NDArray[np.int32] | None = None,
+    ) -> NDArray[np.float32]:
+        """With `ids` [n, used], the file has experts, x is [n, used or 1, k], and y is [n, used, m]."""
+        y = np.full((*((len(x),) if ids is None else ids.shape), file.shape[-2]), np.nan, np.float32)
+        routes = None if ids is None else (len(file), ids)
+        product = Product(self, np.ascontiguousarray(x), y, threads, packed=packed, routes=routes)
+        product.run(self.repack(file) if packed else file)
+        return y
+
+
 class Product:
     """y = x times some packed weights, as the engine would ask for it."""
 
@@ -143,12 +133,19 @@ class Product:
         threads: int,
         scale: float = 1,
         packed: bool = True,  # or as the file has them
+        routes: tuple[int, NDArray[np.int32]] | None = None,  # the number of experts, and each token's
     ) -> None:
-        self._library, self._arrays = kernel.library, (x, y)
-        (n, k), m = x.shape, y.shape[1]
-        self._fields = _Product(ctypes.pointer(kernel.choice), m, k, n, threads, packed, scale)
-        self._fields.x, self._fields.x_stride = x.ctypes.data, k
-        self._fields.y, self._fields.y_stride = y.ctypes.data, m
+        self._library, self._arrays = kernel.library, (x, y, routes)
+        n, k, m = len(x), x.shape[-1], y.shape[-1]
+        self._fields = abi.Product(ctypes.pointer(kernel.choice), m, k, n, threads, packed, scale)
+        self._fields.x, self._fields.x_stride = x.ctypes.data, x[0].size
+        self._fields.y, self._fields.y_stride = y.ctypes.data, y[0].size
+        if isinstance(kernel, GroupKernel):
+            self._fields.encoding = ctypes.pointer(kernel.encoding)
+        if routes:
+            (experts, ids), x_slot_stride = routes, k * (x.shape[1] > 1)
+            routing = abi.Routing(experts, ids.shape[1], ids.ctypes.data, ids.shape[1], x_slot_stride, m)
+            self._fields.routing = ctypes.pointer(routing)
         self._work = aligned(self._library.work_size(self._fields))
         self._fields.work = self._work.ctypes.data
 
@@ -171,18 +168,33 @@ class KernelLibrary:
             entry = ctypes.CDLL(str(path)).tritforge_kernels
         except (OSError, AttributeError) as error:
             raise BuildError(f"cannot load the kernels in {path}", str(error), remedy=remedy) from None
-        entry.restype = POINTER(_Library)
+        entry.restype = POINTER(abi.Library)
         self._library = entry().contents
-        if self._library.abi_version != ABI_VERSION:
+        if self._library.abi_version != abi.ABI_VERSION:
             raise BuildError(
                 f"{path} has version {self._library.abi_version} of the kernels' interface, "
-                f"and this tritforge needs {ABI_VERSION}",
+                f"and this tritforge needs {abi.ABI_VERSION}",
                 remedy=remedy,
             )
 
     def choose(self, layout: str, shape: Matmul, tokens: int) -> CompiledKernel:
-        choice = _Choice.from_address(self._library.choose(layout.encode(), *shape, tokens))
+        if layout in GROUP_LAYOUTS:  # each is named after one of its encodings
+            return self.choose_for_file(layout, shape, tokens)
+        choice = abi.Choice.from_address(self._library.choose(layout.encode(), *shape, tokens))
         return CompiledKernel(self._library, choice)
+
+    def choose_for_file(self, encoding: str, shape: Matmul, tokens: int) -> GroupKernel:
+        choice = self._library.choose(ENCODINGS[encoding].layout.encode(), *shape, tokens)
+        return GroupKernel(self._library, abi.Choice.from_address(choice), encoding)
+
+    def rotate(
+        self, block: int, x: NDArray[np.float32], signs: NDArray[np.float32] | None
+    ) -> NDArray[np.float32]:
+        y = np.empty_like(x)
+        self._library.rotate(
+            block, x.size, x.ctypes.data, None if signs is None else signs.ctypes.data, y.ctypes.data
+        )
+        return y
 
     def packed_size(self, layout: str, shape: Matmul) -> int:
         return self.choose(layout, shape, 1).packed_size(shape)

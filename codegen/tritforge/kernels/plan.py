@@ -4,7 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tritforge.architectures.dimensions import Matmul
-from tritforge.shapes.tiles import LAYOUTS, MOST_JOB_TOKENS, ROW_STEP, TOKEN_TABLES, Tile
+from tritforge.shapes.tiles import (
+    ALL_LAYOUTS,
+    GROUP,
+    GROUP_LAYOUTS,
+    MOST_JOB_TOKENS,
+    MULTIPLIED,
+    ROW_STEP,
+    TOKEN_TABLES,
+    Tile,
+)
 from tritforge.targets import Isa
 
 ANY_SHAPE = Matmul(0, 0)
@@ -27,9 +36,19 @@ class Kernel:
     token_tables: bool = False
 
     @property
+    def in_groups(self) -> bool:
+        return self.layout in GROUP_LAYOUTS
+
+    @property
+    def looks_up_nibbles(self) -> bool:
+        return self.layout in ("tq1_0", "q1_0") and self.tokens == 1
+
+    @property
     def name(self) -> str:
+        """One rendering serves the batches of all layouts in groups, but for the tables of single bits."""
+        shared = self.in_groups and self.tokens > 1 and not (self.token_tables and self.layout == "q1_0")
         tile = f"tables{self.tokens}" if self.token_tables else f"{self.rows}x{self.tokens}"
-        return f"{self.layout}_{tile}__{self.isa}"
+        return f"{'groups' if shared else self.layout}_{tile}__{self.isa}"
 
 
 @dataclass(frozen=True)
@@ -48,7 +67,7 @@ class Plan:
 
     @property
     def kernels(self) -> list[Kernel]:
-        return sorted({choice.kernel for choice in self.choices})
+        return sorted({choice.kernel.name: choice.kernel for choice in self.choices}.values())
 
     def choices_for(self, layout: str, shape: Matmul) -> list[Choice]:
         """From the smallest batch up."""
@@ -68,11 +87,20 @@ def make_plan(isa: Isa, models: Iterable[tuple[Sequence[Matmul], Sequence[Tile]]
 
     choices = [
         choice_of(tile, isa)
-        for layout in LAYOUTS
+        for layout in ALL_LAYOUTS
         for shape in [*sorted(tiles_by_shape), ANY_SHAPE]
-        for tile in tiles_in_force(layout, isa, shape, tiles_by_shape.get(shape, ()))[::-1]
+        for tile in _own_rows(layout, isa, shape, tiles_by_shape.get(shape, ()))[::-1]
     ]
     return Plan(isa, tuple(choices))
+
+
+def _own_rows(layout: str, isa: Isa, shape: Matmul, tiles: Sequence[Tile]) -> list[Tile]:
+    """Kernels for groups treat all widths alike, so most matrices need no rows of their own in the table."""
+    own = tiles_in_force(layout, isa, shape, tiles)
+    if layout not in GROUP_LAYOUTS or shape == ANY_SHAPE:
+        return own
+    usual = [replace(tile, shape=shape) for tile in _default_tiles(layout, isa, ANY_SHAPE)]
+    return [] if shape.k % GROUP or own == usual else own
 
 
 def tiles_in_force(layout: str, isa: Isa, shape: Matmul, tiles: Iterable[Tile]) -> list[Tile]:
@@ -98,14 +126,21 @@ def tiles_in_force(layout: str, isa: Isa, shape: Matmul, tiles: Iterable[Tile]) 
     return [replace(by_start[start], from_tokens=start, to_tokens=None) for start in sorted(by_start)]
 
 
-def _default_tiles(layout: str, isa: Isa, shape: Matmul) -> list[Tile]:
+def register_tiles(layout: str, isa: Isa, shape: Matmul) -> tuple[Tile, Tile]:
+    """The default tiles for one token and for several."""
     many = isa.template(layout)
-    tiles = [
+    return (
         Tile(layout, isa.name, shape, 1, 32, 1),
-        Tile(layout, isa.name, shape, _UNPACKING_FROM if layout == "i2_s" else 2, many.rows, many.tokens),
-    ]
+        Tile(layout, isa.name, shape, _UNPACKING_FROM if layout in MULTIPLIED else 2, many.rows, many.tokens),
+    )
+
+
+def _default_tiles(layout: str, isa: Isa, shape: Matmul) -> list[Tile]:
+    one, many = register_tiles(layout, isa, shape)
+    # Looking up four bits at a time is faster than multiplying them, but for a dot-product instruction.
+    tiles = [one] if layout == "q1_0" and isa.token_tables_from else [one, many]
     tall = shape.m >= _TOKEN_TABLES_LEAST_ROWS or shape == ANY_SHAPE
-    if layout == "i2_s" and isa.token_tables_from and tall:
+    if layout in MULTIPLIED and isa.token_tables_from and tall:
         tiles.append(Tile(layout, isa.name, shape, isa.token_tables_from, 16, 16, TOKEN_TABLES))
     return tiles
 
@@ -113,10 +148,13 @@ def _default_tiles(layout: str, isa: Isa, shape: Matmul) -> list[Tile]:
 def choice_of(tile: Tile, isa: Isa) -> Choice:
     """The tile's kernel, and its job sizes with the defaults filled in."""
     token_tables = tile.method == TOKEN_TABLES
-    multiplies = tile.kernel == "i2_s" and not token_tables
-    owner = isa if multiplies else isa.base
-    kernel = Kernel(tile.kernel, owner.name, tile.rows, tile.tokens, token_tables)
-    if tile.tokens == 1:
+    kernel = Kernel(tile.kernel, isa.name, tile.rows, tile.tokens, token_tables)
+    multiplies = tile.kernel in MULTIPLIED and not token_tables and not kernel.looks_up_nibbles
+    if not multiplies:
+        kernel = replace(kernel, isa=isa.base.name)
+    if tile.tokens == 1 and kernel.in_groups:
+        job_rows, job_tokens = 1024, 16
+    elif tile.tokens == 1:
         steps = _ONE_TOKEN_JOB_WEIGHTS // (tile.shape.k or 4096) // ROW_STEP
         job_rows, job_tokens = min(max(steps, 1), 16) * ROW_STEP, MOST_JOB_TOKENS
     elif multiplies:  # weights are unpacked once a job: many tokens repay it

@@ -3,6 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.formats.groups import Encoding
+from tritforge.shapes.tiles import GROUP
+
 
 def quantize(x: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
     """Activations [tokens, k] as in training: int8 with one absmax scale a token, ties to even."""
@@ -18,3 +21,37 @@ def sums(weights: NDArray[np.int8], q: NDArray[np.int8]) -> NDArray[np.int32]:
 def product(weights: NDArray[np.int8], scale: float, x: NDArray[np.float32]) -> NDArray[np.float32]:
     q, scales = quantize(x)
     return sums(weights, q).astype(np.float32) * (np.float32(scale) / scales)[:, None]
+
+
+def group_product(
+    codes: NDArray[np.int8], scales: NDArray[np.float16], x: NDArray[np.float32]
+) -> NDArray[np.float32]:
+    """Weights [m, k] with scales [m, k / 128]. Each group's sum is exact, and they are added in order."""
+    y = np.zeros((len(x), len(codes)), np.float32)
+    for group, weight_scales in enumerate(scales.astype(np.float32).T):
+        columns = slice(group * GROUP, (group + 1) * GROUP)
+        q, factors = quantize(x[:, columns])
+        y += sums(codes[:, columns], q).astype(np.float32) * (weight_scales * (1 / factors)[:, None])
+    return y
+
+
+def rotate(block: int, x: NDArray[np.float32], signs: NDArray[np.float32] | None) -> NDArray[np.float32]:
+    """The normalised Hadamard transform of each block of x times signs, nearest pairs first."""
+    y = x * np.float32(block**-0.5) * (np.float32(1) if signs is None else signs)
+    for stage in range(block.bit_length() - 1):
+        first, second = y.reshape(-1, 2, 1 << stage).swapaxes(0, 1)
+        y = np.stack([first + second, first - second], axis=1)
+    return y.reshape(x.shape)
+
+
+def random_groups(
+    encoding: Encoding, m: int, k: int, random: np.random.Generator
+) -> tuple[NDArray[np.uint8], NDArray[np.int8], NDArray[np.float16]]:
+    """A matrix to check with: its bytes, its codes, and a scale for each 128. The first rows are extreme."""
+    codes = random.choice(np.array([-1, 1] if encoding.base == 2 else [-1, 0, 1], np.int8), (m, k))
+    codes[:1], codes[1:2] = 1, -1
+    width = max(GROUP, encoding.block_weights)
+    scales = random.standard_normal((m, k // width)).astype(np.float16)
+    scales[2:3] *= np.float16(2**-14)  # subnormal
+    file = encoding.pack(codes, scales.repeat(width // encoding.block_weights, axis=1))
+    return file, codes, scales.repeat(width // GROUP, axis=1)

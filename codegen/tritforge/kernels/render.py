@@ -8,12 +8,11 @@ import jinja2
 from tritforge.errors import BuildError
 from tritforge.host.files import write_if_changed
 from tritforge.host.paths import TEMPLATES
-from tritforge.kernels.plan import Plan
+from tritforge.kernels.plan import Kernel, Plan
 from tritforge.shapes.tiles import LAYOUTS
 from tritforge.targets import ISAS
 
 _MARK = "// Generated from templates/"
-_TOKEN_TABLES = "i2_s/token_tables.c.j2"  # plain C, for every instruction set
 # Version 0.1.0 exported these under other paths. Left beside today's, they would define everything twice.
 _MOVED = (
     *("activations.c", "avx2.h", "common.h", "library.h", "product.c"),
@@ -38,12 +37,21 @@ def render(plan: Plan) -> dict[str, str]:
     sources = {name: expand(name) for name in environment.list_templates(["c", "h"])}
     sources["library.c"] = expand("common/library.c.j2", plan=plan, layouts=LAYOUTS)
     for kernel in plan.kernels:
-        isa = ISAS[kernel.isa]
-        template = _TOKEN_TABLES if kernel.token_tables else isa.template(kernel.layout).path
+        family = "groups" if kernel.in_groups else "i2_s"
         sources[f"{kernel.name}.c"] = expand(
-            f"matmul/{template}", name=kernel.name, vector_bytes=isa.vector_bytes, **asdict(kernel)
+            f"matmul/{_template_of(kernel, family)}",
+            name=kernel.name,
+            loops=f"matmul/{family}/kernel.c.j2",
+            vector_bytes=ISAS[kernel.isa].vector_bytes,
+            **asdict(kernel),
         )
     return sources
+
+
+def _template_of(kernel: Kernel, family: str) -> str:
+    if kernel.token_tables:
+        return f"{family}/token_tables.c.j2"
+    return "groups/look_up.c.j2" if kernel.looks_up_nibbles else ISAS[kernel.isa].template(kernel.layout).path
 
 
 def write_sources(sources: dict[str, str], folder: Path) -> None:

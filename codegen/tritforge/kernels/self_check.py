@@ -8,13 +8,14 @@ import numpy as np
 
 from tritforge.architectures.dimensions import Matmul
 from tritforge.errors import BuildError
+from tritforge.formats.groups import ENCODINGS
 from tritforge.host import advice
 from tritforge.host.commands import run_logged
 from tritforge.host.files import write_if_changed
 from tritforge.kernels import reference
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.plan import Plan
-from tritforge.shapes.tiles import MOST_TILE_TOKENS, ROW_STEP
+from tritforge.shapes.tiles import GROUP, GROUP_LAYOUTS, MOST_TILE_TOKENS, ROW_STEP
 
 _ODD_WIDTH = 1372  # for the tiles that take any matrix: ends inside a block, a group and a run
 
@@ -72,15 +73,56 @@ def _check_choice(
         raise ArithmeticError(f"error: weights of {k} columns that are not repacked give a wrong product")
 
 
+def _check_groups(
+    library: KernelLibrary,
+    layout: str,
+    shape: Matmul,
+    from_tokens: int,
+    tokens: int,
+    random: np.random.Generator,
+) -> None:
+    m, k = 2 * ROW_STEP + 3, 4 * GROUP  # no code depends on the width
+    x = random.standard_normal((tokens + 3, k), np.float32)
+    x[-1], x[-2], x[-3] = 1, -1, 0
+    for encoding in (encoding for encoding in ENCODINGS.values() if encoding.layout == layout):
+        kernel = library.choose_for_file(encoding.name, shape, from_tokens)
+        file, codes, scales = reference.random_groups(encoding, m, k, random)
+        expected = reference.group_product(codes, scales, x)
+        for n in (*range(1, min(tokens, MOST_TILE_TOKENS)), len(x)):
+            if not np.array_equal(kernel.product_of_file(file, x[:n], 2, packed=n != 2), expected[:n]):
+                raise ArithmeticError(
+                    f"error: {kernel.name} multiplies {encoding.name} by {n} tokens wrongly"
+                )
+        if not np.array_equal(kernel.read_rows(file[:20]), encoding.decode(file[:20], k)):
+            raise ArithmeticError(f"error: rows of {encoding.name} are looked up wrongly")
+
+        ids = (random.random((len(x), 2)) < 0.2).astype(np.int32)
+        by_expert = np.stack([expected, expected[:, ::-1]], axis=1)
+        mixed = kernel.product_of_file(np.stack([file, file[::-1]]), x[:, None], 2, ids=ids)
+        if not np.array_equal(mixed, np.take_along_axis(by_expert, ids[..., None], axis=1)):
+            raise ArithmeticError(f"error: experts of {encoding.name} give a wrong product")
+
+
+def _check_rotation(library: KernelLibrary, random: np.random.Generator) -> None:
+    x, signs = random.standard_normal(2048, np.float32), random.choice(np.array([-1, 1], np.float32), 2048)
+    for block in (4, 128, 512, 1024):
+        if not np.array_equal(library.rotate(block, x, signs), reference.rotate(block, x, signs)):
+            raise ArithmeticError(f"error: blocks of {block} values are rotated wrongly")
+
+
 def _check_all(library: KernelLibrary, cases: Path) -> None:
     random = np.random.default_rng(0)
     _check_activations(library, random)
+    _check_rotation(library, random)
     checked = set()
     for layout, m, k, from_tokens, tokens in json.loads(cases.read_bytes()):
-        case = (library.choose(layout, Matmul(m, k), from_tokens).name, k)
+        in_groups = layout in GROUP_LAYOUTS
+        case = (layout, library.choose(layout, Matmul(m, k), from_tokens).name, in_groups or k)
         if case not in checked:
             checked.add(case)
-            _check_choice(library, layout, Matmul(m, k), from_tokens, tokens, random)
+            (_check_groups if in_groups else _check_choice)(
+                library, layout, Matmul(m, k), from_tokens, tokens, random
+            )
 
 
 if __name__ == "__main__":

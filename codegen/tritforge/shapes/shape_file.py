@@ -13,10 +13,11 @@ from tritforge.architectures.rotation import MOST_BLOCK
 from tritforge.formats.groups import ENCODINGS
 from tritforge.shapes.published import GATE_TYPES, I2_S, TABLE_TYPES, WEIGHT_TYPES, Published
 from tritforge.shapes.tiles import (
-    LAYOUTS,
+    ALL_LAYOUTS,
     MOST_JOB_ROWS,
     MOST_JOB_TOKENS,
     MOST_TILE_TOKENS,
+    MULTIPLIED,
     ROW_STEP,
     TILE_ROWS,
     TOKEN_TABLE_ROWS,
@@ -188,15 +189,15 @@ def _tile(entry: Field, shapes: Sequence[Matmul]) -> Tile:
         ["kernel", "isa", "shape", "rows", "tokens"],
         ["from_tokens", "to_tokens", "method", "job_rows", "job_tokens", "tuned_on"],
     )
-    kernel = fields["kernel"].one_of(LAYOUTS)
+    kernel = fields["kernel"].one_of(ALL_LAYOUTS)
     shape = Matmul(*(size.number(1 << 23) for size in fields["shape"].items("[rows, columns]", 2)))
     if shape not in shapes:
         own = ", ".join(str(list(matmul)) for matmul in shapes)
         fields["shape"].fail(f"expected one of this model's own matrices, {own}, found {list(shape)}")
 
     method = fields["method"].one_of([TOKEN_TABLES]) if "method" in fields else None
-    if method and kernel != "i2_s":
-        fields["kernel"].expected(f"i2_s beside method: {method}")
+    if method and kernel not in MULTIPLIED:
+        fields["kernel"].expected(f"i2_s, q2_0, tq1_0 or q1_0 beside method: {method}")
     tokens = (
         int(fields["tokens"].one_of(TOKEN_TABLE_TOKENS))
         if method

@@ -4,13 +4,19 @@ from dataclasses import dataclass, field
 
 from tritforge.architectures.dimensions import Matmul
 
-# The rows that a tile may hold in registers, for each kernel.
-TILE_ROWS = {"i2_s": (16, 32), "tl1": (32, 64), "tl2": (32, 64)}
-LAYOUTS = tuple(TILE_ROWS)
+LAYOUTS = ("i2_s", "tl1", "tl2")  # for I2_S, which has one scale for a matrix
 GROUP_LAYOUTS = ("q2_0", "tq1_0", "q1_0")  # for weights with a scale for each group
+ALL_LAYOUTS = (*LAYOUTS, *GROUP_LAYOUTS)
+GROUP = 128  # TF_GROUP
+
+# The layouts whose batches go to multiply-adds or to token tables.
+MULTIPLIED = ("i2_s", *GROUP_LAYOUTS)
+
+# The rows that a tile may hold in registers, for each kernel.
+TILE_ROWS = {layout: (16, 32) if layout in MULTIPLIED else (32, 64) for layout in ALL_LAYOUTS}
 MOST_TILE_TOKENS = 8
 
-# A second way to run I2_S, which takes one panel of rows and whole vectors of tokens.
+# A second way to run a batch, which takes one panel of rows and whole vectors of tokens.
 TOKEN_TABLES = "token_tables"
 TOKEN_TABLE_ROWS = (16,)
 TOKEN_TABLE_TOKENS = (16, 32)

@@ -16,7 +16,7 @@ from tritforge.kernels.installed import templates_digest
 from tritforge.kernels.tuning.search import Machine, Outcome
 from tritforge.kernels.tuning.winners import with_winners
 from tritforge.shapes.shape_file import read_tiles, tile_fields
-from tritforge.shapes.tiles import LAYOUTS, Tile
+from tritforge.shapes.tiles import ALL_LAYOUTS, Tile
 from tritforge.shapes.yaml_fields import read_document
 
 
@@ -53,7 +53,7 @@ class Results:
 
     def best_tiles(self, matmuls: Sequence[Matmul], listed: Sequence[Tile]) -> list[Tile]:
         tiles: list[Tile] = []
-        for layout, shape in product(LAYOUTS, matmuls):
+        for layout, shape in product(ALL_LAYOUTS, matmuls):
             found = self._read(layout, shape, listed)  # empty where the defaults are best
             tiles += self._own(layout, shape, listed) if found is None else found
         return tiles

@@ -4,8 +4,8 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from tritforge.kernels.plan import choice_of, tiles_in_force
-from tritforge.shapes.tiles import MOST_TILE_TOKENS, TILE_ROWS, TOKEN_TABLES, Tile
+from tritforge.kernels.plan import choice_of, register_tiles
+from tritforge.shapes.tiles import MOST_TILE_TOKENS, MULTIPLIED, TILE_ROWS, TOKEN_TABLES, Tile
 from tritforge.targets import Isa
 
 
@@ -27,16 +27,14 @@ def tile_for(tiles: list[Tile], batches: BatchRange) -> Tile:
 def candidates(incumbent: Tile, isa: Isa, batches: BatchRange, thorough: bool) -> list[Tile]:
     """The incumbent, then its distinct rivals. Those of a quick search need few kernels compiled."""
     layout, shape = incumbent.kernel, incumbent.shape
-    one, many = (
-        replace(t, from_tokens=batches.from_tokens) for t in tiles_in_force(layout, isa, shape, ())[:2]
-    )
+    one, many = (replace(t, from_tokens=batches.from_tokens) for t in register_tiles(layout, isa, shape))
     heights = TILE_ROWS[layout] if thorough else (one.rows,)
     if batches.timed_at == 1:
         job_sizes = (None, 64, 128, 256, 512, 1024)  # the default too, where the incumbent is a listed tile
         rivals = [replace(one, rows=r, job_rows=j) for r, j in product(heights, job_sizes)]
     else:
-        rivals = [many, *_register_tiles(many, thorough), *_token_tables(many, batches, thorough)]
-        rivals += [one] if batches.timed_at <= 8 else []
+        rivals = [many, *_other_registers(many, thorough), *_token_tables(many, batches, thorough)]
+        rivals += [one] if batches.timed_at <= (24 if layout == "q1_0" else 8) else []
 
     distinct: dict[object, Tile] = {}
     for tile in (incumbent, *rivals):
@@ -46,8 +44,8 @@ def candidates(incumbent: Tile, isa: Isa, batches: BatchRange, thorough: bool) -
     return list(distinct.values())
 
 
-def _register_tiles(default: Tile, thorough: bool) -> list[Tile]:
-    multiplies = default.kernel == "i2_s"
+def _other_registers(default: Tile, thorough: bool) -> list[Tile]:
+    multiplies = default.kernel in MULTIPLIED
     shapes = [(default.rows, default.tokens)]
     if thorough:
         low, high = TILE_ROWS[default.kernel]
@@ -64,7 +62,7 @@ def _register_tiles(default: Tile, thorough: bool) -> list[Tile]:
 
 
 def _token_tables(default: Tile, batches: BatchRange, thorough: bool) -> list[Tile]:
-    if default.kernel != "i2_s" or batches.timed_at < 16:
+    if default.kernel not in MULTIPLIED or batches.timed_at < 16:
         return []
     widths = (16, 32) if thorough and batches.from_tokens >= 32 else (16,)
     return [
