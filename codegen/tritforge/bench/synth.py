@@ -29,6 +29,7 @@ SHARD_BYTES = 2 << 30
 _MARK = "tritforge_synthetic"
 
 _BOS, _TURN_START, _TURN_END = _SPECIAL_TOKENS = ("<|begin_of_text|>", "<|im_start|>", "<|im_end|>")
+LEAST_TOKENS = 256 + len(_SPECIAL_TOKENS)
 _CHAT_TEMPLATE = (
     "{% for message in messages %}"
     "{{ '<|im_start|>' + message['role'] + '\\n' + message['content'] + '<|im_end|>\\n' }}"
@@ -47,11 +48,9 @@ def synthesize(
     reporter: Reporter = SILENT,
 ) -> None:
     """Write the checkpoint into a new or empty folder, or over an earlier synthetic one."""
-    if dimensions.vocab_size < 256 + len(_SPECIAL_TOKENS) or any(
-        m % 4 for m, _ in architecture.matmuls(dimensions)
-    ):
+    if dimensions.vocab_size < LEAST_TOKENS or any(m % 4 for m, _ in architecture.matmuls(dimensions)):
         raise ModelError(
-            f"a packed checkpoint needs at least {256 + len(_SPECIAL_TOKENS)} tokens, and a multiple of 4 "
+            f"a packed checkpoint needs at least {LEAST_TOKENS} tokens, and a multiple of 4 "
             "rows in every matrix",
             remedy="change the dimensions",
         )
