@@ -17,8 +17,8 @@ TEST_HOME = Home.find(root=Home.find().output(Output.TEST_BUILD))
 
 
 def pinned_archive():
-    """The copy that the tests' build came from."""
-    return Path(os.environ.get(ARCHIVE_VARIABLE) or cached_archive(TEST_HOME))
+    """The copy that the tests' build came from. pip would take a bare name for a package's."""
+    return Path(os.environ.get(ARCHIVE_VARIABLE) or cached_archive(TEST_HOME)).absolute()
 
 
 def put_kernels(home, compilers, isa):
