@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tritforge import pipeline
 from tritforge.convert.conversion import check_options
 from tritforge.convert.preparing import Conversion
 from tritforge.errors import ModelError, from_os_error
+from tritforge.formats.gguf_header import read_header
 from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
 from tritforge.host.progress import Reporter
+from tritforge.runtime.families import DEFAULT_CONTEXT
+from tritforge.runtime.sizing import run_sizes
 from tritforge.store.naming import resolve
 
 
@@ -25,6 +28,8 @@ class ReadyModel:
     """The folder with libllama, the kernels and llama.cpp's tools."""
     warnings: tuple[str, ...] = ()
     """What the command line would have warned of, such as token ids that differ."""
+    context: int = field(default=DEFAULT_CONTEXT, compare=False)
+    """The tokens of context that `tritforge run` would give it: enough for an answer, within the memory."""
 
 
 class _Collector(Reporter):
@@ -68,6 +73,7 @@ def setup(
             conversion = Conversion(quant, embd_type, ternarize)
             request = pipeline.ModelRequest(named, conversion, pretuned, revision)
             result = pipeline.set_up(place, request, options, collector)
+            context = run_sizes(read_header(result.selection.path)).context
     except OSError as error:
         raise from_os_error(error) from error
-    return ReadyModel(result.selection.path.absolute(), place.bin, tuple(collector.warnings))
+    return ReadyModel(result.selection.path.absolute(), place.bin, tuple(collector.warnings), context)

@@ -42,6 +42,7 @@ def test_a_folder_is_set_up_in_silence(user, capfd):
     folder = user.copy_of_demo()
     ready = tritforge.setup(folder, quant="TL2", home=user.home.root)
     assert ready == tritforge.ReadyModel(folder / "ggml-model-tl2.gguf", user.home.bin)
+    assert ready.context == 1024  # all that it was trained on
     assert read_header(ready.gguf).metadata["tritforge.kernel"] == "tl2"
     assert tritforge.setup(str(ready.gguf), quant="tl2", home=user.home.root) == ready
     assert tritforge.setup(home=user.home.root).gguf == user.gguf

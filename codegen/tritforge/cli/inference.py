@@ -3,25 +3,39 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from tritforge.checkpoint.locating import is_gguf_file
-from tritforge.cli import options
+from tritforge.cli import engine_arguments, options
 from tritforge.cli.console import RichReporter
-from tritforge.convert.options import QUANT_TYPES, layout_of
+from tritforge.convert.options import NAMED_KERNELS, QUANT_TYPES, layout_of
 from tritforge.convert.recipe import origin_of
 from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
+from tritforge.formats.gguf_header import Header
 from tritforge.host import advice
 from tritforge.host.cpu import threads_in_words, usable_cores
+from tritforge.host.network import Address
 from tritforge.host.paths import Home
-from tritforge.runtime.inference import DEFAULT_CONTEXT, Inference
+from tritforge.runtime.families import DEFAULT_CONTEXT, DEFAULT_TEMPERATURE, THINKING_TOKENS, thinks
+from tritforge.runtime.inference import Inference
 from tritforge.runtime.programs import ready_isa
 from tritforge.runtime.rpc import check_workers, resolve_workers
+from tritforge.runtime.sizing import Sizes
 from tritforge.shapes.tiles import LAYOUTS
 from tritforge.store.edits import find_edit, shape_folders
 from tritforge.store.last_model import Selection, recall, remember
 from tritforge.store.naming import Reference, resolve
 from tritforge.store.sources import find_ready
+
+_OFF = ("off", "disabled", "false", "0")  # as llama.cpp reads a switch
+
+
+@dataclass(frozen=True)
+class Chosen:
+    model: Header
+    kernel: str | None
+    workers: Sequence[Address]
 
 
 def add_model(parser: ArgumentParser) -> None:
@@ -30,7 +44,8 @@ def add_model(parser: ArgumentParser) -> None:
         "--model",
         metavar="MODEL",
         type=options.model,
-        help=f"{options.MODEL_FORMS}, set up first if need be; default: the model set up last",
+        help=f"{options.MODEL_FORMS}, set up first if need be; MODEL:TAG chooses among GGUF files; "
+        "default: the model set up last",
     )
     parser.add_argument(
         "-q",
@@ -48,15 +63,15 @@ def add_settings(parser: ArgumentParser) -> None:
         "--ctx-size",
         type=options.whole_number(0, 1 << 24),
         metavar="N",
-        help=f"tokens of context, 0 for the trained length; default: that, up to {DEFAULT_CONTEXT}",
+        help=f"tokens of context, 0 for the trained length; default: that, up to {DEFAULT_CONTEXT}, or for "
+        "Bonsai, Maple and embedding models what they need and the memory holds",
     )
     parser.add_argument(
         "-temp",
         "--temperature",
         type=options.temperature,
-        default=0.8,
         metavar="T",
-        help="0 is greedy; default: 0.8",
+        help=f"0 is greedy; default: {DEFAULT_TEMPERATURE}, or for Bonsai and Maple what their makers advise",
     )
     parser.add_argument(
         "--kernel", choices=LAYOUTS, help="default: as the last set-up chose, or else the file"
@@ -72,29 +87,67 @@ def add_settings(parser: ArgumentParser) -> None:
     options.add_verbose(parser)
 
 
-def prepare(home: Home, args: Namespace, tools: Sequence[str], reporter: RichReporter) -> Inference:
-    """Set up and build whatever is missing, and say what will run."""
+def choose(home: Home, args: Namespace, reporter: RichReporter) -> Chosen:
+    """The model, set up if need be."""
     workers = resolve_workers(args.rpc)
     check_workers(workers)
     selection = _select(home, args, reporter)
-    model = check_runnable(selection.path)
+    model, kernel = check_runnable(selection.path), args.kernel or selection.kernel
+    if kernel and (layout := layout_of(model, kernel)) not in (None, kernel):
+        reporter.warn(f"the {kernel} kernels are for I2_S files, and this one runs on {layout}")
+        kernel = None
+    return Chosen(model, kernel, workers)
+
+
+def refuse_for_embeddings(args: Namespace, model: Header, given: dict[str, bool], instead: str) -> None:
+    """`given` tells which of the command's own flags for generating text were used."""
+    given = given | {"-n": args.n_predict is not None, "-temp": args.temperature is not None}
+    if flags := [flag for flag, used in given.items() if used]:
+        args.parser.error(
+            f"{model.path.name} is an embedding model, which writes no text; "
+            f"leave out {' and '.join(flags)}, and {instead}"
+        )
+
+
+def prepare(
+    home: Home, args: Namespace, chosen: Chosen, tools: Sequence[str], reporter: RichReporter
+) -> None:
+    """Build whatever is missing, and say what will run."""
+    model, workers = chosen.model, chosen.workers
     isa = ready_isa(home, tools) or _build(home, tools, reporter)
     check_workers(workers)  # a build takes minutes
 
-    threads, kernel = args.threads or usable_cores(), args.kernel or selection.kernel
-    layout = layout_of(model, kernel)
+    layout = layout_of(model, chosen.kernel)
     if edit := find_edit(home, model, layout):
         reporter.warn(str(edit))
     if workers:
         where = f"on {', '.join(map(str, workers))}"
-        if layout not in (None, "i2_s"):
+        if layout in NAMED_KERNELS:
             reporter.warn(f"workers run i2_s kernels, not {layout}; the results are the same")
     else:
         kernels = f"{layout} kernels on {isa}" if layout else "llama.cpp's own kernels"
-        where = f"{kernels}, {threads_in_words(threads)}"
+        where = f"{kernels}, {threads_in_words(args.threads or usable_cores())}"
     reporter.note(f"{model.path}: {where}")
+
+
+def settings(args: Namespace, chosen: Chosen, sizes: Sizes, reporter: RichReporter) -> Inference:
+    if sizes.cramped and engine_arguments.value_of(("-c", "--ctx-size"), args.passed_on) is None:
+        cramped = f"the free memory leaves room for only {sizes.context} tokens of context"
+        if thinks(chosen.model) and sizes.context < THINKING_TOKENS:
+            reporter.warn(f"{cramped}, so long thinking may be cut off; close other programs, or set -c")
+        else:
+            reporter.note(f"{cramped.capitalize()}.")
+    reasoning = engine_arguments.value_of(("-rea", "--reasoning"), args.passed_on)
     return Inference(
-        model, threads, args.temperature, args.ctx_size, kernel, workers, args.verbose, args.passed_on
+        chosen.model,
+        args.threads or usable_cores(),
+        args.temperature,
+        sizes.context,
+        chosen.kernel,
+        chosen.workers,
+        args.verbose,
+        args.passed_on,
+        thinking=reasoning not in _OFF,
     )
 
 

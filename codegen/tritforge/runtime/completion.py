@@ -1,4 +1,4 @@
-"""Running llama-completion on this process's standard input and output."""
+"""Running llama-completion, or our program for embeddings, on this process's standard input and output."""
 
 import os
 import signal
@@ -18,9 +18,11 @@ from tritforge.host.outputs import Log
 from tritforge.host.paths import Home, program
 from tritforge.host.progress import Reporter
 from tritforge.runtime import logs, streams
+from tritforge.runtime.families import thinks
 from tritforge.runtime.inference import Inference
 
 DEFAULT_COMPLETION_TOKENS = 128
+EMBEDDING_TOOL = "tritforge-embed"
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,24 @@ class Generation:
 
 
 def generate(home: Home, inference: Inference, wanted: Generation, reporter: Reporter) -> None:
+    piped_chat = bool(wanted.chat and sys.stdin and not sys.stdin.isatty())
+    _run(home, inference, _command_line(home, inference, wanted), piped_chat, reporter)
+
+
+def embed(home: Home, inference: Inference, text: str | None, reporter: Reporter) -> None:
+    """Write the vector of this text, or else that of each line of standard input."""
+    command = [str(program(home.bin, EMBEDDING_TOOL)), *inference.arguments()]
+    command += [] if text is None else ["-p", text]
+    _run(home, inference, [*command, *inference.extra], text is None and sys.stdin is not None, reporter)
+
+
+def _run(home: Home, inference: Inference, command: list[str], piped: bool, reporter: Reporter) -> None:
     log: deque[str] = deque(maxlen=10_000)
     bad_input: list[EngineError] = []
-    piped_chat = wanted.chat and sys.stdin and not sys.stdin.isatty()
     with (
         subprocess.Popen(
-            _command_line(home, inference, wanted),
-            stdin=subprocess.PIPE if piped_chat else None,
+            command,
+            stdin=subprocess.PIPE if piped else None,
             stdout=None if os.isatty(1) else subprocess.PIPE,
             stderr=None if inference.verbose else subprocess.PIPE,
             env={**logs.QUIET_ABORTS, **os.environ},
@@ -84,7 +97,7 @@ def _saved(log: deque[str], path: Path) -> Path | None:
 def _command_line(home: Home, inference: Inference, wanted: Generation) -> list[str]:
     tokens = wanted.tokens
     if tokens is None:
-        tokens = -1 if wanted.chat else DEFAULT_COMPLETION_TOKENS
+        tokens = -1 if wanted.chat or thinks(inference.model) else DEFAULT_COMPLETION_TOKENS
     command = [str(program(home.bin, "llama-completion")), *inference.arguments()]
     command += ["-n", str(tokens), "--no-display-prompt"]
     # llama.cpp parses a template even when it has no use for one, and aborts on any that it cannot parse.

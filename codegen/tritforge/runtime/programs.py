@@ -7,6 +7,7 @@ from tritforge.formats.gguf_header import Header
 from tritforge.host.cpu import available_memory
 from tritforge.host.paths import Home
 from tritforge.kernels.installed import installed_isa
+from tritforge.runtime.footprint import weight_bytes
 
 
 def ready_isa(home: Home, tools: Sequence[str]) -> str | None:
@@ -16,4 +17,4 @@ def ready_isa(home: Home, tools: Sequence[str]) -> str | None:
 
 def fits_in_memory(header: Header) -> bool:
     """A model that does not may be meant for workers."""
-    return header.file_bytes < available_memory()
+    return weight_bytes(header) < available_memory()

@@ -1,5 +1,6 @@
 """llama-server's command line, with defaults that are safe to leave running."""
 
+import os
 import re
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,21 +10,24 @@ from tritforge.errors import EngineError
 from tritforge.host.network import Address
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home, program
+from tritforge.runtime.families import embeds, pools_in_parts, thinks
 from tritforge.runtime.inference import Inference
 from tritforge.runtime.service import Service
 
 TOOL = "llama-server"
 KEY_VARIABLE = "TRITFORGE_API_KEY"
 UPSTREAM_KEY_VARIABLE = "LLAMA_API_KEY"
+DEFAULT_ANSWER_TOKENS = 4096
 
 
 @dataclass(frozen=True)
 class Serving:
-    tokens: int
+    tokens: int | None
     conversations: int
     system_prompt: str | None = None
     api_key: str | None = None
     chat_page: bool = False
+    checkpoints: int | None = None  # of each conversation
 
 
 def check_access(address: Address, api_key: str | None) -> None:
@@ -42,11 +46,19 @@ def check_access(address: Address, api_key: str | None) -> None:
 
 def server(home: Home, inference: Inference, address: Address, wanted: Serving) -> Service:
     command = [str(program(home.bin, TOOL)), *inference.arguments(wanted.conversations)]
-    command += ["--host", address.host, "--port", str(address.port), "-n", str(wanted.tokens)]
+    tokens = wanted.tokens
+    if tokens is None:
+        tokens = -1 if thinks(inference.model) else DEFAULT_ANSWER_TOKENS
+    command += ["--host", address.host, "--port", str(address.port), "-n", str(tokens)]
     command += ["--alias", _alias(inference), "--ui" if wanted.chat_page else "--no-ui"]
     command += ["--cors-origins", "localhost"]  # to llama.cpp, this means its own pages and no others
     # Each conversation has its own context, so none can crowd out another; and no prompts pile up in memory.
     command += ["--parallel", str(wanted.conversations), "--no-kv-unified", "--cache-ram", "0"]
+    if wanted.checkpoints is not None and "LLAMA_ARG_CTX_CHECKPOINTS" not in os.environ:
+        command += ["--ctx-checkpoints", str(wanted.checkpoints)]
+    if embeds(inference.model):
+        batch = [] if pools_in_parts(inference.model) else ["-b", "-ub"]
+        command += ["--embeddings", *(word for flag in batch for word in (flag, str(inference.context)))]
     env = {"TRITFORGE_SYSTEM_PROMPT": wanted.system_prompt or ""}  # see native/hooks/
     if wanted.api_key:
         env[UPSTREAM_KEY_VARIABLE] = wanted.api_key  # anyone can read a command line

@@ -3,7 +3,6 @@
 import os
 import sys
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 
 from tritforge.cli import engine_arguments, inference, options
 from tritforge.cli.console import RichReporter
@@ -13,7 +12,17 @@ from tritforge.engine.installed import is_usable
 from tritforge.host.commands import become
 from tritforge.host.network import Address, vacant
 from tritforge.host.paths import Home
-from tritforge.runtime.server import KEY_VARIABLE, TOOL, UPSTREAM_KEY_VARIABLE, Serving, check_access, server
+from tritforge.runtime.families import embeds, trained_tokens
+from tritforge.runtime.server import (
+    DEFAULT_ANSWER_TOKENS,
+    KEY_VARIABLE,
+    TOOL,
+    UPSTREAM_KEY_VARIABLE,
+    Serving,
+    check_access,
+    server,
+)
+from tritforge.runtime.sizing import DEFAULT_CONVERSATIONS, server_sizes
 
 EXAMPLE = '-p "You are a helpful assistant" --port 8080'
 
@@ -33,9 +42,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "-n",
         "--n-predict",
         type=options.whole_number(-1),
-        default=4096,
         metavar="N",
-        help="tokens in an answer, unless the request says; default: 4096",
+        help=f"tokens in an answer, unless the request says; default: {DEFAULT_ANSWER_TOKENS}, or -1 (no "
+        "limit) for a model that thinks",
     )
     inference.add_settings(parser)
     options.add_listening(parser, 8080)
@@ -45,9 +54,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--parallel",
         type=options.whole_number(1, 256),
-        default=4,
         metavar="N",
-        help="requests to answer at once, each with -c tokens of its own; default: 4",
+        help=f"requests to answer at once, each with -c tokens of its own; default: {DEFAULT_CONVERSATIONS}, "
+        "or fewer where long contexts would not fit the memory",
     )
     parser.add_argument("--ui", action="store_true", help="also serve llama.cpp's chat page; needs Node.js")
 
@@ -56,7 +65,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     for word in args.passed_on:
         if (name := word.partition("=")[0].replace("_", "-")) in _OURS:
             args.parser.error(f"give {name} before the --")
-    engine_arguments.check(args, args.parallel)
+    engine_arguments.check(args, args.parallel or DEFAULT_CONVERSATIONS)
     prefix = _api_prefix(args)
     key = args.api_key
     if key is None:
@@ -70,18 +79,32 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     home, tools = Home.find(), [TOOL, *[chat_page.TARGET] * args.ui]
     if args.ui and not is_usable(home, tools):
         chat_page.require_npm()
-    settings = inference.prepare(home, args, tools, reporter)
+    chosen = inference.choose(home, args, reporter)
+    if is_embedder := embeds(chosen.model):
+        given = {"-p": args.prompt is not None, "--ui": args.ui}
+        inference.refuse_for_embeddings(args, chosen.model, given, "post texts to /v1/embeddings")
+    inference.prepare(home, args, chosen, tools, reporter)
     address = vacant(address)  # again: a build takes minutes
-    if not settings.model.has_chat_template:
+    if not (is_embedder or chosen.model.has_chat_template):
         reporter.warn("this model has no chat template, so it may be a base model; use /v1/completions")
 
-    if settings.context_tokens > settings.trained_tokens:  # llama-server would reserve it, and never use it
-        reporter.warn(f"this model was trained on {settings.trained_tokens} tokens, so -c is cut to that")
-        settings = replace(settings, context=0)
+    context, trained = args.ctx_size, trained_tokens(chosen.model)
+    if context and context > trained:  # llama-server would reserve it, and never use it
+        reporter.warn(f"this model was trained on {trained} tokens, so -c is cut to that")
+        context = trained
+    sizes = server_sizes(chosen.model, context, args.parallel, bool(chosen.workers))
+    settings = inference.settings(args, chosen, sizes, reporter)
+    if args.parallel is None and sizes.conversations < DEFAULT_CONVERSATIONS:
+        reporter.note(
+            f"To save memory, requests are answered {sizes.conversations} at a time, with {sizes.context} "
+            "tokens of context; --parallel and -c change that."
+        )
 
-    wanted = Serving(args.n_predict, args.parallel, args.prompt, key, args.ui)
+    wanted = Serving(args.n_predict, sizes.conversations, args.prompt, key, args.ui, sizes.checkpoints)
     url = f"http://{address.from_here}{prefix}"
-    ready = f"the API is at {url}/v1" + f", and the chat page at {url}/" * args.ui
+    ready = (
+        f"the API is at {url}/v1" + "/embeddings" * is_embedder + f", and the chat page at {url}/" * args.ui
+    )
     if not address.is_loopback:
         ready += f"; other machines reach it on port {address.port}, with the key"
     run_until_stopped(server(home, settings, address, wanted), url, ready, reporter)

@@ -1,0 +1,81 @@
+"""The memory that a run takes, worked out from the file's header as llama.cpp will allocate it."""
+
+from dataclasses import dataclass
+
+from tritforge.architectures.dimensions import MAX_ENGINE_LAYERS
+from tritforge.formats.ggml_types import KERNEL_GROUP, LAYOUT_OF_TYPE, TYPES
+from tritforge.formats.gguf_header import Array, Header
+
+BUFFERS = 400_000_000
+"""Beside weights and caches: the programs, the tokenizer and the activations of a batch."""
+
+_GROUP_BYTES = {"q2_0": 34, "tq1_0": 30, "q1_0": 18}  # as each layout's kernels hold KERNEL_GROUP weights
+_BATCH = 512  # tokens that a window's cache holds beyond the window
+_F16, _F32 = 2, 4
+
+
+def size_in_words(nbytes: int) -> str:
+    return f"{nbytes / 1e9:.1f} GB" if nbytes >= 10**9 else f"{nbytes / 1e6:.{int(nbytes < 10**7)}f} MB"
+
+
+def repacked_bytes(type_id: int | None, stored: int) -> int:
+    """What so many bytes of a type take once they are loaded."""
+    if type_id is None or type_id not in LAYOUT_OF_TYPE:
+        return stored
+    _, weights, nbytes = TYPES[type_id]
+    return stored * weights * _GROUP_BYTES[LAYOUT_OF_TYPE[type_id]] // (nbytes * KERNEL_GROUP)
+
+
+def weight_bytes(header: Header) -> int:
+    return sum(repacked_bytes(tensor.type_id, tensor.nbytes) for tensor in header.tensors)
+
+
+@dataclass(frozen=True)
+class Cache:
+    """What one conversation keeps."""
+
+    token_bytes: int  # in the layers that attend to every token
+    window_token_bytes: int  # in those that attend to a window
+    window: int
+    state_bytes: int  # in the recurrent layers, however long the conversation is
+
+    def nbytes(self, tokens: int) -> int:
+        cells = min(tokens, self.window + _BATCH)
+        return tokens * self.token_bytes + (cells + -cells % 256) * self.window_token_bytes + self.state_bytes
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        """A copy of the part that cannot be wound back to an earlier token."""
+        return self.window * self.window_token_bytes + self.state_bytes
+
+
+def cache_of(header: Header) -> Cache:
+    """Exact for Qwen 3, Qwen 3.5 and Maple. Where a file does not say, every layer keeps every token."""
+
+    def values(key: str) -> list[int]:
+        value = header.metadata.get(f"{header.architecture}.{key}")
+        found = value.values() if isinstance(value, Array) and len(value) <= MAX_ENGINE_LAYERS else [value]
+        return [number for number in found if isinstance(number, int) and number >= 0]
+
+    def size(key: str, default: int = 0) -> int:
+        return max(values(key), default=0) or default
+
+    heads = size("attention.head_count", 1)
+    head_size = size("embedding_length") // heads
+    widths = size("attention.key_length", head_size) + size("attention.value_length", head_size)
+    layer_bytes = size("attention.head_count_kv", heads) * widths * _F16
+    layers = max(0, size("block_count") - size("nextn_predict_layers"))  # a draft block has no cache here
+
+    inner, state = size("ssm.inner_size"), size("ssm.state_size")
+    convolved = (size("ssm.conv_kernel", 1) - 1) * (inner + 2 * size("ssm.group_count") * state)
+    recurrent = layers - layers // size("full_attention_interval", 4) if inner else 0
+    if len(listed := values("attention.recurrent_layers")) > 1:
+        recurrent = sum(map(bool, listed[:layers]))
+    pattern = values("attention.sliding_window_pattern")
+    windowed = sum(map(bool, pattern[: layers - recurrent])) if len(pattern) > 1 else 0
+    return Cache(
+        (layers - recurrent - windowed) * layer_bytes,
+        windowed * layer_bytes,
+        size("attention.sliding_window"),
+        recurrent * (inner * state + convolved) * _F32,
+    )

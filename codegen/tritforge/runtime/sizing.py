@@ -1,0 +1,64 @@
+"""How much context a run gets, and how many conversations a server holds, where the user does not say."""
+
+from dataclasses import dataclass
+
+from tritforge.formats.gguf_header import Header
+from tritforge.host.cpu import available_memory
+from tritforge.runtime.families import DEFAULT_CONTEXT, trained_tokens, wanted_context
+from tritforge.runtime.footprint import BUFFERS, cache_of, weight_bytes
+
+DEFAULT_CONVERSATIONS = 4
+
+# The server saves a few near the end of each prompt, and the next turn needs only the last of them.
+_CHECKPOINTS, _FEWEST_CHECKPOINTS = 4, 2
+# Of the memory that the weights leave: a whole answer is worth more than another conversation.
+_SHARE_FOR_CONTEXT, _SHARE_FOR_CONVERSATIONS = 0.8, 0.5
+_STEP = 1024
+
+
+@dataclass(frozen=True)
+class Sizes:
+    context: int  # of each conversation
+    conversations: int
+    checkpoints: int | None = None  # of each; None leaves them to llama.cpp
+    cramped: bool = False  # the memory allows less context than the model should have
+
+
+def run_sizes(header: Header, context: int | None = None, on_workers: bool = False) -> Sizes:
+    """A `context` of 0 is the trained length. A chat keeps one checkpoint."""
+    return _sizes(header, context, 1, (1,), on_workers)
+
+
+def server_sizes(
+    header: Header, context: int | None = None, conversations: int | None = None, on_workers: bool = False
+) -> Sizes:
+    return _sizes(header, context, conversations, (_CHECKPOINTS, _FEWEST_CHECKPOINTS), on_workers)
+
+
+def _sizes(
+    header: Header,
+    context: int | None,
+    conversations: int | None,
+    checkpoints: tuple[int, ...],
+    on_workers: bool,
+) -> Sizes:
+    trained, wanted = trained_tokens(header), wanted_context(header)
+    least = min(DEFAULT_CONTEXT, trained)
+    tokens = (wanted or least) if context is None else context or trained
+    if wanted is None:
+        return Sizes(tokens, conversations or DEFAULT_CONVERSATIONS)
+    if on_workers:  # whose memory is unknown, and is what the user is short of
+        return Sizes(tokens, conversations or 1, checkpoints[-1])
+
+    cache, room = cache_of(header), available_memory() - weight_bytes(header) - BUFFERS
+
+    def needs(tokens: int, count: int, saved: int) -> int:
+        return count * (cache.nbytes(tokens) + saved * cache.checkpoint_bytes)
+
+    for count in [conversations] if conversations else range(DEFAULT_CONVERSATIONS, 0, -1):
+        if needs(tokens, count, checkpoints[0]) <= room * _SHARE_FOR_CONVERSATIONS:
+            return Sizes(tokens, count, checkpoints[0])
+    count, saved = conversations or 1, checkpoints[-1]
+    while context is None and tokens > least and needs(tokens, count, saved) > room * _SHARE_FOR_CONTEXT:
+        tokens = max(least, tokens - _STEP)
+    return Sizes(tokens, count, saved, cramped=context is None and tokens < wanted)
