@@ -1,0 +1,28 @@
+"""How large a listed model's files are, worked out from its dimensions."""
+
+import math
+
+from tritforge.architectures.base import Kind, Tensor
+from tritforge.formats.ggml_types import F32, I2_S, Q8_0, TYPES, size_of
+from tritforge.shapes.published import LOW_BIT
+from tritforge.shapes.shape_file import ListedModel
+
+_TYPE_IDS = {"i2_s": I2_S} | {name.lower(): type_id for type_id, (name, _, _) in TYPES.items()}
+
+
+def tensor_bytes(model: ListedModel, weights: str) -> int:
+    """Of its file with the layers' matrices in this type. The tokenizer adds some megabytes."""
+    sizes, low_bit = model.dimensions, _TYPE_IDS[weights]
+
+    def stored(tensor: Tensor) -> int:
+        is_gate = tensor.gguf_name in ("ssm_alpha.weight", "ssm_beta.weight")
+        floats = _TYPE_IDS[model.published.gates or "f32"] if is_gate else F32
+        type_id = low_bit if tensor.kind in (Kind.MATRIX, Kind.EXPERTS) else floats
+        return size_of(type_id, math.prod(tensor.shape[:-1]), tensor.shape[-1])
+
+    numbers = range(sizes.num_hidden_layers)
+    layers = sum(stored(tensor) for layer in numbers for tensor in model.architecture.tensors(sizes, layer))
+    has_head = not (model.tied or model.architecture.embeds)
+    tables = [model.published.embedding, *[model.published.head] * has_head]
+    types = [Q8_0 if name is None else low_bit if name == LOW_BIT else _TYPE_IDS[name] for name in tables]
+    return layers + sum(size_of(type_id, sizes.vocab_size, sizes.hidden_size) for type_id in types)
