@@ -9,36 +9,12 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 
 from gguf_samples import Recorder
-from mock_hub import Handler, MockHub
+from mock_hub import Handler
 from tiny_models import build
 from tritforge.errors import DownloadError, ModelError, TritforgeError
 from tritforge.store.hub import RECEIPT, check_finished, download
 
 REPO = "acme/tiny"
-
-
-@pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    folder = build(tmp_path_factory.mktemp("published"), shards=2).folder
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path, files):
-    server = MockHub()
-    endpoint = server.endpoint
-    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
-    monkeypatch.setattr(
-        constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
-    )
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
-    server.publish(REPO, files)
-    with server:
-        yield server
 
 
 def contents(folder):

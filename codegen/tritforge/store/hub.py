@@ -16,6 +16,7 @@ from tritforge.host import advice
 from tritforge.host.files import digest, is_partial, write_if_changed
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.space import require_space
+from tritforge.store.variants import Offer, find_variants
 
 RECEIPT = ".tritforge-download.json"
 _MAX_RECEIPT_BYTES = 16 << 20
@@ -35,6 +36,15 @@ class _Receipt:
     def missing(self, folder: Path) -> list[str]:
         return [name for name in self.wanted if not (folder / name).is_file()]
 
+    def offer(self, tag: str | None) -> Offer:
+        if variants := find_variants(self.sizes):
+            return Offer(self.repo_id, variants, DownloadError)
+        if tag and names.weight_names(self.sizes):
+            raise DownloadError(
+                f"{self.repo_id} has no GGUF files to choose from", remedy=f"leave out :{tag}"
+            )
+        raise names.no_weights(self.repo_id, self.sizes)
+
 
 def download(
     repo_id: str,
@@ -42,33 +52,46 @@ def download(
     *,
     revision: str | None = None,
     quant: str = "i2_s",
+    tag: str | None = None,
     reporter: Reporter = SILENT,
 ) -> Path:
-    """Fetch what is missing and return the model's folder: a neighbour of `folder`, if that one is taken.
+    """Fetch what is missing into `folder`, or a neighbour if that one is taken. Return the folder or file.
 
-    `quant` chooses among the files of a repository that has several GGUFs and no checkpoint.
+    `tag` chooses a GGUF file. Without it, `quant` does so in a repository that has no checkpoint.
     """
     if not _REPO_ID.fullmatch(repo_id) or ".." in repo_id or "--" in repo_id:
         raise DownloadError(f"{repo_id!r} is not a hub id", remedy="write it as ORG/NAME")
     revision = revision or "main"
-    target, receipt = _claim(folder, repo_id, revision)
-    if receipt is not None:
-        receipt = replace(receipt, wanted=_choose_files(repo_id, list(receipt.sizes), quant))
-        if not (receipt.missing(target) or receipt.from_cache):
-            return target
+    target, earlier = _claim(folder, repo_id, revision)
+    receipt = earlier if earlier and not earlier.from_cache else _ask(repo_id, revision, earlier)
+    receipt = replace(receipt, wanted=_choose_files(receipt, target, tag, quant, reporter))
+    if receipt.missing(target) or earlier is None or earlier.from_cache:
+        if target != folder:
+            reporter.note(f"{folder} holds something else, so {repo_id} goes into {target}.")
+        _fetch(receipt, target, reporter)
+    return _source(receipt, target, tag)
 
+
+def _ask(repo_id: str, revision: str, earlier: _Receipt | None) -> _Receipt:
+    from tritforge.store.hub_client import Repository  # slow to import
+
+    origin = Repository(repo_id)
+    if earlier and origin.offline:
+        return earlier
+    commit, listing = origin.listing(earlier.commit if earlier else revision)
+    sizes = {name: size for name, size in listing.items() if _PLAIN_NAME.fullmatch(name)}
+    if not names.weight_names(name for name in sizes if "/" not in name):  # the choice goes by size
+        unknown = [name for variant in find_variants(sizes) for name in variant.files if not sizes[name]]
+        sizes |= {name: origin.file_size(commit, name) for name in unknown}
+    return _Receipt(repo_id, revision, commit, sizes, [], from_cache=origin.offline)
+
+
+def _fetch(receipt: _Receipt, target: Path, reporter: Reporter) -> None:
     # Both are slow to import.
     from tritforge.checkpoint.config import read_config
     from tritforge.store.hub_client import Repository
 
-    origin = Repository(repo_id)
-    if receipt is None or (receipt.from_cache and not origin.offline):
-        commit, listing = origin.listing(receipt.commit if receipt else revision)
-        sizes = {name: size for name, size in listing.items() if _PLAIN_NAME.fullmatch(name)}
-        wanted = _choose_files(repo_id, list(sizes), quant)
-        receipt = _Receipt(repo_id, revision, commit, sizes, wanted, from_cache=origin.offline)
-    if target != folder:
-        reporter.note(f"{folder} holds something else, so {repo_id} goes into {target}.")
+    origin = Repository(receipt.repo_id)
     if (target / names.CONFIG).is_file():
         read_config(target / names.CONFIG)  # as below, for a second attempt
     missing = {
@@ -78,7 +101,7 @@ def download(
     total, done = sum(missing.values()), 0
     require_space(target, total)
     write_if_changed(target / RECEIPT, json.dumps(asdict(receipt), indent=1))
-    with reporter.step(f"Downloading {repo_id}") as advance:
+    with reporter.step(f"Downloading {receipt.repo_id}") as advance:
 
         def received(nbytes: int) -> None:
             advance(min(done + nbytes, total), total)
@@ -89,7 +112,29 @@ def download(
             received(0)
             if name.lower() == names.CONFIG:
                 read_config(target / name)  # refuse a model before its gigabytes, not after
-    return target
+
+
+def _source(receipt: _Receipt, folder: Path, tag: str | None) -> Path:
+    """A file that was chosen among others. An I2_S file may be converted, into its folder's usual names."""
+    variants = find_variants(receipt.sizes)
+    chosen = next((variant for variant in variants if variant.name == receipt.wanted[0]), None)
+    if chosen and (tag or (len(variants) > 1 and chosen.type != "i2_s")):
+        return folder / chosen.name
+    return folder
+
+
+def find_tagged(folder: Path, tag: str) -> Path | None:
+    """The file of a download that this tag stands for, if it is here."""
+    receipt = _read_receipt(folder)
+    if receipt is None:
+        return None
+    try:
+        files = _choose_files(receipt, folder, tag, None, SILENT)
+    except DownloadError:
+        if receipt.from_cache:  # the hub may have more
+            return None
+        raise
+    return None if replace(receipt, wanted=files).missing(folder) else folder / files[0]
 
 
 def folder_for(repo_id: str, below: Path) -> Path:
@@ -170,27 +215,17 @@ def _read_receipt(folder: Path) -> _Receipt | None:
     raise ModelError(f"{path} is damaged", remedy="delete its folder and download the model again")
 
 
-def _choose_files(repo_id: str, listing: list[str], quant: str) -> list[str]:
+def _choose_files(
+    receipt: _Receipt, folder: Path, tag: str | None, quant: str | None, reporter: Reporter
+) -> list[str]:
     """Small files first, starting with the config."""
+    repo_id, listing = receipt.repo_id, list(receipt.sizes)
     top = [name for name in listing if "/" not in name]
-    if weights := names.weight_names(top):
+    if (weights := names.weight_names(top)) and not tag:
         names.refuse_adapter(repo_id, top)
         small = (names.CONFIG, *names.TOKENIZER_FILES, names.INDEX)
         templates = [name for name in listing if "/" in name and name.lower().endswith(".jinja")]
         first = [name for wanted in small for name in listing if name.lower() == wanted]
         return first + templates + sorted(weights)
-    ggufs = names.gguf_names(top)
-    if not ggufs:
-        raise names.no_weights(repo_id, listing)
-    if len(ggufs) > 1:
-        label = "i2_s" if quant in ("tl1", "tl2") else quant
-        matching = [name for name in ggufs if re.search(rf"(^|[._-]){re.escape(label)}[.-]", name.lower())]
-        if len(matching) != 1:
-            raise DownloadError(
-                f"{repo_id} has {len(ggufs)} GGUF files ({', '.join(ggufs[:4])}), and {quant} does not "
-                "single one out",
-                remedy=f"choose another, such as {advice.option('-q', 'q8_0')}, or download one yourself",
-            )
-        ggufs = matching
-    stem, is_split, _ = ggufs[0].partition("-00001-of-")
-    return sorted(name for name in listing if name.startswith(f"{stem}-0")) if is_split else ggufs
+    present = [name for name in top if (folder / name).is_file()]
+    return list(receipt.offer(tag).choose(tag, quant, reporter, present).files)

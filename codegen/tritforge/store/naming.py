@@ -1,9 +1,13 @@
-"""What a MODEL argument means: a folder, a file, a hub id, or a name that a shape file lists."""
+"""What a MODEL argument means: a folder, a file, a hub id, or a name that a shape file lists.
+
+All but a file may end in :TAG, which chooses among GGUF files as it does in llama.cpp and Ollama.
+"""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +16,7 @@ from tritforge.errors import ModelError, UnlistedError
 from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
 from tritforge.store import hub
+from tritforge.store.folders import tagged_file
 
 if TYPE_CHECKING:
     from tritforge.shapes.shape_file import ListedModel
@@ -26,6 +31,7 @@ class Reference:
     repo: str | None = None
     name: str | None = None  # by which a shape file may list it
     shape_folders: Sequence[Path] = ()
+    tag: str | None = None  # of one of the repository's files
 
     def listed(self) -> "ListedModel | None":
         with suppress(UnlistedError):
@@ -36,13 +42,14 @@ class Reference:
         """Its folder or file, if this machine has one."""
         if self.repo is None:
             return self.path
-        return hub.find_download(self.repo, hub.folder_for(self.repo, self.home.models))
+        folder = hub.find_download(self.repo, hub.folder_for(self.repo, self.home.models))
+        return hub.find_tagged(folder, self.tag) if folder and self.tag else folder
 
     def require_stored(self) -> Path:
         """For commands that would not be worth a download."""
         if path := self.stored():
             return path
-        repo = self.require_repo()
+        repo = self.require_repo() + (f":{self.tag}" if self.tag else "")
         raise ModelError(
             f"{repo} has not been downloaded", remedy=f"run {advice.set_up(('-hr', repo))} first"
         )
@@ -56,6 +63,12 @@ class Reference:
         return self.repo
 
 
+def on_hub(home: Home, text: str) -> Reference:
+    """A hub id, whatever this machine has of that name."""
+    repo, tag = _split_tag(text)
+    return Reference(home, repo=repo, tag=tag)
+
+
 def resolve(home: Home, model: str | os.PathLike[str], shape_folders: Sequence[Path] = ()) -> Reference:
     """What exists here wins, and nothing is asked of the network. Only text can be an id or a name."""
     path = users_path(model)
@@ -64,6 +77,8 @@ def resolve(home: Home, model: str | os.PathLike[str], shape_folders: Sequence[P
     if path.exists():
         hub.check_finished(path)
         return Reference(home, path)
+    if isinstance(model, str) and (parts := _split_tag(model))[0] != model:
+        return _tagged(resolve(home, parts[0], shape_folders), parts[1])
     if isinstance(model, str) and hub.names_a_repo(model):
         return Reference(home, None, model, model, shape_folders)
     if isinstance(model, str) and path.suffix.lower() not in (".gguf", ".bin"):
@@ -77,6 +92,21 @@ def resolve(home: Home, model: str | os.PathLike[str], shape_folders: Sequence[P
             named = [repo for repo in repos if f"/{repo}".lower().endswith(f"/{model}".lower())]
             return Reference(home, None, next(iter([*named, *repos]), None), model, shape_folders)
     raise no_such_path(path)
+
+
+def _split_tag(text: str) -> tuple[str, str | None]:
+    """One letter before the colon is a drive. To Ollama, `latest` means no wish."""
+    if not (parts := re.fullmatch(r"(.+[^:]):([^:/\\]*)", text)):
+        return text, None
+    return parts[1], None if parts[2].lower() in ("", "latest") else parts[2]
+
+
+def _tagged(model: Reference, tag: str | None) -> Reference:
+    if tag is None:
+        return model
+    if model.path:
+        return replace(model, path=tagged_file(model.path, tag))
+    return replace(model, name=None, repo=model.require_repo(), tag=tag)  # a shape cannot stand for a file
 
 
 def _find_listed(home: Home, name: str, shape_folders: Sequence[Path]) -> "ListedModel":

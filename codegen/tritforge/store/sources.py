@@ -10,6 +10,7 @@ from tritforge.host.files import replacing
 from tritforge.host.paths import BUNDLED_MODEL, Home
 from tritforge.host.progress import Reporter
 from tritforge.store import hub
+from tritforge.store.folders import choose_file
 from tritforge.store.last_model import Selection, recall_all
 from tritforge.store.naming import Reference
 
@@ -43,16 +44,18 @@ def obtain(
     People delete a checkpoint's weights once it is converted. Unless `needs_weights`, that file will do.
     """
     if reference.path:
-        return reference.path
+        return choose_file(reference.path, quant, reporter) or reference.path
     repo = reference.require_repo()
     folder = hub.folder_for(repo, below or reference.home.models)
     earlier = hub.find_download(repo, folder, revision)
-    if earlier and not needs_weights and hub.lacks_weights(earlier):
+    if earlier and not (needs_weights or reference.tag) and hub.lacks_weights(earlier):
         files = converted_files(earlier)
         alike = [kind for kind in files if quant is None or TYPE_IDS[kind] == TYPE_IDS[quant]]
         if alike:
             return files[quant if quant in files and quant else alike[0]]
-    return hub.download(repo, folder, revision=revision, quant=quant or "i2_s", reporter=reporter)
+    return hub.download(
+        repo, folder, revision=revision, quant=quant or "i2_s", tag=reference.tag, reporter=reporter
+    )
 
 
 def copy_bundled(home: Home) -> Path:

@@ -11,14 +11,20 @@ from tritforge.formats.gguf_header import read_header
 from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
 from tritforge.pipeline import ModelRequest, SetUp, set_up
+from tritforge.runtime.families import embeds
 from tritforge.store.last_model import Selection
-from tritforge.store.naming import Reference, resolve
+from tritforge.store.naming import on_hub, resolve
 
 EXAMPLE = "-hr tiiuae/Falcon-E-1B-Instruct -q i2_s"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("-hr", "--hf-repo", metavar="ORG/NAME", help="download this model from Hugging Face")
+    parser.add_argument(
+        "-hr",
+        "--hf-repo",
+        metavar="ORG/NAME",
+        help="download this model from Hugging Face; ORG/NAME:TAG chooses a GGUF file",
+    )
     parser.add_argument("--revision", help="the branch, tag or commit to download")
     parser.add_argument(
         "-md",
@@ -42,7 +48,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find(args.log_dir)
     model, below = None, None
     if args.hf_repo is not None:
-        model, below = Reference(home, repo=args.hf_repo), args.model_dir and users_path(args.model_dir)
+        model, below = on_hub(home, args.hf_repo), args.model_dir and users_path(args.model_dir)
     elif args.model_dir is not None:
         model = resolve(home, args.model_dir, args.shapes)
     conversion = Conversion(args.quant_type, args.embd_type, args.ternarize, args.arm_layout)
@@ -85,5 +91,6 @@ def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> No
 
 def _next_command(selection: Selection) -> str:
     kernel = ["--kernel", selection.kernel] if selection.kernel else []
-    task = ["-cnv"] if read_header(selection.path).has_chat_template else ["-p", "Once upon a time"]
+    header = read_header(selection.path)
+    task = ["-cnv"] if header.has_chat_template and not embeds(header) else ["-p", "Once upon a time"]
     return advice.command_line("run", "-m", selection.path, *kernel, *task)
