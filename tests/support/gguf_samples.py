@@ -58,9 +58,11 @@ def decoded(path):
     return tensors
 
 
-def write_gguf(path, architecture, values, tensors):
+def write_gguf(path, architecture, values, tensors, alignment=None):
     """`tensors` maps each name to its shape, type id and bytes, which are written unchecked."""
     writer = gguf.GGUFWriter(path, architecture)
+    if alignment:
+        writer.add_custom_alignment(alignment)
     for key, value in values.items():
         kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
         writer.add_key_value(key, value, SPLIT_KEY_TYPES.get(key, kind))
