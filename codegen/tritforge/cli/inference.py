@@ -17,7 +17,7 @@ from tritforge.host import advice
 from tritforge.host.cpu import threads_in_words, usable_cores
 from tritforge.host.network import Address
 from tritforge.host.paths import Home
-from tritforge.runtime.families import DEFAULT_CONTEXT, DEFAULT_TEMPERATURE, THINKING_TOKENS, thinks
+from tritforge.runtime.families import DEFAULT_CONTEXT, DEFAULT_TEMPERATURE
 from tritforge.runtime.inference import Inference
 from tritforge.runtime.programs import ready_isa
 from tritforge.runtime.rpc import check_workers, resolve_workers
@@ -133,7 +133,7 @@ def prepare(
 def settings(args: Namespace, chosen: Chosen, sizes: Sizes, reporter: RichReporter) -> Inference:
     if sizes.cramped and engine_arguments.value_of(("-c", "--ctx-size"), args.passed_on) is None:
         cramped = f"the free memory leaves room for only {sizes.context} tokens of context"
-        if thinks(chosen.model) and sizes.context < THINKING_TOKENS:
+        if sizes.cuts_off_thinking(chosen.model):
             reporter.warn(f"{cramped}, so long thinking may be cut off; close other programs, or set -c")
         else:
             reporter.note(f"{cramped.capitalize()}.")

@@ -4,7 +4,13 @@ from dataclasses import dataclass
 
 from tritforge.formats.gguf_header import Header
 from tritforge.host.cpu import available_memory
-from tritforge.runtime.families import DEFAULT_CONTEXT, trained_tokens, wanted_context
+from tritforge.runtime.families import (
+    DEFAULT_CONTEXT,
+    THINKING_TOKENS,
+    thinks,
+    trained_tokens,
+    wanted_context,
+)
 from tritforge.runtime.footprint import BUFFERS, cache_of, weight_bytes
 
 DEFAULT_CONVERSATIONS = 4
@@ -22,6 +28,9 @@ class Sizes:
     conversations: int
     checkpoints: int | None = None  # of each; None leaves them to llama.cpp
     cramped: bool = False  # the memory allows less context than the model should have
+
+    def cuts_off_thinking(self, header: Header) -> bool:
+        return self.cramped and thinks(header) and self.context < THINKING_TOKENS
 
 
 def run_sizes(header: Header, context: int | None = None, on_workers: bool = False) -> Sizes:

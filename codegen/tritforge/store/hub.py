@@ -99,6 +99,8 @@ def _fetch(receipt: _Receipt, target: Path, reporter: Reporter) -> None:
         for name in receipt.missing(target)
     }
     total, done = sum(missing.values()), 0
+    for leftover in _leftovers(target):
+        leftover.unlink()
     require_space(target, total)
     write_if_changed(target / RECEIPT, json.dumps(asdict(receipt), indent=1))
     with reporter.step(f"Downloading {receipt.repo_id}") as advance:
@@ -151,6 +153,11 @@ def find_download(repo_id: str, folder: Path, revision: str | None = None) -> Pa
     return None
 
 
+def interrupted_downloads(below: Path) -> list[Path]:
+    """What killed downloads left in the folders that they claimed. No later one resumes it."""
+    return sorted(file for receipt in below.glob(f"*/{RECEIPT}") for file in _leftovers(receipt.parent))
+
+
 def lacks_weights(folder: Path) -> bool:
     receipt = _read_receipt(folder)
     return receipt is not None and bool(names.weight_names(receipt.missing(folder)))
@@ -175,6 +182,11 @@ def check_finished(folder: Path) -> None:
             f"the download into {folder} is unfinished: {missing[0]} is missing",
             remedy=f"finish it with {advice.command('setup', *(word for pair in options for word in pair))}",
         )
+
+
+def _leftovers(folder: Path) -> list[Path]:
+    """A killed run leaves these, under names that huggingface_hub never reuses."""
+    return list((folder / ".cache" / "huggingface" / "download").rglob("*.incomplete"))
 
 
 def _candidates(folder: Path, repo_id: str, revision: str) -> tuple[Path, Path]:

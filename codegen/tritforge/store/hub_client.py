@@ -56,9 +56,6 @@ class Repository:
             with replacing(folder / name) as partial:
                 shutil.copyfile(cached, partial)
             return
-        # A killed run leaves these, under names that the library never reuses.
-        for leftover in (folder / ".cache" / "huggingface" / "download").rglob("*.incomplete"):
-            leftover.unlink()
         bar = _progress_bar(received)
 
         def attempt() -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tritforge.host.paths import Home
 from tritforge.host.stamps import Stamp
+from tritforge.store.hub import interrupted_downloads
 
 _MODEL_SUFFIXES = (".bin", ".gguf", ".pt", ".pth", ".safetensors")
 
@@ -19,7 +20,7 @@ class Disposable:
 
 
 def find_disposable(home: Home) -> list[Disposable]:
-    paths = home.outputs()
+    paths = home.outputs() + interrupted_downloads(home.models)
     if Stamp.ENGINE.path(home.bin).is_file() or Stamp.KERNELS.path(home.bin).is_file():
         paths.append(home.bin)
     return [_inspect(path) for path in paths]

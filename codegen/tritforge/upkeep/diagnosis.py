@@ -26,7 +26,9 @@ from tritforge.host.compilers import find_compilers
 from tritforge.host.cpu import available_memory, cpu_features, cpu_name, usable_cores
 from tritforge.host.paths import Home
 from tritforge.kernels.installed import installed_isa
+from tritforge.runtime.families import embeds, wanted_context
 from tritforge.runtime.programs import fits_in_memory
+from tritforge.runtime.sizing import run_sizes
 from tritforge.shapes.catalog import load_catalog
 from tritforge.store.edits import find_edit
 from tritforge.store.last_model import recall
@@ -151,6 +153,12 @@ def _model(home: Home) -> Finding:
     )
     if not fits_in_memory(header):
         return Finding(found, "warning", "it is larger than the free memory; close programs, or use --rpc")
+    if embeds(header):
+        return Finding(f"{found}; an embedding model")
+    sizes = run_sizes(header)
+    found += f", with {sizes.context} tokens of context" if wanted_context(header) else ""
+    if sizes.cuts_off_thinking(header):
+        return Finding(found, "warning", "the free memory cuts long thinking off; close other programs")
     return Finding(found)
 
 
