@@ -7,7 +7,7 @@ from typing import Literal
 from tritforge.checkpoint.names import list_files
 from tritforge.convert.vocabulary.added import AddedToken, add_tokens, read_added_token
 from tritforge.convert.vocabulary.chat_templates import Template, find_templates
-from tritforge.convert.vocabulary.records import MAX_SETTINGS_BYTES, Added, Vocabulary
+from tritforge.convert.vocabulary.records import MAX_SETTINGS_BYTES, Added, Vocabulary, damaged, unsupported
 from tritforge.convert.vocabulary.sentencepiece import read_sentencepiece
 from tritforge.convert.vocabulary.template_trial import check_template
 from tritforge.convert.vocabulary.template_variables import (
@@ -23,7 +23,8 @@ from tritforge.formats.json_section import Section
 _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
 
 
-def read_vocabulary(folder: Path, embedding_rows: int) -> Vocabulary:
+def read_vocabulary(folder: Path, embedding_rows: int, *, embeds: bool = False) -> Vocabulary:
+    """Only an embedding model gets a token after its text. It would end another model's prompt."""
     files = list_files(folder)
     settings = partial(_settings, folder, files)
     config, older_map = settings("tokenizer_config.json"), settings("special_tokens_map.json")
@@ -45,6 +46,9 @@ def read_vocabulary(folder: Path, embedding_rows: int) -> Vocabulary:
     # In a tokenizer.json the post-processor has decided already, and transformers ignores this switch.
     if "tokenizer.json" not in files:
         vocabulary.add_bos = vocabulary.bos is not None and config.get("add_bos_token", bool, True)
+    if embeds:
+        _drop_image_token(vocabulary)
+        _end_every_text(vocabulary)
     vocabulary.validate()
     _read_templates(vocabulary, find_templates(folder, config), variables)
     return vocabulary
@@ -123,6 +127,28 @@ def _read_stops(vocabulary: Vocabulary, generation: Section, model: Section) -> 
     vocabulary.stops = list(dict.fromkeys(stops))
     if vocabulary.eos is None and stops:
         vocabulary.eos = stops[0]
+
+
+def _drop_image_token(vocabulary: Vocabulary) -> None:
+    """Gemma's text models share a tokenizer with those that see, and have no row for its last token."""
+    if vocabulary.ids().get("<image_soft_token>") == vocabulary.rows:
+        del vocabulary.tokens[vocabulary.rows]
+        vocabulary.added.pop(vocabulary.rows, None)
+
+
+def _end_every_text(vocabulary: Vocabulary) -> None:
+    """The last token's state is the embedding. Qwen's settings name the end of a turn, which is not it."""
+    if len(vocabulary.appended) > 1:
+        raise unsupported(vocabulary.source, "a post-processor that puts more than one token after the text")
+    last = (
+        vocabulary.appended[0]
+        if vocabulary.appended
+        else vocabulary.ids().get("<|endoftext|>", vocabulary.eos)
+    )
+    if type(last) is not int or last not in vocabulary.tokens:
+        raise damaged(vocabulary.source, "it has no token to end a text with")
+    vocabulary.eos, vocabulary.add_eos = last, True
+    vocabulary.stops = list(dict.fromkeys([last, *vocabulary.stops]))
 
 
 def _read_templates(vocabulary: Vocabulary, templates: dict[str, Template], named: Variables) -> None:

@@ -76,6 +76,8 @@ class Vocabulary:
     eos: int | None = None
     pad: int | None = None
     add_bos: bool = False
+    add_eos: bool = False
+    appended: list[object] = field(default_factory=list)  # what a post-processor puts after the text
     stops: list[int] = field(default_factory=list)
     chat_templates: dict[str, str] = field(default_factory=dict)  # by name, as they are stored
 

@@ -31,7 +31,9 @@ def read_tokenizer_json(path: Path, rows: int) -> Vocabulary:
     _read_model(model, vocabulary)
     entries = top.sections("added_tokens")
     add_tokens(vocabulary, (read_added_token(entry, entry.get("id", int)) for entry in entries))
-    prefix = [index for step in top.steps("post_processor", "processors") for index in _prefix(step)]
+    frames = [_frame(step) for step in top.steps("post_processor", "processors")]
+    prefix = [index for before, _ in frames for index in before]
+    vocabulary.appended = [index for _, after in frames for index in after]
     if len(prefix) > 1:
         raise unsupported(path, "a post-processor that puts more than one token before the text")
     if prefix:
@@ -100,20 +102,23 @@ def _merges(model: Section, ids: dict[str, int]) -> list[tuple[str, str]]:
     return list(dict.fromkeys(reversed(merges)))[::-1]
 
 
-def _prefix(step: Section) -> list[object]:
-    """The ids that a post-processor puts before the text. Any after it would end a prompt."""
+def _frame(step: Section) -> tuple[list[object], list[object]]:
+    """The ids that a post-processor puts before and after the text."""
     kind = step.get("type", str)
     if kind == "ByteLevel":
-        return []
+        return [], []
     if kind in ("BertProcessing", "RobertaProcessing"):
-        return step.get("cls", list)[1:]
+        return step.get("cls", list)[1:], step.get("sep", list, [])[1:]
     if kind != "TemplateProcessing":
         raise unsupported(step.path, f"the post-processor {kind[:40]!r}")
-    ids: list[object] = []
+    before: list[object] = []
+    after: list[object] = []
+    ids = before
     for piece in step.sections("single"):
         if piece.has("Sequence") or piece.has("seq"):
-            break
+            ids = after
+            continue
         if piece.has("SpecialToken"):
             piece = step.section("special_tokens").section(piece.section("SpecialToken").get("id", str))
         ids += piece.get("ids", list)
-    return ids
+    return before, after

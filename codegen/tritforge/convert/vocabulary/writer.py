@@ -75,7 +75,7 @@ def _write_roles(writer: GGUFWriter, vocabulary: Vocabulary) -> None:
         if index is not None:
             writer.add_uint32(f"tokenizer.ggml.{role}_token_id", index)
     writer.add_add_bos_token(vocabulary.add_bos)
-    writer.add_add_eos_token(False)
+    writer.add_add_eos_token(vocabulary.add_eos)
 
 
 def _write_templates(writer: GGUFWriter, templates: dict[str, str]) -> None:
