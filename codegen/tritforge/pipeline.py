@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from tritforge.architectures.dimensions import Matmul
 from tritforge.convert.model import Model
-from tritforge.convert.options import layout_of
+from tritforge.convert.options import group_matmuls, layout_of
 from tritforge.convert.preparing import Conversion, prepare
 from tritforge.engine import build as engine
 from tritforge.engine.build import EngineOptions
@@ -59,7 +60,7 @@ class ModelRequest:
 @dataclass(frozen=True)
 class SetUp:
     selection: Selection
-    matmuls: Sequence[Matmul]
+    matmuls: Sequence[Matmul]  # those of the layers that `layout` runs
     listed: ListedModel | None
     tiles: Sequence[Tile]
     outcomes: Sequence[Outcome]  # of a search made just now
@@ -88,10 +89,15 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
 
         tiles: Sequence[Tile] = listed.tiles if listed else ()
         outcomes: list[Outcome] = []
+        # The layers' matrices only: timing a large head would take all the time of a quick search.
+        in_layers = model.architecture.matmuls(model.dimensions)
+        searched = {layout: in_layers} if layout and header.has_i2s else group_matmuls(header)
+        matmuls = tuple(dict.fromkeys(chain(model.matmuls, *searched.values())))
         if layout and not request.pretuned:
-            outcomes = workshop.tune_quickly(layout, model.matmuls, tiles)
-            tiles = workshop.best_tiles(model.matmuls, tiles)
-        plan, new_kernels = _install(home, workshop, options, (model.matmuls, tiles))
+            for each, shapes in searched.items():
+                outcomes += workshop.tune_quickly(each, shapes, tiles)
+            tiles = workshop.best_tiles(matmuls, tiles)
+        plan, new_kernels = _install(home, workshop, options, (matmuls, tiles))
 
         tools = [*FIRST_TOOLS, *[LOGITS_PROGRAM] * trial.may_have_arm_layout(header)]
         new_engine = engine.ensure_engine(home, tools, workshop.machine.compilers, options.engine, reporter)
@@ -99,7 +105,7 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
         _check(home, model, header, selection.kernel, reporter)
         remember(home, selection)
     did_work = gguf.converted or bool(outcomes) or new_kernels or new_engine
-    return SetUp(selection, model.matmuls, listed, tiles, outcomes, plan, layout, did_work)
+    return SetUp(selection, searched.get(layout or "", ()), listed, tiles, outcomes, plan, layout, did_work)
 
 
 def build(home: Home, tools: Sequence[str], options: BuildOptions, reporter: Reporter) -> bool:

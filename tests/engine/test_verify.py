@@ -66,8 +66,8 @@ def test_every_architecture_and_dialect_matches(case, tmp_path, convert, check):
     assert_matches(check(folder, file, ternarize=ternarize))
 
 
-@pytest.mark.parametrize("quant", QUANT_TYPES)
-def test_the_bundled_model_matches_in_every_type(quant, convert, check):
+@pytest.mark.parametrize("quant", [quant for quant in QUANT_TYPES if quant != "q1_0"])
+def test_the_bundled_model_matches_in_every_ternary_type(quant, convert, check):
     verdict = check(BUNDLED_MODEL, convert(BUNDLED_MODEL, quant))
     assert_matches(verdict)
     assert verdict.positions == 256

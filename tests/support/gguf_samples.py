@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import gguf
 import numpy as np
 
-from tritforge.formats import i2s
+from tritforge.formats import groups, i2s
 from tritforge.formats.ggml_types import I2_S
 from tritforge.formats.gguf_header import Array, read_header
 from tritforge.host.progress import Reporter
@@ -47,12 +47,15 @@ def metadata(path):
 
 
 def decoded(path):
-    """Every tensor as floats. All but I2_S are decoded by the gguf package."""
+    """Every tensor as floats. The gguf package decodes the types that it can."""
     stored, tensors = tensor_bytes(path), {}
     for tensor in read_header(path).tensors:
         raw = np.frombuffer(stored[tensor.name], np.uint8)
         if tensor.type_id == I2_S:
             tensors[tensor.name] = i2s.unpack(raw[:-32], *tensor.shape) * raw[-32:-28].view("<f4")
+        elif tensor.type_name in ("Q1_0", "Q2_0", "PQ2_0", "PTQ1_0"):
+            rows = groups.BY_TYPE_ID[tensor.type_id].decode(raw, tensor.shape[-1])
+            tensors[tensor.name] = rows.reshape(tensor.shape)
         else:
             tensors[tensor.name] = gguf.dequantize(raw, tensor.type_id).reshape(tensor.shape)
     return tensors

@@ -92,7 +92,7 @@ def build(
         json.dumps({k: v for k, v in settings.items() if v is not ...}, indent=2), encoding="utf-8"
     )
     write_tokenizer(folder, dimensions.vocab_size)
-    _save(folder, stored, shards)
+    save(folder, stored, shards)
     return Tiny(folder, dimensions, weights)
 
 
@@ -162,7 +162,7 @@ def _draw_once(dimensions, dialect, sub_norm_names, tied, seed):
         for name, shape in shapes.items():
             key = f"model.layers.{layer}.{name}.weight"
             latent = bfloat16(rng.normal(0, rng.uniform(1, 2) / shape.k**0.5, shape))
-            stored[key], stored_scale, values, scale = _store(latent, dialect)
+            stored[key], stored_scale, values, scale = store(latent, dialect)
             if stored_scale is not None:
                 stored[f"{key}_scale"] = stored_scale
             if dialect != "float":
@@ -170,7 +170,7 @@ def _draw_once(dimensions, dialect, sub_norm_names, tied, seed):
     return stored, {k: v for k, v in stored.items() if not k.endswith("_scale")} | real
 
 
-def _store(latent, dialect):
+def store(latent, dialect):
     """The stored weights and weight_scale, and the values and scale that they mean."""
     mean = np.float32(np.abs(latent).mean(dtype=np.float64))
     values = np.clip(np.round(latent * (1 / mean)), -1, 1).astype(np.int8)
@@ -186,7 +186,7 @@ def _store(latent, dialect):
     return quarters[0] | quarters[1] << 2 | quarters[2] << 4 | quarters[3] << 6, stored_scale, values, scale
 
 
-def _save(folder, arrays, shards):
+def save(folder, arrays, shards):
     def tensor(name, array):
         if array.dtype == np.float32:
             return NewTensor(name, "BF16", array.shape, lambda: [(array.view(np.uint32) >> 16).astype("<u2")])

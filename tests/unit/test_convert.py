@@ -141,9 +141,9 @@ def test_i2s_blocks_may_straddle_rows_but_must_be_whole(tmp_path):
         convert(tmp_path / "odd")
 
 
-def test_several_scales_in_a_tensor_need_tq2_0(tmp_path):
-    tiny = build(tmp_path, "ternary-floats", edit=lambda tensors: tensors[Q][128:].__imul__(2))
-    tiny.weights[Q][128:] *= 2
+def test_several_scales_that_a_sample_misses_need_tq2_0(tmp_path):
+    tiny = build(tmp_path, "ternary-floats", edit=lambda tensors: tensors[Q][1:9].__imul__(2))
+    tiny.weights[Q][1:9] *= 2
     with pytest.raises(ModelError, match=r"several scales.*tq2_0"):
         convert(tmp_path)
     assert_holds(convert(tmp_path, "tq2_0", "f16").path, expected_tensors(tiny), rtol=0)

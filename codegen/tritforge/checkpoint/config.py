@@ -1,10 +1,12 @@
 """Reading config.json: which architecture it names, and how the weights are stored."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from tritforge.architectures.base import Architecture, Config
+from tritforge.architectures.input_norms import has_input_norms
 from tritforge.architectures.registry import BY_CLASS, BY_MODEL_TYPE
 from tritforge.errors import ModelError
 from tritforge.formats.json_section import Section
@@ -28,9 +30,22 @@ class Storage:
     rounds_online: bool
 
 
-def read_config(path: Path) -> tuple[Config, Storage]:
+def read_config(path: Path, tensor_names: Collection[str] | None = None) -> tuple[Config, Storage]:
+    """Only its tensors tell an embedding model from its backbone. Before a download, they are not known."""
     top = Section.read(path, MAX_CONFIG_BYTES)
-    config = _named_architecture(top).read_config(top)
+    named = _named_architecture(top)
+    if tensor_names is None:
+        has_norms = top.section("quantization_config").get("use_rms_norm", bool, False)
+        architecture = named.holding(["model.layers.0.self_attn.q_proj.rms_norm.weight"] * has_norms)
+    else:
+        architecture = named.holding(tensor_names)
+        if architecture.embeds and not has_input_norms(tensor_names):
+            raise ModelError(
+                f"{path} describes an embedding model, and only those of BitNet, with a norm before each "
+                "projection, can be converted",
+                remedy="use a GGUF file of this model instead",
+            )
+    config = architecture.read_config(top)
     return config, _storage(top, config)
 
 
@@ -52,15 +67,19 @@ def _storage(top: Section, config: Config) -> Storage:
     quantization = top.section("quantization_config")
     if quantization.values:
         quantization.choice("quant_method", ("bitnet",))
+    architecture = config.architecture
     if quantization.get("use_rms_norm", bool, False):
-        raise quantization.unsupported("use_rms_norm")
+        if not architecture.embeds:
+            raise quantization.unsupported("use_rms_norm")
+        if quantization.positive("rms_norm_eps", 1e-6) != config.rms_norm_eps:
+            raise quantization.wrong("rms_norm_eps", f"that of the other norms, {config.rms_norm_eps:g}")
     if _leaves_out_a_projection(quantization, config):
         raise quantization.unsupported(_UNCONVERTED)
     divides = quantization.choice("linear_class", ("bitlinear", "autobitlinear"), "bitlinear") == "bitlinear"
     online = quantization.choice("quantization_mode", ("offline", "online"), "offline") == "online"
     return Storage(
-        tied=top.get("tie_word_embeddings", bool, False),
-        trained_ternary=config.architecture.always_ternary or bool(quantization.values),
+        tied=architecture.embeds or top.get("tie_word_embeddings", bool, architecture.tied_by_default),
+        trained_ternary=architecture.always_ternary or bool(quantization.values),
         scale_divides=divides,
         rounds_online=online and not divides,  # only AutoBitLinear looks at the mode
     )

@@ -7,23 +7,32 @@ whole rows, while a hole in a file begins and ends wherever the download happene
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.architectures.base import FINAL_NORM
 from tritforge.checkpoint.records import Checkpoint
-from tritforge.checkpoint.stored import StoredTensor, slabs
+from tritforge.checkpoint.stored import DTYPES, StoredTensor, slabs
+from tritforge.checkpoint.weights import Dialect
 from tritforge.errors import ModelError
 from tritforge.formats.i2s import has_hole
 
 _LEAST_HOLE_BYTES = 16 << 10
 _LEAST_ROW_CONTENT = 32  # bytes that are not zero; a row with fewer says nothing of how its zeros lie
+_LEAST_GROUP = 64
+_ZEROS_BY_CHANCE = 8  # in a row of ternary weights
 
 
 def refuse_holes(checkpoint: Checkpoint) -> None:
     """Reads every weight."""
-    norms = [checkpoint.final_norm, *(norm for layer in checkpoint.layers for norm in layer.norms.values())]
-    damaged = [norm for norm in norms if not norm.raw().any()]
-    damaged += [table for table in {checkpoint.embeddings, checkpoint.head} if has_ragged_zeros(table)]
+    norms = [
+        (FINAL_NORM, checkpoint.final_norm),
+        *(n for layer in checkpoint.layers for n in layer.norms.items()),
+    ]
+    offset = checkpoint.config.architecture.gain_offset
+    damaged = [norm for name, norm in norms if not (offset(name) or norm.raw().any())]
+    group = _LEAST_GROUP if checkpoint.dialect is Dialect.GROUPS else 0
+    damaged += [table for table in {checkpoint.embeddings, checkpoint.head} if has_ragged_zeros(table, group)]
     for layer in checkpoint.layers:
         matrices = (projection.stored for projection in layer.projections.values())
-        damaged += [matrix for matrix in matrices if _is_damaged(matrix)]
+        damaged += [matrix for matrix in matrices if _is_damaged(matrix, group)]
     if damaged:
         first = min(damaged, key=lambda tensor: (tensor.path, tensor.offset))
         raise ModelError(
@@ -32,12 +41,13 @@ def refuse_holes(checkpoint: Checkpoint) -> None:
         )
 
 
-def _is_damaged(matrix: StoredTensor) -> bool:
-    return has_hole(matrix.raw()) if matrix.dtype == "U8" else has_ragged_zeros(matrix)
+def _is_damaged(matrix: StoredTensor, group: int) -> bool:
+    return has_hole(matrix.raw()) if matrix.dtype == "U8" else has_ragged_zeros(matrix, group)
 
 
-def has_ragged_zeros(matrix: StoredTensor) -> bool:
-    """Whether a long run of zero bytes begins or ends in the middle of a row."""
+def has_ragged_zeros(matrix: StoredTensor, group: int = 0) -> bool:
+    """Whether a long run of zero bytes begins or ends in the middle of a row, and of any group of weights."""
+    width = np.dtype(DTYPES[matrix.dtype]).itemsize
 
     def rows(start: int, stop: int) -> NDArray[np.uint8]:
         return matrix.raw(max(start, 0), stop).view(np.uint8)
@@ -46,15 +56,18 @@ def has_ragged_zeros(matrix: StoredTensor) -> bool:
     edges = np.flatnonzero(np.diff(empty, prepend=False, append=False)).reshape(-1, 2)
     long_runs = edges[(edges[:, 1] - edges[:, 0]) * rows(0, 1).size >= _LEAST_HOLE_BYTES]
     return any(
-        _breaks_off(rows(start - 2, start)) or _breaks_off(rows(stop, stop + 2)[::-1, ::-1])
+        _breaks_off(edge, group, width)
         for start, stop in long_runs.tolist()
+        for edge in (rows(start - 2, start), rows(stop, stop + 2)[::-1, ::-1])
     )
 
 
-def _breaks_off(rows: NDArray[np.uint8]) -> bool:
+def _breaks_off(rows: NDArray[np.uint8], group: int, width: int) -> bool:
     """Whether the last row ends in far more zeros than pruning, padding or chance left elsewhere in these."""
     if not len(rows) or np.count_nonzero(rows[-1]) < _LEAST_ROW_CONTENT:
         return False
     content = np.flatnonzero(rows if rows[0].any() else rows[-1])
     last_zeros = int(np.argmax(rows[-1, ::-1] != 0))
+    if group and last_zeros // width % group < _ZEROS_BY_CHANCE:  # whole groups have the scale 0
+        return False
     return last_zeros > 32 + 4 * int(np.diff(content).max())

@@ -8,6 +8,8 @@ from tritforge.architectures.base import Config, Norm
 from tritforge.architectures.dimensions import Matmul
 from tritforge.checkpoint import names
 from tritforge.checkpoint.config import Storage, read_config
+from tritforge.checkpoint.grouping import sampled_layers
+from tritforge.checkpoint.pooling import check_pooling
 from tritforge.checkpoint.records import Checkpoint, Layer
 from tritforge.checkpoint.safetensors import MAX_HEADER_BYTES, read_safetensors
 from tritforge.checkpoint.stored import FLOAT_DTYPES, StoredTensor, slabs
@@ -83,9 +85,14 @@ def read_huggingface(folder: Path, *, ternarize: bool) -> Checkpoint:
     if names.CONFIG not in files:
         raise ModelError(f"{folder} has weights but no {names.CONFIG}", remedy="copy the model's own into it")
     names.refuse_adapter(str(folder), files)
-    config, storage = read_config(files[names.CONFIG])
+    names.refuse_rotation(str(folder), files)
+    read_config(files[names.CONFIG])  # another architecture is a better reason to give than a missing file
     shards = _shards(folder, files)
     tensors = _Tensors(files[names.CONFIG], shards)
+    config, storage = read_config(files[names.CONFIG], tensors.left)
+    if config.architecture.embeds:
+        check_pooling(folder)
+        tensors.left.pop(_HEAD, None)  # what is left of the backbone's training has no part in an embedding
     dialect = _dialect(tensors, config, storage, ternarize)
     embeddings, head = _embeddings_and_head(tensors, config, storage.tied)
     layers = tuple(
@@ -136,8 +143,14 @@ def _dialect(tensors: _Tensors, config: Config, storage: Storage, ternarize: boo
         return Dialect.PACKED
     if f"{name}_scale" in tensors.left and not storage.rounds_online:
         return Dialect.TERNARY_FLOATS  # a packed model that transformers has unpacked and saved
-    tensors.left[name] = tensors.take(name, shape=matrix.shape)
-    return float_dialect(first, latent=storage.trained_ternary or ternarize)
+    sample = {
+        name: tensors.take(name, shape=matrix.shape)
+        for index in sampled_layers(config.dimensions.num_hidden_layers)
+        for matrix in config.architecture.matrices(config.dimensions)
+        for name in [f"model.layers.{index}.{matrix.name}.weight"]
+    }
+    tensors.left |= sample
+    return float_dialect(list(sample.values()), latent=storage.trained_ternary or ternarize)
 
 
 def _embeddings_and_head(tensors: _Tensors, config: Config, tied: bool) -> tuple[StoredTensor, StoredTensor]:

@@ -10,6 +10,7 @@ from tritforge.architectures.dimensions import LIMITS, MAX_CONTEXT, Dimensions
 from tritforge.architectures.llama import LLAMA
 from tritforge.architectures.rope import Rope
 from tritforge.checkpoint import names
+from tritforge.checkpoint.grouping import sampled_layers
 from tritforge.checkpoint.records import Checkpoint, Layer
 from tritforge.checkpoint.stored import StoredTensor
 from tritforge.checkpoint.weights import Projection, float_dialect
@@ -28,7 +29,10 @@ def read_llama2c(path: Path, *, ternarize: bool) -> Checkpoint:
     config, tied, legacy = _read_header(path)
     dimensions = config.dimensions
     arrays = _locate_arrays(path, config, tied, legacy)
-    dialect = float_dialect(arrays["self_attn.q_proj"][0], latent=ternarize)
+    sample = [
+        arrays[name][at] for at in sampled_layers(dimensions.num_hidden_layers) for name in _ATTENTION + _FFN
+    ]
+    dialect = float_dialect(sample, latent=ternarize)
 
     def layer(index: int) -> Layer:
         projections = {

@@ -22,6 +22,7 @@ TOKENIZER_FILES = (
 )
 TEMPLATE_FOLDER = "additional_chat_templates"
 ADAPTER_CONFIG = "adapter_config.json"
+_ROTATION = "hadamard_packing.json"
 _PICKLE = re.compile(r"pytorch_model.*\.bin|(model|consolidated|ckpt).*\.(pt|pth|ckpt|pkl)", re.IGNORECASE)
 _LATER_GGUF_PART = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$", re.IGNORECASE)
 
@@ -76,6 +77,15 @@ def refuse_adapter(place: str, names: Iterable[str]) -> None:
         raise ModelError(
             f"{place} holds an adapter ({ADAPTER_CONFIG}) beside its weights, which cannot be converted",
             remedy="for the weights alone, use a copy of the folder without the adapter's files",
+        )
+
+
+def refuse_rotation(place: str, names: Iterable[str]) -> None:
+    """Nothing but this file shows that the weights expect rotated inputs."""
+    if any(name.lower() == _ROTATION for name in names):
+        raise ModelError(
+            f"{place} holds weights with a Hadamard rotation ({_ROTATION}), which cannot be converted",
+            remedy="use a GGUF file of this model instead",
         )
 
 

@@ -53,6 +53,9 @@ class StoredTensor:
             raise ModelError(f"{self} is truncated", remedy="delete the file and download it again")
         return rows
 
+    def float_slabs(self) -> Iterator[Floats]:
+        return (self.floats(*rows) for rows in slabs(*self.shape))
+
     def floats(self, start: int = 0, stop: int | None = None) -> Floats:
         """Rows `start` to `stop` (by default all) as float32."""
         raw = self.raw(start, stop)

@@ -1,5 +1,6 @@
 """A projection's weights, whichever way the checkpoint stores them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple, TypeVar
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from tritforge.architectures.dimensions import Matmul
 from tritforge.architectures.operations import Floats
+from tritforge.checkpoint.grouping import find_grouping, has_several_scales, sample_groupings, sample_rows
 from tritforge.checkpoint.stored import StoredTensor, slabs
 from tritforge.errors import ModelError
 from tritforge.formats.i2s import has_unused_code
@@ -16,14 +18,12 @@ from tritforge.host import advice
 
 Element = TypeVar("Element", bound=np.generic)
 
-GROUP = 256
-"""Models with several scales in a tensor keep each for at least this many neighbouring weights."""
-
 
 class Dialect(Enum):
     PACKED = "packed ternary weights"
     LATENT = "latent weights, rounded by absmean"
     TERNARY_FLOATS = "ternary weights stored as floats"
+    GROUPS = "ternary or 1-bit weights with a scale for each group, stored as floats"
     FLOAT = "ordinary float weights"
 
 
@@ -84,9 +84,14 @@ class Projection:
         )
 
 
-def float_dialect(first: StoredTensor, *, latent: bool) -> Dialect:
+def float_dialect(matrices: Sequence[StoredTensor], *, latent: bool) -> Dialect:
     """Judge float weights by a sample. Absmean would shrink the scale of those that are already ternary."""
-    if _ternary_in_groups(first.floats(*next(slabs(*first.shape)))):
+    groupings = sample_groupings(matrices)
+    if 2 * groupings.count(None) < len(groupings):
+        samples = map(sample_rows, matrices)
+        several = any(has_several_scales(rows) and find_grouping([rows]) for rows in samples)
+        return Dialect.GROUPS if several else Dialect.TERNARY_FLOATS
+    if groupings and groupings[0]:  # converting will name the first matrix that is not
         return Dialect.TERNARY_FLOATS
     return Dialect.LATENT if latent else Dialect.FLOAT
 
@@ -98,10 +103,10 @@ def single_scale(weights: Floats, source: str) -> Ternary:
     for start, stop in slabs(*weights.shape):
         slab = weights[start:stop]
         if not ((slab == 0) | (np.abs(slab) == scale)).all():
-            if _ternary_in_groups(slab):
+            if grouping := find_grouping([slab]):
                 raise ModelError(
                     f"{source} has several scales, and I2_S holds one a tensor",
-                    remedy=f"use {advice.option('-q', 'tq2_0')}",
+                    remedy=f"use {advice.option('-q', grouping.holding_type)}",
                 )
             raise not_ternary(source)
         values[start:stop] = np.sign(slab)
@@ -112,12 +117,6 @@ def not_ternary(source: str) -> ModelError:
     return ModelError(
         f"{source} is not ternary", remedy=f"convert the model's checkpoint with {advice.option('-q', 'f16')}"
     )
-
-
-def _ternary_in_groups(weights: Floats) -> bool:
-    columns = weights.shape[1]
-    sizes = np.abs(weights).reshape(-1, columns if columns % GROUP else GROUP)
-    return bool(sizes.any() and ((sizes == 0) | (sizes == sizes.max(axis=1, keepdims=True))).all())
 
 
 def _unpack(stored: StoredTensor) -> NDArray[np.int8]:

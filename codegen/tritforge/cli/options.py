@@ -97,7 +97,9 @@ def add_conversion(parser: ArgumentParser) -> None:
         type=str.lower,
         choices=QUANT_TYPES,
         default="i2_s",
-        help="i2_s (default), tl1 or tl2: our kernels; tq2_0: for stock llama.cpp; the rest: float models",
+        metavar="TYPE",
+        help="i2_s (default), tl1 or tl2: one scale a tensor, or else the type that holds the model; q2_0, "
+        "pq2_0, ptq1_0, tq2_0, tq1_0 or q1_0: a scale for each group; f16, q8_0 or q4_0: float models",
     )
     embeddings = parser.add_mutually_exclusive_group()
     embeddings.add_argument(

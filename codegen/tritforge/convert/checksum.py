@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from tritforge.checkpoint.holes import has_ragged_zeros
-from tritforge.checkpoint.stored import StoredTensor
+from tritforge.checkpoint.stored import StoredTensor, slabs
 from tritforge.convert.options import CHECKSUM_KEY
 from tritforge.convert.recipe import remedy_for_damage
 from tritforge.errors import ModelError
-from tritforge.formats import i2s
+from tritforge.formats import groups, i2s
 from tritforge.formats.ggml_types import I2_S
 from tritforge.formats.gguf_header import Header
 from tritforge.host.files import file_crc
@@ -68,10 +68,13 @@ def _impossible_weights(header: Header) -> str | None:
             fault = i2s.find_fault(np.fromfile(tensor.path, np.uint8, tensor.nbytes, offset=tensor.offset))
         elif len(tensor.shape) > 1 and tensor.nbytes:
             rows = math.prod(tensor.shape[:-1])
-            if has_ragged_zeros(
-                StoredTensor(tensor.path, name, "U8", (rows, tensor.nbytes // rows), tensor.offset)
-            ):
+            stored = StoredTensor(tensor.path, name, "U8", (rows, tensor.nbytes // rows), tensor.offset)
+            if has_ragged_zeros(stored):
                 fault = "a run of zero bytes"
+            elif (encoding := groups.BY_TYPE_ID.get(tensor.type_id)) and not all(
+                np.isfinite(encoding.scales(stored.raw(*span))).all() for span in slabs(*stored.shape)
+            ):
+                fault = "a scale that is NaN or infinite"
         if fault:
             return f"{name} holds {fault}"
     return None

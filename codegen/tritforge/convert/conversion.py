@@ -11,6 +11,7 @@ from tritforge.checkpoint.holes import refuse_holes
 from tritforge.checkpoint.records import Checkpoint
 from tritforge.checkpoint.weights import Dialect
 from tritforge.convert.checksum import is_sealed
+from tritforge.convert.group_types import lossless_type
 from tritforge.convert.model import Model, open_model, projection_type
 from tritforge.convert.options import (
     CHECKSUM_KEY,
@@ -23,12 +24,14 @@ from tritforge.convert.options import (
 )
 from tritforge.convert.recipe import Recipe, sample_files
 from tritforge.errors import ModelError
+from tritforge.formats.ggml_types import LAYOUT_OF_TYPE, TYPES
 from tritforge.formats.gguf_header import Header, read_header
 from tritforge.formats.i2s import ARM_BLOCK, BLOCK
 from tritforge.host import advice
 from tritforge.host.files import digest, file_crc, replacing
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.space import require_space
+from tritforge.shapes.tiles import LAYOUTS
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,10 @@ def ensure_gguf(
         reporter.warn(f"Using {header.path.name}, since {fault}")
     if header.has_i2s and quant == "tq2_0":
         return _convert(header, output, quant, embd_type, arm_layout, reporter)
-    if projection_type(header) != TYPE_IDS[quant]:
+    held = projection_type(header)
+    if held in LAYOUT_OF_TYPE and quant in LAYOUTS:
+        reporter.note(f"{header.path.name} holds {TYPES[held][0]} weights, and runs as it is, with no copy.")
+    elif held != TYPE_IDS[quant]:
         reporter.note(f"{header.path.name} does not hold {quant} tensors, and runs in the types that it has.")
     if embd_type:
         reporter.note(
@@ -79,8 +85,18 @@ def convert_file(
     """Write a checkpoint, or a GGUF file of ternary weights, to `output`."""
     check_options(quant, embd_type)
     model = open_model(source, ternarize=ternarize)
+    if ternarize:
+        warn_against_ternarizing(model, reporter)
     chosen = model.checkpoint or model.choose_gguf("i2_s")
     return _convert(chosen, output, quant, embd_type, arm_layout, reporter)
+
+
+def warn_against_ternarizing(model: Model, reporter: Reporter) -> None:
+    if model.checkpoint and model.checkpoint.dialect is Dialect.GROUPS:
+        reporter.warn(
+            f"{advice.option('--ternarize')} is ignored. This model is low-bit already, with a scale for "
+            "each group of weights, and rounding it to one scale for a tensor would ruin it."
+        )
 
 
 def check_options(quant: str, embd_type: str | None) -> None:
@@ -103,6 +119,8 @@ def _convert(
     if arm_layout and not (isinstance(source, Header) and source.has_i2s):
         raise ModelError("only an I2_S GGUF file can have the ARM layout", remedy="leave that option out")
     _check_output(output, source.files)
+    if isinstance(source, Checkpoint):
+        quant = lossless_type(source, quant, reporter)
     # By content: copies, archives and image layers give different files the same times.
     contents = [(file.name, file.stat().st_size, file_crc(file)) for file in source.files]
     dialect = source.dialect if isinstance(source, Checkpoint) else None

@@ -7,18 +7,21 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from tritforge.architectures.base import Config
+from tritforge.architectures.base import FINAL_NORM
+from tritforge.architectures.gguf_keys import write_keys
 from tritforge.architectures.operations import Floats
-from tritforge.checkpoint.records import Checkpoint, Layer
+from tritforge.checkpoint.grouping import find_grouping
+from tritforge.checkpoint.records import Checkpoint
 from tritforge.checkpoint.stored import StoredTensor, slabs
 from tritforge.checkpoint.weights import Dialect, Projection, Ternary
 from tritforge.convert import vocabulary
 from tritforge.convert.encode import Encoder
 from tritforge.convert.gguf_file import Chunks, PlannedFile, PlannedTensor
-from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, TYPE_IDS
+from tritforge.convert.lossless import plan_matrix
+from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, GROUP_TYPES, TYPE_IDS
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
-from tritforge.formats.ggml_types import F16, I2_S, Q8_0, TQ2_0
+from tritforge.formats.ggml_types import BF16, F16, F32, I2_S, Q8_0, TQ2_0, TYPES
 from tritforge.host import advice
 from tritforge.host.progress import Reporter
 
@@ -27,7 +30,7 @@ Element = TypeVar("Element", bound=np.generic)
 
 def plan(checkpoint: Checkpoint, quant: str, embd_type: str | None, reporter: Reporter) -> PlannedFile:
     config, type_id = checkpoint.config, TYPE_IDS[quant]
-    if type_id in (I2_S, TQ2_0) and not checkpoint.is_ternary:
+    if (type_id == I2_S or quant in GROUP_TYPES) and not checkpoint.is_ternary:
         raise ModelError(
             f"{checkpoint.folder} was not trained ternary, and rounding it to {quant} would ruin it",
             remedy=f"use {advice.option('-q', 'q8_0')} or {advice.option('-q', 'f16')}, or, if these are the "
@@ -40,72 +43,62 @@ def plan(checkpoint: Checkpoint, quant: str, embd_type: str | None, reporter: Re
     writer = gguf.GGUFWriter(None, config.architecture.name)
     writer.add_name(checkpoint.folder.resolve().name.encode(errors="replace").decode())
     writer.add_uint32(FORMAT_VERSION_KEY, FORMAT_VERSION)
-    _write_config(writer, config)
+    write_keys(writer, config.architecture.name, config.architecture.gguf_keys(config))
     vocabulary.write_vocabulary(writer, _read_vocabulary(checkpoint))
-    default_table_type = F16 if type_id == F16 or config.dimensions.hidden_size % 32 else Q8_0
-    table_type = TYPE_IDS[embd_type] if embd_type else default_table_type
-    encoder = Encoder(checkpoint.folder, reporter)
-    return PlannedFile(writer, list(_tensors(checkpoint, type_id, table_type, encoder)))
+    tensors = _tensors(checkpoint, type_id, embd_type, Encoder(checkpoint.folder, reporter))
+    if checkpoint.dialect is not Dialect.GROUPS:
+        return PlannedFile(writer, list(tensors))
+    with reporter.step("Finding the groups of every matrix"):
+        planned = PlannedFile(writer, list(tensors))
+    head = planned.tensors[0 if checkpoint.tied else 1]
+    if embd_type is None and head.type_id in (F32, F16, BF16) and type_id != F16:
+        reporter.note(
+            f"The head is not low-bit, and is kept as {TYPES[head.type_id][0]}. With "
+            f"{advice.option('--embd-type', 'q8_0')} it is rounded, and the model is smaller and faster."
+        )
+    return planned
 
 
 def _read_vocabulary(checkpoint: Checkpoint) -> vocabulary.Vocabulary:
     rows = checkpoint.config.dimensions.vocab_size
     if checkpoint.llama2c_tokenizer:
         return vocabulary.read_llama2c_vocabulary(checkpoint.llama2c_tokenizer, rows)
-    return vocabulary.read_vocabulary(checkpoint.folder, rows)
-
-
-def _write_config(writer: gguf.GGUFWriter, config: Config) -> None:
-    dimensions = config.dimensions
-    writer.add_vocab_size(dimensions.vocab_size)
-    writer.add_context_length(config.context_length)
-    writer.add_embedding_length(dimensions.hidden_size)
-    writer.add_feed_forward_length(dimensions.intermediate_size)
-    writer.add_block_count(dimensions.num_hidden_layers)
-    writer.add_head_count(dimensions.num_attention_heads)
-    writer.add_head_count_kv(dimensions.num_key_value_heads)
-    writer.add_key_length(dimensions.head_dim)
-    writer.add_value_length(dimensions.head_dim)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_dimension_count(dimensions.head_dim)
-    writer.add_rope_freq_base(config.rope.theta)
-    if config.rope.linear_factor != 1:
-        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-        writer.add_rope_scaling_factor(config.rope.linear_factor)
-    for key, text in config.architecture.gguf_texts().items():
-        writer.add_string(f"{config.architecture.name}.{key}", text)
+    return vocabulary.read_vocabulary(checkpoint.folder, rows, embeds=checkpoint.config.architecture.embeds)
 
 
 def _tensors(
-    checkpoint: Checkpoint, type_id: int, table_type: int, encoder: Encoder
+    checkpoint: Checkpoint, type_id: int, embd_type: str | None, encoder: Encoder
 ) -> Iterator[PlannedTensor]:
-    def table(name: str, stored: StoredTensor) -> PlannedTensor:
-        shape = (stored.shape[0], stored.shape[1])
-        return encoder.floats(
-            name, shape, table_type, lambda: (stored.floats(*rows) for rows in slabs(*shape))
-        )
-
     config = checkpoint.config
+    architecture, sizes = config.architecture, config.dimensions
+
+    def table(name: str, stored: StoredTensor) -> PlannedTensor:
+        # An embedding model only looks rows up, so a smaller table would not make it faster.
+        usual = F16 if type_id == F16 or sizes.hidden_size % 32 or architecture.embeds else Q8_0
+        if checkpoint.dialect is Dialect.GROUPS and (not embd_type or find_grouping(stored.float_slabs())):
+            wanted = TYPE_IDS[embd_type] if embd_type else type_id
+            return plan_matrix(name, stored, stored.float_slabs, wanted, encoder)
+        shape = (stored.shape[0], stored.shape[1])
+        return encoder.floats(name, shape, TYPE_IDS[embd_type] if embd_type else usual, stored.float_slabs)
+
+    def gain(name: str, stored: StoredTensor, offset: float) -> PlannedTensor:
+        return encoder.vector(name, stored.shape[0], lambda: stored.floats() + np.float32(offset))
+
     yield table("token_embd.weight", checkpoint.embeddings)
     if not checkpoint.tied:
         yield table("output.weight", checkpoint.head)
-    yield encoder.vector("output_norm.weight", config.dimensions.hidden_size, checkpoint.final_norm.floats)
-    if config.rope.llama3:
+    yield gain("output_norm.weight", checkpoint.final_norm, architecture.gain_offset(FINAL_NORM))
+    if config.rope.has_divisors:
         divisors = config.rope.divisors().astype(np.float32)
         yield encoder.vector("rope_freqs.weight", len(divisors), lambda: divisors)
     for index, layer in enumerate(checkpoint.layers):
-        yield from _layer_tensors(f"blk.{index}", layer, config, type_id, encoder)
-
-
-def _layer_tensors(
-    prefix: str, layer: Layer, config: Config, type_id: int, encoder: Encoder
-) -> Iterator[PlannedTensor]:
-    for norm in config.architecture.norms(config.dimensions):
-        yield encoder.vector(f"{prefix}.{norm.gguf_name}.weight", norm.size, layer.norms[norm.name].floats)
-    for matrix in config.architecture.matrices(config.dimensions):
-        pair_head_dim = config.dimensions.head_dim if matrix.in_rotary_pairs else 0
-        name = f"{prefix}.{matrix.gguf_name}.weight"
-        yield _projection(name, layer.projections[matrix.name], pair_head_dim, type_id, encoder)
+        for norm in architecture.norms(sizes, index):
+            name = f"blk.{index}.{norm.gguf_name}.weight"
+            yield gain(name, layer.norms[norm.name], architecture.gain_offset(norm.name))
+        for matrix in architecture.matrices(sizes, index):
+            pair_head_dim = sizes.head_dim if matrix.in_rotary_pairs else 0
+            name = f"blk.{index}.{matrix.gguf_name}.weight"
+            yield _projection(name, layer.projections[matrix.name], pair_head_dim, type_id, encoder)
 
 
 def _projection(
@@ -126,7 +119,9 @@ def _projection(
         return encoder.i2s(name, source.shape, ternary)
     if source.dialect is Dialect.FLOAT:
         return encoder.floats(name, source.shape, type_id, float_slabs)
-    # Stock types have a scale for each block, so they also hold models with several scales in a tensor.
+    if source.dialect is Dialect.GROUPS:
+        return plan_matrix(name, source.stored, float_slabs, type_id, encoder)
+    # These types have a scale for each block, so they also hold several scales that the sample missed.
     return encoder.ternary(
         name, source.shape, type_id, floats if source.dialect is Dialect.TERNARY_FLOATS else ternary
     )

@@ -1,28 +1,34 @@
 """Planning a copy of a GGUF file with its ternary tensors in another type."""
 
+import math
 from collections.abc import Iterator
+from functools import partial
 
 import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.architectures import rotation
+from tritforge.architectures.base import Kind
 from tritforge.architectures.operations import Floats
 from tritforge.architectures.registry import BY_GGUF_NAME, gguf_architecture
+from tritforge.checkpoint.grouping import find_grouping
 from tritforge.checkpoint.stored import StoredTensor, slabs
-from tritforge.checkpoint.weights import Ternary, single_scale
+from tritforge.checkpoint.weights import Ternary, not_ternary, single_scale
 from tritforge.convert.encode import Encoder
-from tritforge.convert.gguf_file import PlannedFile, PlannedTensor
-from tritforge.convert.model import gguf_dimensions
+from tritforge.convert.gguf_file import Chunks, PlannedFile, PlannedTensor
+from tritforge.convert.model import gguf_dimensions, projection_type
 from tritforge.convert.options import CHECKSUM_KEY, KERNEL_KEY, RECIPE_KEY, SOURCE_KEY, TYPE_IDS
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
-from tritforge.formats import i2s
-from tritforge.formats.ggml_types import I2_S, I2_S_TAIL, TQ2_0
+from tritforge.formats import groups, i2s
+from tritforge.formats.ggml_types import I2_S, I2_S_TAIL, LAYOUT_OF_TYPE, TQ2_0, TYPES
 from tritforge.formats.gguf_header import ARRAY, Array, Header, TensorInfo
+from tritforge.host import advice
 from tritforge.host.progress import Reporter
 
 _TABLES = ("token_embd.weight", "output.weight")
-_DECODABLE = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "TQ1_0", "TQ2_0")
+_DECODABLE = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", *map(str.upper, groups.ENCODINGS))
 # The format version is copied, never added: a published file's copy still needs the engine's corrections.
 _REWRITTEN_KEYS = (
     KERNEL_KEY,
@@ -61,21 +67,42 @@ def plan(
         writer.add_string("tokenizer.tritforge.pre", exact_split)  # our engine still splits by this name
     encoder = Encoder(source.path, reporter)
     projections = {
-        f"blk.{index}.{matrix.gguf_name}.weight"
+        f"blk.{index}.{tensor.gguf_name}"
         for index in range(sizes.num_hidden_layers)
-        for matrix in architecture.matrices(sizes)
+        for tensor in architecture.tensors(sizes, index)
+        if tensor.kind in (Kind.MATRIX, Kind.EXPERTS)
     }
-    return PlannedFile(
-        writer,
-        [_tensor(info, projections, type_id, embd_type, i2s_block, encoder) for info in source.tensors],
-    )
+    # In a file of groups, what has another type is meant to: a draft block, or a head that is not low-bit.
+    by_type = projection_type(source) in LAYOUT_OF_TYPE and type_id != I2_S
+
+    def tensor(info: TensorInfo) -> PlannedTensor:
+        if info.name in _TABLES and info.type_id != I2_S:
+            return _table(info, type_id, embd_type, encoder)
+        is_low_bit = info.type_id in LAYOUT_OF_TYPE if by_type else info.name in projections
+        if len(info.shape) < 2 or not (is_low_bit or info.type_id == I2_S):
+            return _copy(info)
+        if I2_S in (type_id, info.type_id):
+            return _with_one_scale(info, type_id, i2s_block, encoder)
+        return _in_groups(info, type_id, encoder)
+
+    return PlannedFile(writer, list(map(tensor, source.tensors)))
 
 
 def _check_source(source: Header, type_id: int) -> None:
     names = [*source.metadata, *(tensor.name for tensor in source.tensors)]
-    known = [name for name, architecture in BY_GGUF_NAME.items() if architecture.kin == "llama"]
-    if source.architecture not in known:
-        reason = f"it has the architecture {source.architecture[:40]!r}, not {' or '.join(known)}"
+    held, named = projection_type(source), BY_GGUF_NAME.get(source.architecture)
+    is_rotated = any(name.startswith(rotation.PREFIX) for name in source.metadata)
+    suits_i2s = named and not is_rotated and (named.kin == "llama" or gguf_architecture(source).embeds)
+    if held in LAYOUT_OF_TYPE and type_id == I2_S and not suits_i2s:
+        raise ModelError(
+            f"{source.path} holds {TYPES[held][0]} weights, with a scale for each group, and I2_S has one "
+            "for a tensor",
+            remedy=f"run the file as it is, or use {advice.option('-q', 'q2_0')}",
+        )
+    if not (suits_i2s if source.has_i2s or type_id == I2_S else named or held in LAYOUT_OF_TYPE):
+        reason = (
+            f"{TYPES.get(type_id, ('I2_S',))[0]} is not written from such a {source.architecture[:40]!r} file"
+        )
     elif not all(name.isascii() and name.isprintable() for name in names):
         reason = "a key or a tensor has a damaged name"
     elif any(0 in tensor.shape for tensor in source.tensors):
@@ -100,54 +127,87 @@ def _copy_key(writer: gguf.GGUFWriter, source: Header, key: str, value: object) 
         writer.add_key_value(key, items, gguf.GGUFValueType(ARRAY), gguf.GGUFValueType(value.element_type))
 
 
-def _tensor(
-    info: TensorInfo,
-    projections: set[str],
-    type_id: int,
-    embd_type: str | None,
-    i2s_block: int,
-    encoder: Encoder,
-) -> PlannedTensor:
-    stored = StoredTensor(info.path, info.name, "U8", (info.nbytes,), info.offset)
-    is_projection = info.type_id == I2_S or info.name in projections
-    is_new_table = embd_type and info.name in _TABLES and info.type_id != TYPE_IDS[embd_type]
-    if len(info.shape) != 2 or not (is_projection or is_new_table):
-        return PlannedTensor(
-            info.name,
-            info.shape,
-            info.type_id,
-            info.nbytes,
-            lambda: (stored.raw(*span) for span in slabs(info.nbytes, 1)),
-        )
-    shape = (info.shape[0], info.shape[1])
-    if info.type_id != I2_S and info.type_name not in _DECODABLE:
-        raise ModelError(
-            f"{stored} is {info.type_name}, which cannot be read", remedy="convert the checkpoint instead"
-        )
-    if embd_type and not is_projection:
-        return encoder.floats(info.name, shape, TYPE_IDS[embd_type], lambda: _float_slabs(stored, info))
+def _stored(info: TensorInfo) -> StoredTensor:
+    return StoredTensor(info.path, info.name, "U8", (info.nbytes,), info.offset)
 
-    def floats() -> Floats:
-        return np.concatenate(list(_float_slabs(stored, info)))
+
+def _copy(info: TensorInfo) -> PlannedTensor:
+    def chunks() -> Chunks:
+        return (_stored(info).raw(*span) for span in slabs(info.nbytes, 1))
+
+    return PlannedTensor(info.name, info.shape, info.type_id, info.nbytes, chunks)
+
+
+def _table(info: TensorInfo, type_id: int, embd_type: str | None, encoder: Encoder) -> PlannedTensor:
+    """Low-bit embeddings take the layers' type if it holds them. Only `embd_type` ever rounds a table."""
+    wanted = TYPE_IDS[embd_type] if embd_type else type_id
+    may_follow = info.type_name in _DECODABLE and wanted in LAYOUT_OF_TYPE
+    if len(info.shape) != 2 or info.type_id == wanted or not (embd_type or may_follow):
+        return _copy(info)
+    load = partial(_float_slabs, info)
+    grouping = find_grouping(load())
+    if grouping and grouping.fits(wanted) and not grouping.scale_error:
+        return encoder.grouped(info.name, info.shape, wanted, grouping, load)
+    return (
+        encoder.floats(info.name, (info.shape[0], info.shape[1]), wanted, load) if embd_type else _copy(info)
+    )
+
+
+def _in_groups(info: TensorInfo, wanted: int, encoder: Encoder) -> PlannedTensor:
+    """Reads all of it, to refuse whatever the type would not hold."""
+    if info.type_id == wanted and wanted in LAYOUT_OF_TYPE:
+        return _copy(info)
+    load, type_id = partial(_float_slabs, info), encoder.fitting(wanted, info.shape[-1])
+    grouping = find_grouping(load())
+    if grouping is None and info.type_id in LAYOUT_OF_TYPE:
+        raise ModelError(
+            f"{_stored(info)} holds code 3, for twice the scale, so it is not ternary",
+            remedy="run the file as it is",
+        )
+    if grouping is None:
+        raise not_ternary(str(_stored(info)))
+    if not grouping.scales_fit:
+        raise ModelError(
+            f"{_stored(info)} has a scale outside the range of float16", remedy="run the file as it is"
+        )
+    if not grouping.fits(type_id):
+        raise ModelError(
+            f"{_stored(info)} has {grouping}, which {TYPES[type_id][0]} cannot hold",
+            remedy=f"use {advice.option('-q', grouping.holding_type)}",
+        )
+    return encoder.grouped(info.name, info.shape, type_id, grouping, load)
+
+
+def _with_one_scale(info: TensorInfo, type_id: int, i2s_block: int, encoder: Encoder) -> PlannedTensor:
+    if len(info.shape) != 2:
+        return _copy(info)
+    shape = (info.shape[0], info.shape[1])
 
     def ternary() -> Ternary:
-        return (
-            _read_i2s(stored, *shape, i2s_block)
-            if info.type_id == I2_S
-            else single_scale(floats(), str(stored))
-        )
+        if info.type_id == I2_S:
+            return _read_i2s(_stored(info), *shape, i2s_block)
+        return single_scale(np.concatenate(list(_float_slabs(info))), str(_stored(info)))
 
     if type_id == I2_S:
         return encoder.i2s(info.name, shape, ternary)
-    return encoder.ternary(info.name, shape, type_id, ternary if info.type_id == I2_S else floats)
+    return encoder.ternary(info.name, shape, type_id, ternary)
 
 
-def _float_slabs(stored: StoredTensor, info: TensorInfo) -> Iterator[Floats]:
-    row_bytes = info.nbytes // info.shape[0]
-    for start, stop in slabs(*info.shape):
+def _float_slabs(info: TensorInfo) -> Iterator[Floats]:
+    """Experts count as further rows."""
+    stored, count, columns = _stored(info), math.prod(info.shape[:-1]), info.shape[-1]
+    if info.type_name not in _DECODABLE:
+        raise ModelError(
+            f"{stored} is {info.type_name}, which cannot be read", remedy="convert the checkpoint instead"
+        )
+    row_bytes = info.nbytes // count
+    for start, stop in slabs(count, columns):
         raw = stored.raw(start * row_bytes, stop * row_bytes).reshape(stop - start, row_bytes)
         with np.errstate(invalid="ignore"):
-            rows: Floats = gguf.dequantize(raw, gguf.GGMLQuantizationType(info.type_id))
+            if encoding := groups.BY_TYPE_ID.get(info.type_id):
+                rows = encoding.decode(raw, columns)
+            else:
+                rows = gguf.dequantize(raw, gguf.GGMLQuantizationType(info.type_id))
         if not np.isfinite(rows).all():
             raise ModelError(f"{stored} holds NaN or infinity", remedy="download the file again")
         yield rows

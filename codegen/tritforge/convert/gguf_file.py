@@ -20,7 +20,6 @@ from tritforge.convert.options import (
 )
 from tritforge.convert.recipe import Recipe
 from tritforge.formats.ggml_types import F16, I2_S, PQ2_0, PTQ1_0, Q1_0, Q2_0, Q4_0, Q8_0, TQ1_0, TQ2_0
-from tritforge.formats.groups import ENCODINGS
 from tritforge.host.progress import Advance
 
 Chunks = Iterable[NDArray[Any]]
@@ -61,9 +60,7 @@ class PlannedFile:
 
     def stamp(self, recipe: Recipe, fingerprint: str) -> None:
         quant = recipe.quant
-        self.writer.add_file_type(
-            _FILE_TYPES[ENCODINGS[quant].type_id if quant in ENCODINGS else TYPE_IDS[quant]]
-        )
+        self.writer.add_file_type(_FILE_TYPES[TYPE_IDS[quant]])
         self.writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         self.writer.add_string(SOURCE_KEY, fingerprint)
         self.writer.add_string(RECIPE_KEY, recipe.text())

@@ -8,13 +8,17 @@ from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.architectures.registry import gguf_architecture
 from tritforge.checkpoint import names
 from tritforge.checkpoint.folder import read_checkpoint
+from tritforge.checkpoint.grouping import sample_groupings
 from tritforge.checkpoint.locating import holds_checkpoint, is_llama2c, locate
 from tritforge.checkpoint.records import Checkpoint
-from tritforge.convert.options import SOURCE_KEY, TYPE_IDS
-from tritforge.convert.runnable import check_runnable
+from tritforge.checkpoint.weights import Dialect
+from tritforge.convert.group_types import lossless_type
+from tritforge.convert.options import GROUP_TYPES, SOURCE_KEY, TYPE_IDS
+from tritforge.convert.runnable import CompanionError, check_runnable
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header
-from tritforge.shapes.published import Published
+from tritforge.host.progress import SILENT
+from tritforge.shapes.published import LOW_BIT, Published
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,11 @@ class Model:
 
     @property
     def published(self) -> Published:
+        if self.checkpoint and self.checkpoint.dialect is Dialect.GROUPS:
+            tables = (self.checkpoint.embeddings, self.checkpoint.head)
+            embedding, head = (LOW_BIT if any(sample_groupings([table])) else "f16" for table in tables)
+            quant = lossless_type(self.checkpoint, "i2_s", SILENT)
+            return Published((quant,) if quant in GROUP_TYPES else (), embedding, head)
         if self.checkpoint:
             return Published() if self.checkpoint.is_ternary else Published(())
         return Published.of(next((header for header in self.ggufs if header.has_i2s), self.ggufs[0]))
@@ -102,8 +111,8 @@ def _runnable_ggufs(path: Path) -> tuple[tuple[Header, ...], tuple[str, ...]]:
         except ModelError as fault:  # a bitnet.cpp folder may hold a TL2 file beside the I2_S one
             faults.append(fault)
     if faults and not headers:
-        raise faults[0]
-    return tuple(headers), tuple(map(str, faults))
+        raise min(faults, key=lambda fault: isinstance(fault, CompanionError))
+    return tuple(headers), tuple(str(fault) for fault in faults if not isinstance(fault, CompanionError))
 
 
 def gguf_dimensions(header: Header) -> Dimensions:

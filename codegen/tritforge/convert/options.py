@@ -4,11 +4,12 @@ import math
 from collections import Counter
 
 from tritforge.architectures.dimensions import Matmul
-from tritforge.formats.ggml_types import F16, I2_S, KERNEL_GROUP, LAYOUT_OF_TYPE, Q4_0, Q8_0, TQ2_0
+from tritforge.formats.ggml_types import F16, I2_S, KERNEL_GROUP, LAYOUT_OF_TYPE, Q4_0, Q8_0, TYPES
 from tritforge.formats.gguf_header import Header
 from tritforge.shapes.tiles import LAYOUTS
 
-TYPE_IDS = {"i2_s": I2_S, "tl1": I2_S, "tl2": I2_S, "tq2_0": TQ2_0, "f16": F16, "q8_0": Q8_0, "q4_0": Q4_0}
+GROUP_TYPES = {TYPES[type_id][0].lower(): type_id for type_id in LAYOUT_OF_TYPE}
+TYPE_IDS = {"i2_s": I2_S, "tl1": I2_S, "tl2": I2_S, **GROUP_TYPES, "f16": F16, "q8_0": Q8_0, "q4_0": Q4_0}
 QUANT_TYPES = tuple(TYPE_IDS)
 EMBD_TYPES = ("f16", "q8_0", "q4_0")
 NAMED_KERNELS = ("tl1", "tl2")

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritforge.convert.checksum import ChangedFileError, check_sound
-from tritforge.convert.conversion import Prepared, ensure_gguf
+from tritforge.convert.conversion import Prepared, ensure_gguf, warn_against_ternarizing
+from tritforge.convert.group_types import lossless_type
 from tritforge.convert.model import Model, open_model
 from tritforge.convert.recipe import converted_files, converted_path
 from tritforge.convert.runnable import check_runnable
@@ -33,6 +34,10 @@ def prepare(source: Path, wanted: Conversion, reporter: Reporter) -> tuple[Model
     quant = wanted.quant or next(iter(existing), None)
     model = open_model(source, ternarize=wanted.ternarize or (quant in existing and quant in LAYOUTS))
     quant = quant or _suitable_type(model, reporter)
+    if wanted.ternarize:
+        warn_against_ternarizing(model, reporter)
+    if model.checkpoint:
+        quant = lossless_type(model.checkpoint, quant, reporter)
     if model.checkpoint and quant in existing:
         check_file(existing[quant], reporter)
         return model, quant, Prepared(existing[quant], converted=False)

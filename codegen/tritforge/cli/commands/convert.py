@@ -1,4 +1,4 @@
-"""Write one GGUF file, from a checkpoint or from an I2_S or TQ2_0 file, and build nothing."""
+"""Write one GGUF file, from a checkpoint or from a GGUF file of ternary weights, and build nothing."""
 
 from argparse import ArgumentParser, Namespace
 

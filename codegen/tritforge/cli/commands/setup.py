@@ -62,7 +62,9 @@ def main(args: Namespace, reporter: RichReporter) -> None:
 
 def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> None:
     if result.layout is None:
-        reporter.note("Kernels: llama.cpp's own, as the file has no I2_S tensors.")
+        reporter.note(
+            "Kernels: llama.cpp's own, as the file has no ternary or 1-bit matrices that ours can run."
+        )
         return
     isa, listed, shapes = result.plan.isa.name, result.listed, result.matmuls
     own = [t for t in result.tiles if (t.kernel, t.isa) == (result.layout, isa) and t.shape in shapes]
