@@ -70,9 +70,15 @@ def recognise(
     folder or file, can earn a warning and break a tie. It never overrules the dimensions.
     """
 
-    def rank(model: ListedModel) -> tuple[int, bool, bool]:
+    def rank(model: ListedModel) -> tuple[int, bool, bool, bool]:
         named = label.lower().startswith(model.name.lower())
-        return len(_differences(model, dimensions)), label.lower() not in _names(model), not named
+        other_gates = published is not None and published.gates != model.published.gates
+        return (
+            len(_differences(model, dimensions)),
+            label.lower() not in _names(model),
+            not named,
+            other_gates,
+        )
 
     alike = [
         model
