@@ -4,14 +4,18 @@ Its two classes differ in one capital letter and in their defaults. The activati
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tritforge.architectures.base import Architecture, Config, LayerWeights, Norm
 from tritforge.architectures.dimensions import Dimensions
+from tritforge.architectures.gguf_keys import read_keys
 from tritforge.architectures.llama import Llama
 from tritforge.architectures.operations import ACTIVATIONS, Floats
+from tritforge.formats.gguf_header import Header
 from tritforge.formats.json_section import Section
 
 _SIZES_OF_2B_4T = (2560, 6912, 30, 128256)
+_VOCABULARY_OF_1BITLLM = 32002
 
 
 class BitNet(Llama):
@@ -73,6 +77,13 @@ class SquaredReluBitNet(BitNet):
 
     activation = "relu2"
     default_eps, default_theta = 1e-5, 500000.0
+
+    def read_gguf(self, header: Header) -> Config:
+        """bitnet.cpp now gives these names to the SiLU models of 1bitLLM too."""
+        config = super().read_gguf(header)
+        usual = "silu" if config.dimensions.vocab_size == _VOCABULARY_OF_1BITLLM else "relu2"
+        is_silu = read_keys(header).choice("hidden_activation", ("silu", "relu2"), usual) == "silu"
+        return replace(config, architecture=SILU_BITNET) if is_silu else config
 
     def stock_objection(self, sizes: Dimensions, *, tied: bool) -> str | None:
         return f"it does not know the architecture {self.name}, and its BitNet has SiLU for squared ReLU"

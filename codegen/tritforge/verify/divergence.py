@@ -1,4 +1,4 @@
-"""How far apart two runs' next-token distributions are."""
+"""How far apart two runs' next-token distributions, or their vectors, are."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,12 @@ def kl_divergences(expected: Floats, actual: Floats) -> NDArray[np.float64]:
             log_p, log_q = map(log_softmax, rows)
             divergences[position] = max(np.exp(log_p) @ (log_p - log_q), 0)
     return divergences
+
+
+def cosine_distances(expected: Floats, actual: Floats) -> NDArray[np.float64]:
+    """Between rows that should have length 1, so that another length counts too. Infinite for NaN."""
+    distances = np.square(expected.astype(np.float64) - actual).sum(axis=1) / 2
+    return np.where(np.isnan(distances), np.inf, distances)
 
 
 def top1_agreement(expected: Floats, actual: Floats) -> float:

@@ -1,4 +1,4 @@
-"""The model's forward pass in plain NumPy, straight from its checkpoint, with one matrix in memory at a time.
+"""The model's forward pass in plain NumPy, with at most one matrix in memory at a time.
 
 It uses nothing of the converter or the engine: query and key rows stay in the checkpoint's order.
 """
@@ -8,12 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tritforge.architectures.base import FINAL_NORM
 from tritforge.architectures.operations import Floats, rms_norm
 from tritforge.checkpoint.records import Checkpoint
-from tritforge.checkpoint.stored import slabs
 from tritforge.host.progress import Advance
-
-EMBEDDINGS, HEAD = "embeddings", "head"
+from tritforge.verify.weights import EMBEDDINGS, HEAD, CheckpointWeights, Weights
 
 
 def unrounded(x: Floats) -> Floats:
@@ -26,6 +25,11 @@ def int8_per_token(x: Floats) -> Floats:
     return np.asarray(np.rint(x * scale) / scale)
 
 
+def int8_per(block: int) -> Callable[[Floats], Floats]:
+    """With one scale for so many values."""
+    return lambda x: np.hstack([int8_per_token(x[:, at : at + block]) for at in range(0, x.shape[1], block)])
+
+
 @dataclass(frozen=True)
 class Rounding:
     """Every place where the pass leaves float32."""
@@ -36,45 +40,63 @@ class Rounding:
     weights: Callable[[str, Floats], Floats] = lambda name, rows: rows
 
     @classmethod
-    def as_trained(cls, checkpoint: Checkpoint) -> "Rounding":
-        return cls(int8_per_token if checkpoint.is_ternary else unrounded)
+    def as_trained(cls, model: Checkpoint | Weights) -> "Rounding":
+        return cls(int8_per_token if _weights(model).trained_on_int8 else unrounded)
 
 
 def forward(
-    checkpoint: Checkpoint, ids: list[int], rounding: Rounding, advance: Advance = lambda done, total: None
+    model: Checkpoint | Weights,
+    ids: list[int],
+    rounding: Rounding,
+    advance: Advance = lambda done, total: None,
 ) -> Floats:
     """The logits after each id: (tokens, vocabulary)."""
-    config = checkpoint.config
-    x = np.concatenate([checkpoint.embeddings.floats(token, token + 1) for token in ids])  # (tokens, hidden)
-    x = rounding.weights(EMBEDDINGS, x)
-    for index in range(len(checkpoint.layers)):
-        x = config.architecture.layer(config, _RoundedLayer(checkpoint, index, rounding), x)
-        advance(index + 1, len(checkpoint.layers) + 1)
-    x = rounding.head_input(rms_norm(x, checkpoint.final_norm.floats(), config.rms_norm_eps))
-    logits = np.empty((len(ids), checkpoint.head.shape[0]), np.float32)
-    for start, stop in slabs(*checkpoint.head.shape):
-        logits[:, start:stop] = x @ rounding.weights(HEAD, checkpoint.head.floats(start, stop)).T
+    weights = _weights(model)
+    x = rounding.head_input(weights.input_of(HEAD, _states(weights, ids, rounding, advance)))
+    logits, start = np.empty((len(ids), weights.config.dimensions.vocab_size), np.float32), 0
+    for rows in weights.slabs(HEAD):
+        logits[:, start : start + len(rows)] = (
+            x @ rounding.weights(HEAD, rows).T / weights.config.logit_divisor
+        )
+        start += len(rows)
+        del rows  # before the next are read
     return logits
+
+
+def embed(model: Checkpoint | Weights, ids: list[int], rounding: Rounding) -> Floats:
+    """An embedding model's vector: the last token's state, at length 1."""
+    state = _states(_weights(model), ids, rounding, lambda done, total: None)[-1]
+    return np.asarray(state / np.linalg.norm(state))
+
+
+def _weights(model: Checkpoint | Weights) -> Weights:
+    return CheckpointWeights(model) if isinstance(model, Checkpoint) else model
+
+
+def _states(weights: Weights, ids: list[int], rounding: Rounding, advance: Advance) -> Floats:
+    config, layers = weights.config, weights.config.dimensions.num_hidden_layers
+    x = rounding.weights(EMBEDDINGS, weights.embeddings(ids)) * config.embedding_scale  # (tokens, hidden)
+    for index in range(layers):
+        x = config.architecture.layer(config, _RoundedLayer(weights, index, rounding), x)
+        advance(index + 1, layers + 1)
+    return rms_norm(x, weights.floats(FINAL_NORM), config.rms_norm_eps)
 
 
 @dataclass(frozen=True)
 class _RoundedLayer:
-    checkpoint: Checkpoint
+    weights: Weights
     index: int
     rounding: Rounding
 
     def norm(self, name: str, x: Floats) -> Floats:
-        gain = self.checkpoint.layers[self.index].norms[name]
-        return rms_norm(x, gain.floats(), self.checkpoint.config.rms_norm_eps)
+        return rms_norm(x, self.floats(name), self.weights.config.rms_norm_eps)
 
     def floats(self, name: str) -> Floats:
-        return self.checkpoint.layers[self.index].projections[name].floats()
+        return self.weights.floats(f"{self.index}.{name}")
 
     def project(self, name: str, x: Floats, expert: int = 0) -> Floats:
-        x = self.rounding.projection_input(x)
-        matrix = self.floats(name)
-        parts = (
-            self.rounding.weights(f"{self.index}.{name}", matrix[start:stop])
-            for start, stop in slabs(*matrix.shape)
+        name = f"{self.index}.{name}"
+        x = self.rounding.projection_input(self.weights.input_of(name, x))
+        return np.hstack(
+            [x @ self.rounding.weights(name, rows).T for rows in self.weights.slabs(name, expert)]
         )
-        return np.hstack([x @ part.T for part in parts])

@@ -22,3 +22,6 @@ who had lost his way while counting the ships. The fox took a lantern and led hi
 they shared a pot of soup by the fire. From that day on, Marta Okonkwo wrote four numbers in her book every \
 evening: the wind, the tide, the ships that had passed, and the foxes.
 """
+
+# For an embedding model, whose vector tells most of a text's end.
+SENTENCES = [line.strip() for line in SAMPLE.splitlines() if line]

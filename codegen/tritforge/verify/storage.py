@@ -1,40 +1,45 @@
-"""Rounding a checkpoint's weights to a GGUF file's types, so that a type's own loss is no mismatch."""
+"""What a GGUF file's types do to a model, so that a type's own loss is no mismatch."""
+
+from pathlib import Path
+from statistics import mode
 
 import gguf
 
+from tritforge.architectures.base import Config, Kind
 from tritforge.architectures.operations import Floats
-from tritforge.checkpoint.records import Checkpoint
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header
-from tritforge.verify.forward import EMBEDDINGS, HEAD
+from tritforge.formats.groups import ENCODINGS
+from tritforge.verify.file_weights import first_missing, tensors_in
+from tritforge.verify.weights import EMBEDDINGS, HEAD
 
 _ROUNDED = {"F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"}
+_GROUPS = {name.upper() for name in ENCODINGS}
 # A ternary type has no excuse: it must hold the checkpoint's weights as they are.
-_EXACT = {"F32", "I2_S", "TQ1_0", "TQ2_0"}
+_EXACT = {"F32", "I2_S", *_GROUPS}
 
 
 class Storage:
-    """The type that a file gives each of a checkpoint's float matrices. No weight is read from the file."""
+    """The type that a file gives each of a model's matrices. No weight is read from the file."""
 
-    def __init__(self, checkpoint: Checkpoint, header: Header) -> None:
-        tensors = {tensor.name.removesuffix(".weight"): tensor for tensor in header.tensors}
-        wanted = {
-            EMBEDDINGS: ("token_embd", checkpoint.embeddings.shape),
-            HEAD: ("output" if "output" in tensors else "token_embd", checkpoint.head.shape),
+    def __init__(self, config: Config, source: Path, header: Header, *, low_bit: bool) -> None:
+        tensors, types = tensors_in(header, config), {info.name: info.type_name for info in header.tensors}
+        if missing := first_missing(header, tensors):
+            raise ModelError(
+                f"{header.path} has no {missing}, so it is not a whole conversion of {source}",
+                remedy="give the file that was made from this checkpoint",
+            )
+        matrices = {
+            name: types[tensor.gguf_name]
+            for name, tensor in tensors.items()
+            if tensor.kind in (Kind.MATRIX, Kind.EXPERTS)
         }
-        for index in range(len(checkpoint.layers)):
-            for matrix in checkpoint.config.architecture.matrices(checkpoint.config.dimensions):
-                wanted[f"{index}.{matrix.name}"] = (f"blk.{index}.{matrix.gguf_name}", matrix.shape)
-        for stored, shape in wanted.values():
-            if stored not in tensors or tensors[stored].shape != shape:
-                raise ModelError(
-                    f"{header.path} has no {stored} of {shape[0]}x{shape[1]}, so it is not a whole "
-                    f"conversion of {checkpoint.folder}",
-                    remedy="give the file that was made from this checkpoint",
-                )
+        tables = {name: matrices.pop(name) for name in (EMBEDDINGS, HEAD)}
         # Ternary projections fit every type without loss.
-        lossy = (EMBEDDINGS, HEAD) if checkpoint.is_ternary else wanted
-        self.types = {name: tensors[wanted[name][0]].type_name for name in lossy}
+        self.types = tables if low_bit else tables | matrices
+        self.has_groups = mode(matrices.values()) in _GROUPS
+        self.projection_block = max(map(_input_block, matrices.values()))
+        self.head_block = _input_block(tables[HEAD])
 
     @property
     def unknown_types(self) -> list[str]:
@@ -46,3 +51,10 @@ class Storage:
             return rows
         kind = gguf.GGMLQuantizationType[self.types[name]]
         return gguf.dequantize(gguf.quantize(rows, kind), kind)
+
+
+def _input_block(type_name: str) -> int:
+    """For how many values the engine has one scale, when it rounds the input of such a matrix to int8."""
+    if type_name in _GROUPS:
+        return 128
+    return 256 if type_name.endswith("_K") or type_name.startswith("IQ") else 32

@@ -1,14 +1,16 @@
-"""Check a converted model against a plain NumPy pass over its checkpoint."""
+"""Check a model in the engine against a plain NumPy pass over its checkpoint or its GGUF file."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tritforge.checkpoint.folder import read_checkpoint
+from tritforge.checkpoint.locating import is_gguf_file
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
+from tritforge.convert.model import open_model
 from tritforge.convert.recipe import converted_files, origin_of
 from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
+from tritforge.host import advice
 from tritforge.host.cpu import usable_cores
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
@@ -16,8 +18,8 @@ from tritforge.pipeline import require_tools
 from tritforge.shapes.tiles import LAYOUTS
 from tritforge.store.edits import shape_folders
 from tritforge.store.naming import resolve
-from tritforge.verify.comparison import verify
-from tritforge.verify.engine import PROGRAM
+from tritforge.verify.comparison import VectorVerdict, Verdict, open_weights, verify
+from tritforge.verify.engine import EMBEDDING_PROGRAM, PROGRAM
 
 EXAMPLE = "-md models/Falcon-E-1B-Instruct"
 
@@ -27,12 +29,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         "-md",
         "--model-dir",
         type=options.model,
-        required=True,
         metavar="MODEL",
         help="the checkpoint, by its folder, hub id or listed name, or by a file that set-up wrote for it",
     )
     parser.add_argument(
-        "-m", "--model", type=options.path, metavar="FILE", help="default: each file that set-up wrote for it"
+        "-m",
+        "--model",
+        type=options.path,
+        metavar="FILE",
+        help="default: each file that set-up wrote for it; without -md, it is checked by its own weights",
     )
     parser.add_argument("--kernel", choices=LAYOUTS, help="default: the one that the file names")
     options.add_threads(parser)
@@ -41,17 +46,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find()
-    source, named = resolve(home, args.model_dir, shape_folders(home)).require_stored(), args.model
-    if source.is_file() and (origin := origin_of(source)):
-        source, named = origin[0], named or source
-    read_checkpoint(source, ternarize=args.ternarize)  # refuse a bad one before any build
-    files = [named] if named else _converted_files(source)
-    for file in files:
+    pairs = _pairs(home, args)
+    programs = set()
+    for source, file in pairs:  # refuse a bad one before any build
+        embeds = open_weights(source, ternarize=args.ternarize).config.architecture.embeds
+        programs.add(EMBEDDING_PROGRAM if embeds else PROGRAM)
         check_runnable(file)
-    require_tools(home, [PROGRAM], reporter)
+    require_tools(home, sorted(programs), reporter)
 
     wrong = []
-    for file in files:
+    for source, file in pairs:
         verdict = verify(
             source,
             file,
@@ -62,21 +66,56 @@ def main(args: Namespace, reporter: RichReporter) -> None:
             reporter=reporter,
             log=home.log(Log.VERIFY),
         )
-        print(f"{file}: {'matches' if verdict.ok else 'DOES NOT MATCH'} the checkpoint")
-        print(f"  top-1 agreement      {verdict.top1_agreement:.1%} of {verdict.positions} positions")
-        print(f"  mean KL divergence   {verdict.mean_kl:.2g} (limit {verdict.mean_kl_limit:.2g})")
-        print(f"  worst KL divergence  {verdict.max_kl:.2g} (limit {verdict.max_kl_limit:.2g})", flush=True)
-        wrong += [] if verdict.ok else [file]
-    if wrong:
-        raise ModelError(
-            f"{wrong[0]} does not compute what {source} does", remedy="delete it and set up again"
+        other = (
+            "its own weights in NumPy"
+            if source == file
+            else source
+            if is_gguf_file(source)
+            else "the checkpoint"
         )
+        print(f"{file}: {'matches' if verdict.ok else 'DOES NOT MATCH'} {other}")
+        print(*_figures(verdict), sep="\n", flush=True)
+        wrong += [] if verdict.ok else [(source, file)]
+    for source, file in wrong:
+        if source == file:
+            raise ModelError(
+                f"the engine does not compute what {file} holds",
+                remedy=f"run {advice.command('doctor')}, and report this with its output",
+            )
+        raise ModelError(f"{file} does not compute what {source} does", remedy="delete it and set up again")
 
 
-def _converted_files(source: Path) -> list[Path]:
-    files = list(converted_files(source).values())
-    if not files:
-        raise ModelError(
-            f"{source} has not been converted", remedy="set it up first, or name a GGUF file with -m"
-        )
-    return files
+def _pairs(home: Home, args: Namespace) -> list[tuple[Path, Path]]:
+    """What NumPy runs, and the file that the engine runs beside it."""
+    if args.model_dir is None:
+        if args.model is None:
+            args.parser.error("give a checkpoint with -md, or a GGUF file with -m")
+        return [(args.model, args.model)]
+    source, named = resolve(home, args.model_dir, shape_folders(home)).require_stored(), args.model
+    if source.is_file() and (origin := origin_of(source)):
+        source, named = origin[0], named or source
+    if is_gguf_file(source):
+        return [(source, named or source)]
+    if named:
+        return [(source, named)]
+    if published := open_model(source, ternarize=args.ternarize).ggufs:
+        return [(header.path, header.path) for header in published]
+    if files := converted_files(source):
+        return [(source, file) for file in files.values()]
+    raise ModelError(
+        f"{source} has not been converted", remedy="set it up first, or name a GGUF file with -m"
+    )
+
+
+def _figures(verdict: Verdict | VectorVerdict) -> list[str]:
+    if isinstance(verdict, VectorVerdict):
+        return [
+            f"  mean cosine distance   {verdict.mean_distance:.2g} over {verdict.texts} texts "
+            f"(limit {verdict.mean_distance_limit:.2g})",
+            f"  worst cosine distance  {verdict.max_distance:.2g} (limit {verdict.max_distance_limit:.2g})",
+        ]
+    return [
+        f"  top-1 agreement      {verdict.top1_agreement:.1%} of {verdict.positions} positions",
+        f"  mean KL divergence   {verdict.mean_kl:.2g} (limit {verdict.mean_kl_limit:.2g})",
+        f"  worst KL divergence  {verdict.max_kl:.2g} (limit {verdict.max_kl_limit:.2g})",
+    ]
