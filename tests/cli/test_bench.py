@@ -273,7 +273,8 @@ def test_a_command_meets_no_shell():
 def test_ratios_are_paired_by_round():
     trial = Trial("tg", 4, 0)
     speeds = {"i2_s": (10, 40, 30), "tq2_0": (10, 10, 30), "erratic": (1, 2, 99), "steady": (5, 20, 10)}
-    entries = [Entry(name, "ours" if "_" in name else "peer", [], Dialect()) for name in speeds]
+    roles = {"i2_s": "ours", "tq2_0": "baseline"}
+    entries = [Entry(name, roles.get(name, "peer"), [], Dialect()) for name in speeds]
     runs = {name: [Run({trial: each}, 1) for each in own] for name, own in speeds.items()}
     contents = dict.fromkeys(speeds, Contents("", 0, 0, [], None, bytes_per_token=10))
 
@@ -281,6 +282,7 @@ def test_ratios_are_paired_by_round():
     assert fastest == {"tg4": "steady"}
     assert ours.tests["tg4"].to_baseline == Figure(1, 1, 4, (1, 4, 1))  # the medians' ratio is 3
     assert ours.tests["tg4"].to_fastest_peer.rounds == (2, 2, 3)
+    assert ours.tests["tg4"].to_peers["erratic"].rounds == (10, 20, 30 / 99)
     assert ours.tests["tg4"].bandwidth_share.rounds == (0.5, 0.5, 0.75)
 
 

@@ -3,10 +3,14 @@ import numpy as np
 import pytest
 
 from random_ggufs import FAMILIES, random_gguf
+from tritforge.architectures.dimensions import Dimensions
+from tritforge.architectures.operations import rms_norm
 from tritforge.architectures.rotation import Rotation
 from tritforge.bench import random_tensors
 from tritforge.bench.random_tensors import RandomTensors
+from tritforge.bench.synth import synthesize
 from tritforge.cli.main import main
+from tritforge.convert.conversion import convert_file
 from tritforge.convert.model import open_model
 from tritforge.errors import ModelError
 from tritforge.formats import i2s
@@ -79,6 +83,49 @@ def test_every_low_bit_tensor_is_rotated(tmp_path, tied):
     assert all(set(signs) == {-1, 1} for signs in rotation.signs.values())
 
 
+class Routed:
+    """One layer's weights, which counts the tokens that each expert gets."""
+
+    def __init__(self, header, index, tokens):
+        self.index, self.tokens, maple = index, tokens, FAMILIES["maple"]
+        found = {tensor.name: tensor for tensor in header.tensors}
+        named = maple.architecture.tensors(maple.dimensions, index)
+        self.tensors = {tensor.name: found[f"blk.{index}.{tensor.gguf_name}"] for tensor in named}
+
+    def floats(self, name):
+        return values_of(self.tensors[name])
+
+    def norm(self, name, x):
+        return rms_norm(x, self.floats(name), 1e-6)
+
+    def project(self, name, x, expert=0):
+        if "experts" not in name:
+            return x @ self.floats(name).T
+        self.tokens[expert] = len(x)
+        return x @ values_of(self.tensors[name], expert).T
+
+
+def values_of(tensor, expert=None):
+    parts = 1 if expert is None else tensor.shape[0]
+    size, shape = tensor.nbytes // parts, tensor.shape[-2:]
+    data = np.fromfile(tensor.path, np.uint8, size, offset=tensor.offset + size * (expert or 0))
+    if encoding := BY_TYPE_ID.get(tensor.type_id):
+        return encoding.decode(data, shape[-1])
+    return gguf.dequantize(data, gguf.GGMLQuantizationType(tensor.type_id)).reshape(shape)
+
+
+@pytest.mark.slow
+def test_tokens_still_spread_over_the_experts_in_the_last_layer(tmp_path):
+    header = read_header(random_gguf(tmp_path / "model.gguf", "maple", num_hidden_layers=6))
+    config = FAMILIES["maple"].architecture.read_gguf(header)
+    x = values_of(header.tensors[0])[:128]
+    for layer in range(6):
+        tokens = np.zeros(8, int)
+        x = config.architecture.layer(config, Routed(header, layer, tokens), x)
+    assert tokens.mean() == 32 and tokens.min() > 16 and tokens.max() < 48
+    assert 0.5 < x.std() < 2
+
+
 def test_only_a_random_file_is_replaced(tmp_path):
     path = random_gguf(tmp_path / "model.gguf", "bonsai")
     first, inode = path.read_bytes(), path.stat().st_ino
@@ -119,9 +166,12 @@ def test_the_command_writes_what_the_family_is_published_as(tmp_path, monkeypatc
         f"- {{name: New, {sizes}, weights: [pq2_0, ptq1_0], embedding: low_bit}}\n"
         f"- {{name: Embeds, {sizes}, architectures: [Qwen3Model]}}\n"
     )
+    synthesize(Dimensions(256, 256, 1, 2, 2, 128, 300), tmp_path / "one scale")
+    convert_file(tmp_path / "one scale", tmp_path / "stock.gguf", quant="tq2_0")
     for words, written, types in [
         ("Old -o a", "a/model.safetensors", None),
         ("Old -o b -q i2_s", "b/Old-random-I2_S.gguf", {"I2_S", "Q8_0", "F32"}),
+        ("stock.gguf -o f", "f/model.safetensors", None),
         ("New -o b", "b/New-random-PQ2_0.gguf", {"PQ2_0", "Q8_0", "F32"}),
         ("New -o c/x.GGUF -q PTQ1_0", "c/x.GGUF", {"PTQ1_0", "Q8_0", "F32"}),
         ("c/x.GGUF -o d.gguf", "d.gguf", {"PTQ1_0", "Q8_0", "F32"}),

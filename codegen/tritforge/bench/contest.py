@@ -1,26 +1,29 @@
 """Whole models: our kernels, the baseline and any peers, run in alternating rounds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
 from tritforge.bench.errors import BenchError
 from tritforge.bench.figures import Figure, alternating
+from tritforge.bench.files import Files, prepare_files
+from tritforge.bench.lineup import Lineup, lacks_file
 from tritforge.bench.llama_bench import Dialect, Run, Trial, Workload, ask_dialect, run_once
 from tritforge.bench.peers import MODEL_FLAGS, Peer
-from tritforge.bench.subjects import BASELINE, QUANTS, Files, Subject, prepare_files
+from tritforge.bench.subjects import STOCK_TYPE, Subject
 from tritforge.bench.traffic import BANDWIDTH_TOOL, Contents, contents_of, read_bandwidth
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
+from tritforge.formats.groups import ENCODINGS
 from tritforge.host.outputs import Log
 from tritforge.host.paths import KERNEL_LIBRARY, Home
 from tritforge.host.progress import Reporter
 from tritforge.kernels.binding import KernelLibrary
-from tritforge.shapes.tiles import LAYOUTS
 
 TOOLS = ("llama-bench", BANDWIDTH_TOOL)
 
+_STOCK_KERNELS = {"TRITFORGE_STOCK_KERNELS": "1"}  # or our build would run TQ2_0 on our kernels too
 _SAME_SIZE = 0.01  # forks add a few scales to the same model
 _UNSTEADY = 2  # the fastest round over the slowest
 
@@ -31,6 +34,7 @@ class Entry:
     role: str  # "ours", "baseline" or "peer"
     command: list[str]
     dialect: Dialect
+    environment: dict[str, str] = field(default_factory=dict)  # what it adds to ours
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Speed:
     to_baseline: Figure | None
     to_fastest_peer: Figure | None
     bandwidth_share: Figure | None  # of generation only
+    to_peers: dict[str, Figure]
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Standing:
     name: str
     role: str
     command: list[str]
+    environment: dict[str, str]
     file: Contents | None  # None where a peer's file cannot be read
     peak_resident_bytes: Figure
     tests: dict[str, Speed]
@@ -62,19 +68,19 @@ class Contest:
     notes: list[str]
 
 
-def check_peers(peers: Sequence[Peer], subjects: Sequence[Subject], work: Workload) -> dict[Peer, Dialect]:
+def check_peers(peers: Sequence[Peer], subjects: Sequence[Subject], work: Workload) -> dict[str, Dialect]:
     """Refuse, before anything slow, a peer that cannot take part."""
     dialects = {}
     for peer in peers:
         if [other.name for other in peers].count(peer.name) > 1:
             raise BenchError(f"two peers are named {peer.name}", remedy="rename one")
-        if len(subjects) > 1 and not peer.placeholders:
+        if len(subjects) > 1 and peer.names_a_file and not peer.placeholders:
             raise BenchError(
                 f"the peer {peer.name} would run one file against several models",
                 remedy="put {name} in its -m",
             )
-        dialects[peer] = ask_dialect(peer.name, peer.words)
-        if not dialects[peer].trials(work):
+        dialects[peer.name] = ask_dialect(peer.name, peer.words)
+        if not dialects[peer.name].trials(work):
             raise BenchError(
                 f"the peer {peer.name} has no -d and can run no test at a depth", remedy="leave it out"
             )
@@ -83,55 +89,46 @@ def check_peers(peers: Sequence[Peer], subjects: Sequence[Subject], work: Worklo
 
 def run_contests(
     home: Home,
-    subjects: Sequence[Subject],
-    quants: Sequence[str],
-    peers: Mapping[Peer, Dialect],
+    lineups: Sequence[Lineup],
+    dialects: Mapping[str, Dialect],
     embd_type: str | None,
-    work: Workload,
     reporter: Reporter,
 ) -> list[Contest]:
     log = home.log(Log.BENCH)
     log.unlink(missing_ok=True)
-    needed = [
-        quant for quant in QUANTS if quant in quants or any(quant in peer.placeholders for peer in peers)
-    ]
     # Every file first, so that a full disk does not end an hour of measuring.
-    files = [prepare_files(home, subject, needed, embd_type, reporter) for subject in subjects]
-    entries = [_entries(home, *pair, quants, peers) for pair in zip(subjects, files, strict=True)]
+    files = [prepare_files(home, lineup.subject, lineup.needed, embd_type, reporter) for lineup in lineups]
+    entries = [_entries(home, *pair, dialects) for pair in zip(lineups, files, strict=True)]
 
     library, contests = KernelLibrary(home.bin / KERNEL_LIBRARY), []
-    for subject, own_files, own_entries in zip(subjects, files, entries, strict=True):
+    for lineup, own_files, own_entries in zip(lineups, files, entries, strict=True):
+        subject, work = lineup.subject, lineup.work
         runs, bandwidth = _measure(home, subject, own_entries, work, log, reporter)
         contents = {entry.name: _contents(entry, library) for entry in own_entries}
         fastest, standings = rank(own_entries, runs, contents, bandwidth, work)
         tests = [str(trial) for trial in work.trials()]
-        notes = own_files.notes + _caveats(standings, tests)
-        random_weights = not isinstance(subject.source, Path)
-        contests.append(Contest(subject.name, random_weights, tests, bandwidth, fastest, standings, notes))
+        notes = lineup.notes + own_files.notes + _caveats(standings, tests)
+        contests.append(
+            Contest(subject.name, subject.random_weights, tests, bandwidth, fastest, standings, notes)
+        )
     return contests
 
 
-def _entries(
-    home: Home, subject: Subject, files: Files, quants: Sequence[str], peers: Mapping[Peer, Dialect]
-) -> list[Entry]:
-    entries = [
-        Entry(
-            quant,
-            "baseline" if quant == BASELINE else "ours",
-            [str(home.bin / "llama-bench"), "-m", str(file)],
-            Dialect(),
-        )
-        for quant, file in files.by_quant.items()
-        if quant in quants
-    ]
-    for peer, dialect in peers.items():
-        if BASELINE in peer.placeholders and BASELINE not in files.by_quant:
-            raise BenchError(
-                f"the peer {peer.name} needs a {BASELINE} file, which {subject.name} cannot have",
-                "\n".join(files.notes),
-                remedy="put -m FILE in its command",
-            )
-        entries.append(Entry(peer.name, "peer", peer.command(subject.name, files.by_quant), dialect))
+def _entries(home: Home, lineup: Lineup, files: Files, dialects: Mapping[str, Dialect]) -> list[Entry]:
+    subject, entries = lineup.subject, []
+    mode = ["-embd", "1"] if subject.model.architecture.embeds else []
+    for quant, file in files.by_quant.items():
+        if quant in lineup.quants:
+            role = "baseline" if quant == subject.baseline else "ours"
+            environment = _STOCK_KERNELS if quant == subject.baseline == STOCK_TYPE else {}
+            command = [str(home.bin / "llama-bench"), "-m", str(file), *mode]
+            entries.append(Entry(quant, role, command, Dialect(), environment))
+    for peer in lineup.peers:
+        if missing := sorted(peer.placeholders - {"name", *files.by_quant}):
+            raise lacks_file(peer, subject, missing[0], "\n".join(files.notes))
+        command = peer.command(subject.name, files.by_quant)
+        command += [] if {"-embd", "--embeddings"} & set(command) else mode
+        entries.append(Entry(peer.name, "peer", command, dialects[peer.name]))
     return entries
 
 
@@ -147,7 +144,8 @@ def _measure(
             if entry is None:
                 bandwidths.append(read_bandwidth(home, work.threads, log))
             else:
-                runs[entry.name].append(run_once(entry.name, entry.command, entry.dialect, work, log))
+                run = run_once(entry.name, entry.command, entry.dialect, work, log, entry.environment)
+                runs[entry.name].append(run)
             advance(done, len(turns))
     return runs, Figure.of(bandwidths) if bandwidths else None
 
@@ -157,10 +155,11 @@ def _contents(entry: Entry, library: KernelLibrary) -> Contents | None:
     files = [word for flag, word in pairwise(entry.command) if flag in MODEL_FLAGS]
     path = Path(files[-1] if files else "")
     if entry.role != "peer":
-        layout = entry.name if entry.name in LAYOUTS else None
-        return contents_of(read_header(path), library, layout)
+        return contents_of(
+            read_header(path), None if entry.environment == _STOCK_KERNELS else library, entry.name
+        )
     try:
-        return contents_of(read_header(path), library, None)
+        return contents_of(read_header(path), None)
     except (ModelError, OSError):  # in a container, or in a format of the peer's own
         return None
 
@@ -182,6 +181,7 @@ def rank(
         for trial in work.trials()
     }
     peers = [entry.name for entry in entries if entry.role == "peer"]
+    baseline = next((entry.name for entry in entries if entry.role == "baseline"), "")
     fastest = {
         trial: max(medians, key=medians.__getitem__)
         for trial, figures in speeds.items()
@@ -193,11 +193,12 @@ def rank(
         own = figures[name]
         return Speed(
             own,
-            own.over(figures[BASELINE]) if BASELINE in figures else None,
+            own.over(figures[baseline]) if baseline in figures else None,
             own.over(figures[fastest[trial]]) if trial in fastest else None,
             own.times(file.bytes_per_token).over(bandwidth)
             if trial.kind == "tg" and file and bandwidth
             else None,
+            {peer: own.over(figures[peer]) for peer in peers if peer in figures},
         )
 
     return {str(trial): name for trial, name in fastest.items()}, [
@@ -205,6 +206,7 @@ def rank(
             entry.name,
             entry.role,
             [*entry.command, *entry.dialect.arguments(work)],
+            entry.environment,
             contents[entry.name],
             Figure.of(run.peak_bytes for run in runs[entry.name]),
             {str(trial): speed(entry.name, trial) for trial in speeds if entry.name in speeds[trial]},
@@ -225,16 +227,19 @@ def _caveats(standings: Sequence[Standing], tests: Sequence[str]) -> list[str]:
         if file is None or first.file is None:
             notes.append(f"{name}'s file could not be read, so its size and head type are not checked.")
             continue
-        if file.head_type != first.file.head_type:
+        # A low-bit head goes with the layers, and holds the same weights in any of their types.
+        heads = {str(each.head_type).lower() for each in (file, first.file)}
+        if len(heads) > 1 and not heads <= ENCODINGS.keys():
             notes.append(f"{name}'s head is {file.head_type}, but {first.name}'s is {first.file.head_type}.")
         if abs(file.parameters / first.file.parameters - 1) > _SAME_SIZE:
             notes.append(
                 f"{name}'s model has {file.parameters:,} parameters, "
                 f"but {first.name}'s has {first.file.parameters:,}."
             )
-        if standing.role == "baseline" and file.weight_types != ["TQ2_0"]:
+        if standing.role != "peer" and name in ENCODINGS and file.weight_types != [name.upper()]:
             notes.append(
-                f"{name} holds {', '.join(file.weight_types)}, as TQ2_0 needs rows of 256-weight blocks."
+                f"{name} holds {', '.join(file.weight_types)}, and {name.upper()} needs rows of "
+                f"{ENCODINGS[name].block_weights}-weight blocks."
             )
         if any(
             speed.bandwidth_share and speed.bandwidth_share.median > 1 for speed in standing.tests.values()

@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,7 +98,14 @@ def ask_dialect(name: str, command: Sequence[str]) -> Dialect:
     return Dialect("--n-depth" in flags, "-gp" in flags, "--no-warmup" in flags)
 
 
-def run_once(name: str, command: Sequence[str], dialect: Dialect, work: Workload, log: Path) -> Run:
+def run_once(
+    name: str,
+    command: Sequence[str],
+    dialect: Dialect,
+    work: Workload,
+    log: Path,
+    env: Mapping[str, str] | None = None,
+) -> Run:
     with tempfile.TemporaryDirectory(prefix="tritforge-bench-") as scratch:
         output = Path(scratch, "output.json")
         errors = run_logged(
@@ -107,6 +114,7 @@ def run_once(name: str, command: Sequence[str], dialect: Dialect, work: Workload
             f"the llama-bench of {name} failed",
             remedy="check its command",
             error=BenchError,
+            env=env,
         )
         text = output.read_text("utf-8", "replace")
     with log.open("a", encoding="utf-8") as record:

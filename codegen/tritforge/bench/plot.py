@@ -44,7 +44,7 @@ def plot_contests(path: Path, contests: Sequence[Contest], conditions: Condition
     """One model is shown by its speed. Several are shown by time, which should grow as their size does."""
     by_time = len(contests) > 1
     unit = "ms per token (lower is better)" if by_time else "tokens/s (higher is better)"
-    panels = {test: _Panel(test, unit) for test in contests[0].tests}
+    panels = {test: _Panel(test, unit) for contest in contests for test in contest.tests}
     memory = _Panel("peak resident memory", "GB")
     for contest in sorted(contests, key=_parameters):
         label = f"{contest.name}\n{_parameters(contest) / 1e9:.2g} B"
@@ -56,7 +56,8 @@ def plot_contests(path: Path, contests: Sequence[Contest], conditions: Condition
                 panels[test].groups.setdefault(label, {})[standing.name] = shown
 
     files = [standing.file for contest in contests for standing in contest.contestants if standing.file]
-    caption = f"{conditions}, {'/'.join(sorted({str(file.head_type) for file in files}))} head"
+    heads = sorted({file.head_type for file in files if file.head_type})
+    caption = f"{conditions}, {'/'.join(heads)} head" if heads else str(conditions)
     caption += ", random weights" if all(contest.random_weights for contest in contests) else ""
     _draw(path, [*panels.values(), memory], caption)
 

@@ -1,109 +1,130 @@
-"""The models under test, and a file of the same tensors for each contestant, kept below models/bench/."""
+"""The models under test, and the types in which each is compared."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tritforge.architectures.base import Architecture
-from tritforge.architectures.bitnet import SILU_BITNET, SQUARED_RELU_BITNET
-from tritforge.architectures.dimensions import Matmul
-from tritforge.bench.synth import synthesize
-from tritforge.convert.conversion import convert_file
-from tritforge.convert.model import open_model, projection_type
-from tritforge.convert.options import TYPE_IDS, layout_of
-from tritforge.errors import ModelError
-from tritforge.formats.gguf_header import Header, TensorInfo
-from tritforge.host.files import digest
+import numpy as np
+
+from tritforge.architectures.registry import BY_GGUF_NAME
+from tritforge.bench.errors import BenchError
+from tritforge.bench.llama_bench import Workload
+from tritforge.bench.synth_gguf import Blueprint, is_random
+from tritforge.convert.model import open_model
+from tritforge.formats.ggml_types import TQ1_0, TQ2_0
+from tritforge.formats.gguf_header import Header
+from tritforge.formats.groups import BY_TYPE_ID, ENCODINGS
 from tritforge.host.paths import Home
-from tritforge.host.progress import Reporter
-from tritforge.pipeline import exclusive
-from tritforge.shapes.shape_file import ListedModel
+from tritforge.shapes.published import Published
 from tritforge.shapes.tiles import LAYOUTS
 from tritforge.store.naming import resolve
 
-BASELINE = "tq2_0"
-QUANTS = (*LAYOUTS, BASELINE)
+STOCK_TYPE = "tq2_0"  # in which stock llama.cpp runs a model of I2_S
+QUANTS = tuple(dict.fromkeys([*LAYOUTS, STOCK_TYPE, *ENCODINGS]))
 
 
 @dataclass(frozen=True)
 class Subject:
-    name: str
-    matmuls: Sequence[Matmul]
-    source: Path | ListedModel
+    model: Blueprint
+    source: Path | None  # None for a listed model
+    encodings: tuple[str, ...]  # its own types with a scale for each group; none if I2_S holds it
+    random_weights: bool = True
+    has_module: bool = True  # or its architecture is only taken for Llama
 
+    @property
+    def name(self) -> str:
+        return self.model.name
 
-@dataclass
-class Files:
-    by_quant: dict[str, Path] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)  # what a reader of the figures has to know
+    @property
+    def baseline(self) -> str:
+        return "i2_s" if self.encodings or self.model.architecture.embeds else STOCK_TYPE
+
+    @property
+    def usual_quants(self) -> tuple[str, ...]:
+        return self.encodings or tuple(dict.fromkeys([*LAYOUTS, self.baseline]))
+
+    def objection(self, quant: str) -> str | None:
+        """Why it can have no file of this type, where that is known without trying."""
+        if quant in self.usual_quants:
+            return None
+        if quant in LAYOUTS:
+            if quant not in self.model.quants:
+                return "the engine has no I2_S experts, though --kernels can time their shapes"
+            return None if self.has_module else "no I2_S file can be made of its architecture"
+        if self.source is None and self.encodings:
+            return f"it is published as {', '.join(self.encodings)}"
+        if self.model.architecture.embeds:
+            return "it is published as i2_s"
+        if (quant == "q1_0") != ("q1_0" in self.encodings):
+            return f"its weights are {'not ' * (quant == 'q1_0')}of one bit"
+        return None
+
+    def contestants(self, asked: Sequence[str] | None) -> list[str]:
+        """Of the types asked for, those that it may have: its own first."""
+        order = dict.fromkeys([*self.usual_quants, *ENCODINGS, *LAYOUTS])
+        quants = [q for q in order if q in (asked or self.usual_quants) and not self.objection(q)]
+        if asked and not quants:
+            raise BenchError(
+                f"{self.name} cannot be measured as {asked[0]}: {self.objection(asked[0])}",
+                remedy=f"choose from {', '.join(self.usual_quants)}",
+            )
+        return quants
+
+    def quant_for_peers(self, contestants: Sequence[str]) -> str:
+        """The file that our first contestant runs, unless no other program could."""
+        if not self.encodings:
+            return self.baseline
+        return next(quant for quant in (*contestants, *self.encodings) if quant in ENCODINGS)
+
+    def workload(self, work: Workload) -> Workload:
+        if not self.model.architecture.embeds:
+            return work
+        if not work.prompts:
+            raise BenchError(
+                f"{self.name} is an embedding model, which only reads prompts",
+                remedy="give a prompt's length",
+            )
+        return replace(work, generated=0)
 
 
 def find_subject(home: Home, text: str, shape_folders: Sequence[Path]) -> Subject:
     reference = resolve(home, text, shape_folders)
     if listed := reference.listed():
-        return Subject(listed.name, listed.matmuls, listed)
+        blueprint = Blueprint(
+            listed.name, listed.architecture, listed.dimensions, listed.tied, listed.published
+        )
+        return Subject(blueprint, None, _encodings(listed.published))
     path = reference.require_stored()
-    whole = path.resolve()
+    whole, model = path.resolve(), open_model(path)
     name = whole.parent.name if whole.name.startswith("ggml-model-") else whole.name.removesuffix(".gguf")
-    return Subject(name, open_model(path).matmuls, path.absolute())
+    blueprint = Blueprint(name, model.architecture, model.dimensions, model.tied, model.published)
+    if model.checkpoint:
+        return Subject(blueprint, path.absolute(), _encodings(blueprint.published), random_weights=False)
+
+    headers = model.ggufs
+    has_module = all(header.architecture in BY_GGUF_NAME for header in headers)
+    fits_i2s = any(header.has_i2s for header in headers) or (
+        has_module and model.architecture.kin == "llama" and _is_tq_of_one_scale(headers[0])
+    )
+    held = {quant for header in headers for quant in _encodings(Published.of(header))[:1]}
+    encodings = () if fits_i2s else tuple(quant for quant in ENCODINGS if quant in held)
+    if held:
+        published = replace(blueprint.published, weights=encodings) if encodings else Published()
+        blueprint = replace(blueprint, published=published)
+    return Subject(blueprint, path.absolute(), encodings, all(map(is_random, headers)), has_module)
 
 
-def head_of(header: Header) -> TensorInfo | None:
-    """The output head, which is the table of embeddings where the two are tied."""
-    tensors = {tensor.name: tensor for tensor in header.tensors}
-    return tensors.get("output.weight") or tensors.get("token_embd.weight")
+def _encodings(published: Published) -> tuple[str, ...]:
+    return tuple(name for name in published.weights if name in ENCODINGS)
 
 
-def prepare_files(
-    home: Home, subject: Subject, quants: Iterable[str], embd_type: str | None, reporter: Reporter
-) -> Files:
-    """Write the files that are not there yet. The baseline is left out if the model can have none."""
-    files = Files()
-    with exclusive(home, reporter):
-        for quant in quants:
-            if isinstance(subject.source, Path):
-                source, folder = subject.source, _folder(home, subject.name, subject.source.resolve())
-            else:
-                architecture = subject.source.architecture
-                if quant == BASELINE and architecture is SQUARED_RELU_BITNET:
-                    architecture = SILU_BITNET
-                    files.notes.append(f"{BASELINE} has SiLU for squared ReLU, which stock llama.cpp lacks.")
-                source = folder = _random_checkpoint(home, subject.source, architecture, reporter)
-            try:
-                files.by_quant[quant] = _file(source, folder, quant, embd_type, reporter)
-            except ModelError as error:
-                if quant != BASELINE or not files.by_quant:
-                    raise
-                files.notes.append(f"{BASELINE} is left out. {error}")
-    return files
-
-
-def _folder(home: Home, name: str, *identity: object) -> Path:
-    # llama-bench would split the path at a comma.
-    return home.models / "bench" / f"{name[:80].replace(',', '-')}-{digest(*identity)[:8]}"
-
-
-def _random_checkpoint(
-    home: Home, model: ListedModel, architecture: Architecture, reporter: Reporter
-) -> Path:
-    folder = _folder(home, model.name, asdict(model.dimensions), architecture.name, model.tied)
-    with suppress(ModelError):  # absent, or left unfinished
-        if open_model(folder).checkpoint:
-            return folder
-    synthesize(model.dimensions, folder, architecture=architecture, tied=model.tied, reporter=reporter)
-    return folder
-
-
-def _file(source: Path, folder: Path, quant: str, embd_type: str | None, reporter: Reporter) -> Path:
-    if source.is_file() and "," not in str(source):
-        for header in open_model(source).ggufs:
-            head = head_of(header)
-            same_weights = projection_type(header) == TYPE_IDS[quant] and layout_of(header, None) in (
-                quant,
-                None,
-            )
-            if same_weights and (embd_type is None or (head and head.type_id == TYPE_IDS[embd_type])):
-                return source
-    output = folder / f"ggml-model-{quant}{f'-{embd_type}' if embd_type else ''}.gguf"
-    return convert_file(source, output, quant=quant, embd_type=embd_type, reporter=reporter).path
+def _is_tq_of_one_scale(header: Header) -> bool:
+    """As is a BitNet model that was converted for stock llama.cpp."""
+    for tensor in header.tensors:
+        if tensor.name.startswith("blk.") and (encoding := BY_TYPE_ID.get(tensor.type_id)):
+            if tensor.type_id not in (TQ1_0, TQ2_0):
+                return False
+            scales = encoding.scales(np.fromfile(tensor.path, np.uint8, tensor.nbytes, offset=tensor.offset))
+            if ((scales != 0) & (scales != scales.max(initial=0))).any():
+                return False
+    return True

@@ -10,8 +10,7 @@ from tritforge.bench.conditions import Conditions
 from tritforge.bench.contest import Contest
 from tritforge.bench.figures import Figure
 from tritforge.bench.llama_bench import Workload
-from tritforge.bench.matmuls import Products
-from tritforge.bench.subjects import BASELINE
+from tritforge.bench.matmuls import BASELINE, Products
 from tritforge.cli.faults import printable
 
 
@@ -21,37 +20,41 @@ def heading(conditions: Conditions, work: Workload) -> Text:
 
 
 def of_contest(contest: Contest) -> Group:
+    baseline = next((each.name for each in contest.contestants if each.role == "baseline"), "")
+    peers = [each.name for each in contest.contestants if each.role == "peer"]
     speeds = []
     for test in contest.tests:
         label = test
         for standing in contest.contestants:
             if speed := standing.tests.get(test):
-                to_peer = _spread(speed.to_fastest_peer, ".2f")
+                ratios: dict[str, Figure | None] = {
+                    baseline: speed.to_baseline,
+                    **speed.to_peers,
+                    standing.name: None,
+                }
                 speeds.append(
                     [
                         label,
                         standing.name,
                         _spread(speed.tokens_per_second, ".1f"),
-                        "" if standing.name == BASELINE else _spread(speed.to_baseline, ".2f"),
-                        "fastest peer" if standing.name == contest.fastest_peer.get(test) else to_peer,
+                        *(_spread(ratios.get(other), ".2f") for other in (baseline, *peers)),
                         _spread(speed.bandwidth_share, ".0%"),
                     ]
                 )
                 label = ""
+    ratio_titles = [f"x {other}" for other in (baseline, *peers)]
 
     sizes = []
     for standing in contest.contestants:
         row = [standing.name, "?", "?", "?", "?"]
         if file := standing.file:
-            row[1:3] = "+".join(file.weight_types), str(file.head_type)
+            row[1:3] = "+".join(file.weight_types), file.head_type or ""
             row[3:5] = _megabytes(file.file_bytes), _megabytes(file.bytes_per_token)
         sizes.append([*row, _megabytes(standing.peak_resident_bytes.median)])
 
     return Group(
         _title(contest.name + ", random weights" * contest.random_weights, contest.read_bytes_per_second),
-        _table(
-            ["Test", "Contestant"], ["Tokens/s", f"x {BASELINE}", "x fastest peer", "Of bandwidth"], speeds
-        ),
+        _table(["Test", "Contestant"], ["Tokens/s", *ratio_titles, "Of bandwidth"], speeds),
         Text(),
         _table(["Contestant", "Weights", "Head"], ["File MB", "MB read a token", "Peak resident MB"], sizes),
         *(Text(f"Note: {printable(note)}") for note in contest.notes),
@@ -66,11 +69,13 @@ def of_products(model: Products) -> Group:
             product.kernel,
             f"{product.seconds.median * 1e6:,.1f}",
             _spread(product.gmacs_per_second, ".0f"),
+            "" if product.layout == BASELINE else _spread(product.to_baseline, ".2f"),
             _spread(product.bandwidth_share, ".0%"),
         ]
         for product in model.products
     ]
-    table = _table(["Tokens", "Matrix", "Kernel"], ["Microseconds", "GMAC/s", "Of bandwidth"], rows)
+    figures = ["Microseconds", "GMAC/s", f"x {BASELINE}", "Of bandwidth"]
+    table = _table(["Tokens", "Matrix", "Kernel"], figures, rows)
     return Group(_title(model.name, model.read_bytes_per_second), table)
 
 

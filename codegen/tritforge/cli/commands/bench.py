@@ -1,4 +1,4 @@
-"""Measure speed and memory against llama.cpp's TQ2_0 and other engines, in alternating rounds."""
+"""Measure speed and memory in each type, and against other engines, in alternating rounds."""
 
 import json
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -9,10 +9,11 @@ from rich.console import RenderableType
 
 from tritforge.bench import contest, plot
 from tritforge.bench.conditions import Conditions, find_conditions
+from tritforge.bench.lineup import line_up
 from tritforge.bench.llama_bench import Workload
-from tritforge.bench.matmuls import Products, time_products
+from tritforge.bench.matmuls import Products, layouts_of, time_products
 from tritforge.bench.peers import Peer
-from tritforge.bench.subjects import BASELINE, QUANTS, Subject, find_subject
+from tritforge.bench.subjects import QUANTS, STOCK_TYPE, Subject, find_subject
 from tritforge.bench.traffic import BANDWIDTH_TOOL
 from tritforge.cli import bench_tables, options
 from tritforge.cli.console import RichReporter, console
@@ -71,7 +72,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=_quants,
         action="extend",
         metavar="Q[,Q...]",
-        help=f"the contestants, of {', '.join(QUANTS)} (the baseline); default: all",
+        help=f"the contestants, of {', '.join(QUANTS)}; default: the model's own types, or for an I2_S model "
+        f"the first four, with {STOCK_TYPE} on llama.cpp's kernel",
     )
     parser.add_argument(
         "--embd-type", type=str.lower, choices=EMBD_TYPES, help="the head of every file; default: the model's"
@@ -82,8 +84,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=COMMAND",
-        help=f"another llama-bench, on our {BASELINE} file unless COMMAND has -m, where "
-        "{i2_s} and the like stand for our files and {name} for the model's name; repeatable",
+        help=f"another llama-bench, on our first file (for an I2_S model, {STOCK_TYPE}) unless COMMAND "
+        "has -m, where {q1_0} and the like stand for our files and {name} for the model's name; repeatable",
     )
     parser.add_argument("--kernels", action="store_true", help="time each matrix product alone")
     parser.add_argument("--json", action="store_true", help="print every round as JSON; tables go to stderr")
@@ -114,32 +116,29 @@ def _peer(text: str) -> Peer:
 def main(args: Namespace, reporter: RichReporter) -> None:
     threads = args.threads or usable_cores()
     work = Workload(args.n_prompt, args.n_token, args.depth, threads, args.rounds, args.repetitions)
-    quants = [quant for quant in QUANTS if quant in (args.quant_type or QUANTS)]
     if not work.trials():
         args.parser.error("-p 0 and -n 0 leave nothing to measure")
     if "" in args.model:
         args.parser.error("-m needs a file or a name")
     if args.kernels and (args.peer or args.depth or args.embd_type or args.repetitions > 1):
         args.parser.error("--kernels runs no model, so it takes no --peer, --depth, --embd-type or -r")
-    if args.kernels and quants == [BASELINE]:
-        args.parser.error(f"--kernels times only our own kernels, and {BASELINE} is llama.cpp's")
     if args.plot:
         plot.check_plot(args.plot)
     subjects = [find_subject(Home.find(), text, args.shapes) for text in dict.fromkeys(args.model)]
-    (_kernels if args.kernels else _models)(Home.find(), subjects, quants, work, args, reporter)
+    (_kernels if args.kernels else _models)(Home.find(), subjects, work, args, reporter)
 
 
 def _models(
     home: Home,
     subjects: list[Subject],
-    quants: list[str],
     work: Workload,
     args: Namespace,
     reporter: RichReporter,
 ) -> None:
-    peers = contest.check_peers(args.peer, subjects, work)
+    lineups = [line_up(subject, args.quant_type, args.peer, work) for subject in subjects]
+    dialects = contest.check_peers(args.peer, subjects, work)
     conditions = find_conditions(home, work.threads, require_tools(home, contest.TOOLS, reporter))
-    contests = contest.run_contests(home, subjects, quants, peers, args.embd_type, work, reporter)
+    contests = contest.run_contests(home, lineups, dialects, args.embd_type, reporter)
     _show(contests, [*map(bench_tables.of_contest, contests)], conditions, work, args.json)
     if args.plot:
         plot.plot_contests(args.plot, contests, conditions)
@@ -148,14 +147,17 @@ def _models(
 def _kernels(
     home: Home,
     subjects: list[Subject],
-    quants: list[str],
     work: Workload,
     args: Namespace,
     reporter: RichReporter,
 ) -> None:
+    plans = [(subject, layouts_of(subject, args.quant_type), subject.workload(work)) for subject in subjects]
+    if not all(layouts for _, layouts, _ in plans):
+        args.parser.error(
+            f"--kernels times only our own kernels, and beside I2_S {STOCK_TYPE} is llama.cpp's"
+        )
     conditions = find_conditions(home, work.threads, require_tools(home, [BANDWIDTH_TOOL], reporter))
-    layouts = [quant for quant in quants if quant != BASELINE]
-    models = [time_products(home, subject, layouts, work, reporter) for subject in subjects]
+    models = [time_products(home, *plan, reporter) for plan in plans]
     _show(models, [*map(bench_tables.of_products, models)], conditions, work, args.json)
     if args.plot:
         plot.plot_products(args.plot, models, conditions)

@@ -2,14 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 
+from tritforge.bench.subjects import find_subject
 from tritforge.bench.synth import synthesize
-from tritforge.bench.synth_gguf import Blueprint, synthesize_gguf
+from tritforge.bench.synth_gguf import synthesize_gguf
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.host.paths import Home
 from tritforge.pipeline import exclusive
 from tritforge.shapes.published import WEIGHT_TYPES
-from tritforge.store.shape_of import find_model
 
 EXAMPLE = "Falcon-E-1B -o models/random-1B"
 
@@ -38,15 +38,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
-    model = find_model(Home.find(), args.name, args.shapes, reporter)
-    blueprint = Blueprint(model.label, model.architecture, model.dimensions, model.tied, model.published)
-    output = args.output
+    model, output = find_subject(Home.find(), args.name, args.shapes).model, args.output
     with exclusive(Home.find(), reporter):
-        if args.quant_type or not blueprint.fits_checkpoint:
-            quant = args.quant_type or blueprint.quants[0]
+        if args.quant_type or not model.fits_checkpoint:
+            quant = args.quant_type or model.quants[0]
             if output.is_dir() or output.suffix.lower() != ".gguf":
-                output /= f"{model.label}-random-{quant.upper()}.gguf"
-            synthesize_gguf(blueprint, output, quant, seed=args.seed, reporter=reporter)
+                output /= f"{model.name}-random-{quant.upper()}.gguf"
+            synthesize_gguf(model, output, quant, seed=args.seed, reporter=reporter)
         else:
             synthesize(
                 model.dimensions,
@@ -56,4 +54,4 @@ def main(args: Namespace, reporter: RichReporter) -> None:
                 seed=args.seed,
                 reporter=reporter,
             )
-    reporter.done(f"{output} holds {model.label} with random weights")
+    reporter.done(f"{output} holds {model.name} with random weights")
