@@ -32,6 +32,10 @@ add_subdirectory(${LLAMA_SOURCE} llama.cpp EXCLUDE_FROM_ALL)
 
 find_package(Threads REQUIRED)
 
+file(GLOB type_sources CONFIGURE_DEPENDS types/*.cpp)
+target_sources(ggml-base PRIVATE ${type_sources})
+target_include_directories(ggml-base PRIVATE types)
+
 file(GLOB ggml_sources CONFIGURE_DEPENDS ggml/*.cpp)
 target_sources(ggml-cpu PRIVATE ${ggml_sources})
 target_include_directories(ggml-cpu PRIVATE ggml ../templates)

@@ -1,11 +1,13 @@
 // Buffer types that hold I2_S tensors in a kernel's layout, repacked as they are loaded.
 
 #include "attention.h"
+#include "group-buffer.h"
 #include "head.h"
 #include "huge-pages.h"
 #include "kernel-library.h"
 #include "matmul.h"
 #include "node-flags.h"
+#include "rotation.h"
 #include "tritforge-ggml.h"
 
 #include "ggml-cpu.h"
@@ -23,7 +25,7 @@ namespace {
 
 struct buffer_type final : ggml::cpu::extra_buffer_type {
     std::string name;
-    matmul unpacked;
+    i2s_matmul unpacked;
     ggml_backend_buffer_type type;
 
     explicit buffer_type(const char * layout);
@@ -39,18 +41,21 @@ struct buffer_type final : ggml::cpu::extra_buffer_type {
     }
 
     bool supports_op(ggml_backend_dev_t, const ggml_tensor * op) override {
-        return is_ternary_product(op) && op->src[1]->type == GGML_TYPE_F32;
+        return is_i2s_product(op) && op->src[1]->type == GGML_TYPE_F32;
     }
 
     // Asked about every node, so the first type answers for all. That includes plain buffers (--no-repack,
     // RPC), where ggml itself has no product for I2_S.
     ggml::cpu::tensor_traits * get_tensor_traits(const ggml_tensor * op) override {
-        if (is_ternary_product(op)) {
-            return op->src[0]->extra ? (matmul *) op->src[0]->extra : &unpacked;
+        if (is_i2s_product(op)) {
+            return op->src[0]->extra ? (i2s_matmul *) op->src[0]->extra : &unpacked;
         }
         // Other models run exactly as in stock llama.cpp, which keeps them an honest baseline.
         if (!(op->flags & OF_TERNARY_MODEL)) {
             return nullptr;
+        }
+        if (ggml::cpu::tensor_traits * rotation = rotation_for(op)) {
+            return rotation;
         }
         return op->op == GGML_OP_MUL_MAT ? head_for(op) : attention_for(op);
     }
@@ -61,7 +66,7 @@ struct buffer_type final : ggml::cpu::extra_buffer_type {
 struct buffer {
     uint8_t * base;
     size_t    used = 0;
-    std::deque<matmul> tensors = {};
+    std::deque<i2s_matmul> tensors = {};
     std::optional<std::future<void>> clearing = {};
 
     static buffer & of(ggml_backend_buffer_t handle) { return *(buffer *) handle->context; }
@@ -76,7 +81,7 @@ void free_buffer(ggml_backend_buffer_t handle) {
 ggml_status init_tensor(ggml_backend_buffer_t handle, ggml_tensor * weights) {
     buffer & memory = buffer::of(handle);
     const buffer_type & type = buffer_type::of(handle->buft);
-    matmul & product = memory.tensors.emplace_back(type.unpacked.layout);
+    i2s_matmul & product = memory.tensors.emplace_back(type.unpacked.layout);
     product.packed = memory.base + memory.used;
     memory.used += type.packed_size(weights);
     GGML_ASSERT(memory.used <= handle->size);
@@ -89,7 +94,7 @@ void set_tensor(ggml_backend_buffer_t handle, ggml_tensor * weights, const void 
     if (buffer & memory = buffer::of(handle); !memory.clearing) {
         memory.clearing = fault_in_huge_pages(memory.base, memory.used);  // every tensor has its place by now
     }
-    matmul & product = *(matmul *) weights->extra;
+    i2s_matmul & product = *(i2s_matmul *) weights->extra;
     product.scale = i2s_scale(weights, data);
     const int m = (int) weights->ne[1];
     const int k = (int) weights->ne[0];
@@ -133,4 +138,5 @@ void tritforge_add_buffer_types(std::vector<ggml_backend_buffer_type_t> & types)
     for (int i = 0; i < 3; i++) {
         types.push_back(&ours[i].type);
     }
+    types.push_back(tritforge::group_buffer_type());
 }

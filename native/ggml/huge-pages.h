@@ -13,6 +13,13 @@ namespace tritforge {
 
 constexpr uintptr_t HUGE_PAGE = 2 << 20;
 
+// For memory that starts on a huge page, and that several threads are about to fill.
+inline void ask_for_huge_pages([[maybe_unused]] void * data, [[maybe_unused]] size_t size) {
+#ifdef MADV_HUGEPAGE
+    madvise(data, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#endif
+}
+
 // Starts on the whole huge pages in this range. Destroying the result waits for that. Only Linux does anything.
 [[nodiscard]] inline std::future<void> fault_in_huge_pages([[maybe_unused]] void * data, [[maybe_unused]] size_t size) {
 #ifdef MADV_HUGEPAGE

@@ -1,5 +1,7 @@
 #include "kernel-library.h"
 
+#include "tritforge-ggml.h"
+
 #include "ggml-impl.h"
 
 #ifdef _WIN32
@@ -56,3 +58,7 @@ const tf_library & kernels() {
 }
 
 }  // namespace tritforge
+
+const tf_library & tritforge_kernel_library() {
+    return tritforge::kernels();
+}

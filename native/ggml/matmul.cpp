@@ -1,52 +1,29 @@
 #include "matmul.h"
 
+#include "groups.h"
 #include "kernel-library.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace tritforge {
 
-static tf_product describe(const matmul & weights, const ggml_tensor * op, int threads) {
-    tf_product product = {};
-    product.m       = (int) op->src[0]->ne[1];
-    product.k       = (int) op->src[0]->ne[0];
-    product.n       = (int) ggml_nrows(op->src[1]);
-    product.threads = threads;
-    product.packed  = weights.packed != nullptr;
-    product.choice  = kernels().choose(weights.layout, product.m, product.k, product.n);
-    return product;
-}
+namespace {
 
-float i2s_scale(const ggml_tensor * weights, const void * data) {
-    float scale;
-    memcpy(&scale, (const char *) data + ggml_nelements(weights) / 4, sizeof(scale));
-    return scale;
-}
-
-bool matmul::work_size(int n_threads, const ggml_tensor * op, size_t & size) {
-    size = 0;
-    if (!ggml_is_empty(op)) {
-        const tf_product product = describe(*this, op, n_threads);
-        size = TF_ALIGNMENT + kernels().work_size(&product);
+// The bytes from each row to the next, or 0 if that changes from one matrix of a batch to another.
+size_t even_stride(const ggml_tensor * rows) {
+    size_t stride = 0, count = 1;
+    for (int axis = 1; axis < GGML_MAX_DIMS; count *= rows->ne[axis++]) {
+        if (count == 1) {
+            stride = rows->nb[axis];
+        } else if (rows->ne[axis] > 1 && rows->nb[axis] != count * stride) {
+            return 0;
+        }
     }
-    return true;
+    return stride;
 }
 
-bool matmul::compute_forward(ggml_compute_params * params, ggml_tensor * op) {
-    const ggml_tensor * weights = op->src[0];
-    const ggml_tensor * tokens  = op->src[1];
-    GGML_ASSERT(!weights->view_src && ggml_is_matrix(weights));  // a view would lose the scale
-    GGML_ASSERT(tokens->type == GGML_TYPE_F32 && ggml_is_contiguous_1(tokens) && ggml_is_contiguous_1(op));
-
-    tf_product product = describe(*this, op, params->nth);
-    product.scale    = packed ? scale : i2s_scale(weights, weights->data);
-    product.weights  = packed ? packed : weights->data;
-    product.x        = (const float *) tokens->data;
-    product.x_stride = tokens->nb[1] / sizeof(float);
-    product.y        = (float *) op->data;
-    product.y_stride = op->nb[1] / sizeof(float);
-    product.work     = (void *) GGML_PAD((uintptr_t) params->wdata, TF_ALIGNMENT);
-
+void run(ggml_compute_params * params, const tf_product & product) {
     const int jobs = kernels().prepare_share(&product, params->ith);
     if (params->ith == 0) {
         ggml_threadpool_chunk_set(params->threadpool, params->nth);
@@ -58,7 +35,138 @@ bool matmul::compute_forward(ggml_compute_params * params, ggml_tensor * op) {
     for (int job = params->ith; job < jobs; job = ggml_threadpool_chunk_add(params->threadpool, 1)) {
         kernels().run_job(&product, job, params->ith);
     }
+}
+
+void run_in_slices(ggml_compute_params * params, tf_product product, const ggml_tensor * op) {
+    const ggml_tensor * tokens = op->src[1];
+    product.x_stride = tokens->nb[1] / sizeof(float);
+    for (int64_t slice = 0; slice < op->ne[2] * op->ne[3]; slice++) {
+        const int64_t i2 = slice % op->ne[2], i3 = slice / op->ne[2];
+        product.x = (const float *) ((const char *) tokens->data + i2 * tokens->nb[2] + i3 * tokens->nb[3]);
+        product.y = (float *) ((char *) op->data + i2 * op->nb[2] + i3 * op->nb[3]);
+        run(params, product);
+        ggml_barrier(params->threadpool);
+    }
+}
+
+// In ggml the expert -1 gives a row of zeros. The kernels know no such expert, so they compute the first in its place.
+void run_experts(ggml_compute_params * params, tf_product product, int32_t * spare_ids) {
+    const tf_routing given = *product.routing;
+    const int slots = product.n * given.used;
+    const auto id_of = [&](int slot) { return given.ids[slot / given.used * given.ids_stride + slot % given.used]; };
+    bool skips = false;
+    for (int slot = 0; slot < slots; slot++) {
+        GGML_ASSERT(id_of(slot) >= -1 && id_of(slot) < given.experts);
+        skips |= id_of(slot) < 0;
+    }
+    if (!skips) {
+        return run(params, product);
+    }
+
+    tf_routing filled = given;
+    filled.ids        = spare_ids;
+    filled.ids_stride = given.used;
+    product.routing   = &filled;
+    for (int slot = params->ith; slot < slots; slot += params->nth) spare_ids[slot] = std::max(0, id_of(slot));
+    ggml_barrier(params->threadpool);
+    run(params, product);
+    ggml_barrier(params->threadpool);
+    for (int slot = params->ith; slot < slots; slot += params->nth) {
+        if (id_of(slot) < 0) {
+            std::fill_n(product.y + slot / given.used * product.y_stride + slot % given.used * given.y_slot_stride, product.m, 0.0f);
+        }
+    }
+}
+
+size_t spare_ids_size(const tf_product & product) {
+    return product.routing ? GGML_PAD(sizeof(int32_t) * product.n * product.routing->used, TF_ALIGNMENT) : 0;
+}
+
+struct groups final : matmul {
+    void add_weights(const ggml_tensor * weights, tf_product & product) const override {
+        product.encoding = &encoding_of(kernels(), weights);
+        product.choice   = kernels().choose(product.encoding->layout->name, product.m, product.k, product.n);
+        product.packed   = (weights->flags & PACKED_GROUPS) != 0;
+        product.weights  = weights->data;
+    }
+};
+
+}  // namespace
+
+tf_product matmul::describe(const ggml_tensor * op, int threads, tf_routing & routing) const {
+    const ggml_tensor *weights = op->src[0], *tokens = op->src[1];
+    tf_product product = {};
+    product.m       = (int) weights->ne[1];
+    product.k       = (int) weights->ne[0];
+    product.threads = threads;
+    product.x       = (const float *) tokens->data;
+    product.y       = (float *) op->data;
+    if (op->op == GGML_OP_MUL_MAT_ID) {
+        const ggml_tensor * ids = op->src[2];
+        routing.experts       = (int) weights->ne[2];
+        routing.used          = (int) ids->ne[0];
+        routing.ids           = (const int32_t *) ids->data;
+        routing.ids_stride    = ids->nb[1] / sizeof(int32_t);
+        routing.x_slot_stride = tokens->ne[1] == 1 ? 0 : tokens->nb[1] / sizeof(float);
+        routing.y_slot_stride = op->nb[1] / sizeof(float);
+        product.routing  = &routing;
+        product.n        = (int) op->ne[2];
+        product.x_stride = tokens->nb[2] / sizeof(float);
+        product.y_stride = op->nb[2] / sizeof(float);
+    } else {
+        product.x_stride = even_stride(tokens) / sizeof(float);
+        product.y_stride = op->nb[1] / sizeof(float);
+        product.n        = (int) (product.x_stride ? ggml_nrows(tokens) : tokens->ne[1]);
+    }
+    add_weights(weights, product);
+    return product;
+}
+
+bool matmul::work_size(int n_threads, const ggml_tensor * op, size_t & size) {
+    size = 0;
+    if (!ggml_is_empty(op)) {
+        tf_routing routing;
+        const tf_product product = describe(op, n_threads, routing);
+        size = TF_ALIGNMENT + spare_ids_size(product) + kernels().work_size(&product);
+    }
     return true;
+}
+
+bool matmul::compute_forward(ggml_compute_params * params, ggml_tensor * op) {
+    const ggml_tensor * tokens = op->src[1];
+    GGML_ASSERT(is_plain_product(op) && tokens->nb[0] == sizeof(float) && ggml_is_contiguous(op));
+
+    tf_routing routing;
+    tf_product product = describe(op, params->nth, routing);
+    char * const work = (char *) GGML_PAD((uintptr_t) params->wdata, TF_ALIGNMENT);
+    product.work = work + spare_ids_size(product);
+    if (product.routing) {
+        GGML_ASSERT(op->src[2]->nb[0] == sizeof(int32_t) && (tokens->ne[1] == 1 || tokens->ne[1] == routing.used));
+        run_experts(params, product, (int32_t *) work);
+    } else if (product.x_stride) {
+        run(params, product);
+    } else {
+        run_in_slices(params, product, op);
+    }
+    return true;
+}
+
+float i2s_scale(const ggml_tensor * weights, const void * data) {
+    float scale;
+    memcpy(&scale, (const char *) data + ggml_nelements(weights) / 4, sizeof(scale));
+    return scale;
+}
+
+void i2s_matmul::add_weights(const ggml_tensor * weights, tf_product & product) const {
+    product.choice  = kernels().choose(layout, product.m, product.k, product.n);
+    product.packed  = packed != nullptr;
+    product.weights = packed ? packed : weights->data;
+    product.scale   = packed || !weights->data ? scale : i2s_scale(weights, weights->data);
+}
+
+matmul * group_matmul() {
+    static groups instance;
+    return &instance;
 }
 
 }  // namespace tritforge

@@ -1,4 +1,4 @@
-// What the model's graph tells the CPU backend. A node's flags travel with it, also to a worker.
+// What the loader and the model's graph tell the CPU backend. A tensor's flags travel with it, also to a worker.
 #pragma once
 
 #include "ggml.h"
@@ -7,9 +7,27 @@ namespace tritforge {
 
 // Far above ggml's own flags.
 constexpr int32_t OF_TERNARY_MODEL = 1 << 30;
+constexpr int32_t REGULAR_GROUPS   = 1 << 29;  // weights whose every group the loader has found fit for our kernels
+constexpr int32_t PACKED_GROUPS    = 1 << 28;  // such weights, whose `data` is in a kernel's layout
 
-inline bool is_ternary_product(const ggml_tensor * op) {
+// The types with a scale for each group. ggml's names for them are the kernel library's.
+inline bool has_groups(ggml_type type) {
+    return type == GGML_TYPE_Q2_0 || type == GGML_TYPE_PQ2_0 || type == GGML_TYPE_TQ2_0 ||
+           type == GGML_TYPE_PTQ1_0 || type == GGML_TYPE_TQ1_0 || type == GGML_TYPE_Q1_0;
+}
+
+inline bool is_i2s_product(const ggml_tensor * op) {
     return op->op == GGML_OP_MUL_MAT && op->src[0]->type == GGML_TYPE_I2_S;
+}
+
+// Whether it multiplies F32 tokens by one whole matrix, or by experts.
+inline bool is_plain_product(const ggml_tensor * op) {
+    const bool product = op->op == GGML_OP_MUL_MAT_ID || (op->op == GGML_OP_MUL_MAT && ggml_is_matrix(op->src[0]));
+    return product && !op->src[0]->view_src && op->src[1]->type == GGML_TYPE_F32;
+}
+
+inline bool is_group_product(const ggml_tensor * op) {
+    return is_plain_product(op) && (op->src[0]->flags & REGULAR_GROUPS);
 }
 
 }  // namespace tritforge

@@ -1,4 +1,4 @@
-// The metadata of files that bitnet.cpp wrote, put right in memory.
+// The metadata of files that bitnet.cpp and other forks wrote, put right in memory.
 
 #include "tritforge-load.h"
 
@@ -13,6 +13,7 @@ constexpr size_t   ONE_BIT_LLM_VOCABULARY = 32002;
 constexpr size_t   LLAMA3_VOCABULARY      = 128256;
 constexpr uint32_t LLAMA3_END_OF_TEXT     = 128001;
 constexpr uint32_t LLAMA3_END_OF_TURN     = 128009;
+constexpr uint32_t NEWEST_ROTATION        = 2;
 
 // The format that BitNet-b1.58-2B-4T was trained on. The tokenizer adds BOS.
 constexpr const char * BITNET_2B_CHAT =
@@ -117,6 +118,41 @@ void unglue_special_tokens(gguf_context * metadata) {
     LLAMA_LOG_WARN("tritforge: corrected in memory: special tokens that bitnet.cpp wrote with BOS in front\n");
 }
 
+// bitnet.cpp's converter falls back to the mean, and no such model was trained for that.
+void pool_last_token(llama_model_loader & loader) {
+    const std::string key = loader.llm_kv(LLM_KV_POOLING_TYPE);
+    if (number(loader.metadata, key.c_str()) != LLAMA_POOLING_TYPE_LAST) {
+        gguf_set_val_u32(loader.metadata, key.c_str(), LLAMA_POOLING_TYPE_LAST);
+        LLAMA_LOG_WARN("tritforge: corrected in memory, as the BitNet embedding models were trained: last-token pooling\n");
+    }
+}
+
+// Without a version llama.cpp ignores the rotation's other keys, and rotated weights then answer nonsense.
+void require_known_rotation(const gguf_context * metadata) {
+    const uint32_t version = number(metadata, "prism.hadamard.version");
+    if (version > NEWEST_ROTATION) {
+        throw std::runtime_error(format("version %u of the Hadamard rotation is not implemented; update tritforge", version));
+    }
+    for (int64_t id = 0; version == 0 && id < gguf_get_n_kv(metadata); id++) {
+        if (std::string(gguf_get_key(metadata, id)).rfind("prism.hadamard.", 0) == 0) {
+            throw std::runtime_error("the Hadamard rotation has no valid version, so the file is damaged; download or convert the model again");
+        }
+    }
+}
+
+// The older files call themselves Q2_0, and the forks do not agree on the numbers of the newer ones.
+void label_by_weights(llama_model_loader & loader) {
+    for (const auto & [type, label] : { std::pair(GGML_TYPE_PQ2_0, LLAMA_FTYPE_MOSTLY_PQ2_0), std::pair(GGML_TYPE_PTQ1_0, LLAMA_FTYPE_MOSTLY_PTQ1_0) }) {
+        uint64_t count = 0;
+        for (const auto & [name, weight] : loader.weights_map) {
+            count += weight.tensor->type == type ? ggml_nelements(weight.tensor) : 0;
+        }
+        if (2 * count > loader.n_elements) {
+            gguf_set_val_u32(loader.metadata, "general.file_type", label);
+        }
+    }
+}
+
 }  // namespace
 
 std::string tritforge_architecture(const std::string & name) {
@@ -125,6 +161,11 @@ std::string tritforge_architecture(const std::string & name) {
 
 void tritforge_adapt_metadata(llama_model_loader & loader) {
     unglue_special_tokens(loader.metadata);
+    require_known_rotation(loader.metadata);
+    label_by_weights(loader);
+    if (tritforge_has_input_norms(loader)) {
+        pool_last_token(loader);
+    }
 
     bool squared_relu = false;
     if (tritforge_architecture(loader.arch_name) != loader.arch_name) {

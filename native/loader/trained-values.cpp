@@ -3,6 +3,8 @@
 
 #include "tritforge-load.h"
 
+#include "../ggml/node-flags.h"
+#include "group-weights.h"
 #include "llama-hparams.h"
 
 #include <algorithm>
@@ -51,7 +53,24 @@ void check_ternary(const char * name, const uint8_t * codes, size_t size) {
     }
 }
 
+bool is_table(std::string_view name) {
+    return name == "token_embd.weight" || name == "output.weight";
+}
+
 }  // namespace
+
+void tritforge::check_groups(const ggml_tensor * weights, size_t offset, const uint8_t * blocks, size_t size) {
+    if (!ggml_validate_row_data(weights->type, blocks, size)) {
+        refuse(weights->name, " has a scale that is not a finite number");
+    }
+    // Zero bytes are valid weights of 0 here, and a writer may pad the end of a vocabulary with them.
+    const size_t trained = ggml_nbytes(weights) - (is_table(weights->name) ? ggml_nbytes(weights) / 16 : 0);
+    for (size_t start = 0; start + STRETCH <= size && offset + start < trained; start += STRETCH) {
+        if (all_are(0, blocks + start, STRETCH)) {
+            refuse(weights->name, " has a stretch of zero bytes");
+        }
+    }
+}
 
 void tritforge_check_settings(const llama_hparams & settings) {
     const auto require = [](bool plausible, const char * what, float value) {
@@ -72,16 +91,18 @@ void tritforge_check_weights(const ggml_tensor * weights, const void * data) {
     if (weights->type == GGML_TYPE_I2_S) {
         return check_ternary(weights->name, bytes, ggml_nelements(weights) / 4);
     }
+    if (tritforge::has_groups(weights->type) && tritforge::groups_are_ours()) {
+        return tritforge::check_groups(weights, 0, bytes, ggml_nbytes(weights));
+    }
     // Of other types only what is quick to see, since a mapped file is not read until it is used.
     const std::string_view name = weights->name;
-    const bool norm = name.find("_norm.weight") != name.npos;
-    if ((norm || name == "token_embd.weight" || name == "output.weight") && all_are(0, bytes, ggml_nbytes(weights))) {
+    const auto has = [&](const char * part) { return name.find(part) != name.npos; };
+    const bool norm = has("_norm.weight") || has("_norm_in.weight");
+    if ((norm || is_table(name)) && all_are(0, bytes, ggml_nbytes(weights))) {
         refuse(name, " is all zeros");
     }
-    if (norm && weights->type == GGML_TYPE_F32) {
-        const auto * values = (const float *) data;
-        if (!std::all_of(values, values + ggml_nelements(weights), [](float value) { return std::isfinite(value); })) {
-            refuse(name, " holds a value that is not a finite number");
-        }
+    const bool steers = has(".ssm_a") || has(".ssm_beta") || has(".ssm_dt") || has(".ssm_conv1d") || has(".ffn_gate_inp");
+    if ((norm || steers) && !ggml_validate_row_data(weights->type, data, ggml_nbytes(weights))) {
+        refuse(name, " holds a value that is not a finite number");
     }
 }

@@ -9,7 +9,9 @@
 #include <utility>
 #include <vector>
 
+struct llama_file;
 struct llama_hparams;
+struct llama_model_base;
 struct llama_model_loader;
 
 // llama.cpp's name for an architecture that a model or an adapter may name as bitnet.cpp does.
@@ -19,10 +21,10 @@ std::string tritforge_architecture(const std::string & name);
 // Only the metadata in memory changes.
 void tritforge_adapt_metadata(llama_model_loader & loader);
 
-// Whether the file has I2_S tensors. Throws if one of them cannot be run.
+// Whether the file has weights for our kernels. Throws if it has I2_S tensors that cannot be run.
 bool tritforge_is_ternary(const llama_model_loader & loader);
 
-// Keeps, of our buffer types, the one that the key `tritforge.kernel` names.
+// Keeps, of our buffer types for I2_S, the one that the key `tritforge.kernel` names.
 void tritforge_choose_buffer_types(
     llama_model_loader & loader, std::vector<std::pair<ggml_backend_dev_t, ggml_backend_buffer_type_t>> & types);
 
@@ -30,8 +32,22 @@ void tritforge_choose_buffer_types(
 void tritforge_check_settings(const llama_hparams & settings);
 void tritforge_check_weights(const ggml_tensor * weights, const void * data);
 
-// If the graph has a ternary product, lets our attention and head compute it. Returns the graph.
+// Checks a tensor that llama.cpp has read itself, and lets our kernels have it if they can take it.
+void tritforge_admit_weights(ggml_tensor * weights, const void * data);
+
+// Reads, checks and packs a tensor on all threads. False if it is not in our buffer for weights in groups.
+bool tritforge_load_groups(ggml_tensor * weights, llama_file & file, size_t offset);
+
+// False if the table is not packed.
+bool tritforge_read_packed_rows(const ggml_tensor * table, int64_t first, int64_t count, float * weights);
+
+// For the BitNet embedding models. Their other tensors must have been created.
+bool tritforge_has_input_norms(const llama_model_loader & loader);
+void tritforge_create_input_norms(llama_model_base & model, const llama_model_loader & loader);
+
+// If the graph has a ternary product, lets our attention, head and rotation compute it. Returns the graph.
 extern "C" LLAMA_API ggml_cgraph * tritforge_mark_graph(ggml_cgraph * graph);
 
-// Whether llama-quantize is to copy ternary projections, and so the file's label too. Throws if it was asked to change them.
+// Whether llama-quantize is to copy I2_S projections, and so the file's label too.
+// Throws if it was asked to change them, or to write a type that it can only read.
 bool tritforge_keeps_ternary(const llama_model_loader & loader, const llama_model_quantize_params & wanted);

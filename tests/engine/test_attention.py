@@ -1,7 +1,6 @@
 """Our attention and output head, as ggml runs them, against float64 NumPy."""
 
-import ctypes
-from ctypes import c_float, c_int, c_int64, c_void_p
+from ctypes import c_float, c_int
 
 import gguf
 import numpy as np
@@ -9,69 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tritforge.formats import i2s
-from tritforge.formats.ggml_types import F16, I2_S, Q4_0, Q8_0
+from ggml_graphs import Ggml
+from tritforge.formats.ggml_types import F16, Q4_0, Q8_0
 from tritforge.kernels import reference
-
-F32 = 0
-
-
-class Settings(ctypes.Structure):
-    _fields_ = (("size", ctypes.c_size_t), ("buffer", c_void_p), ("no_alloc", ctypes.c_bool))
-
-
-class Ggml:
-    def __init__(self, folder):
-        self.library = ctypes.CDLL(str(min(folder.glob("libggml-cpu.*"))))
-        self.mark_graph = ctypes.CDLL(str(min(folder.glob("libllama.*")))).tritforge_mark_graph
-        self.context = None
-
-    def __getattr__(self, name):
-        function = getattr(self.library, f"ggml_{name}")
-        function.restype = c_void_p
-        return lambda *arguments: c_void_p(function(*arguments))
-
-    def start(self):
-        if self.context:
-            self.free(self.context)
-        self.context = self.init(Settings(64 << 20, None, False))
-
-    def tensor(self, type_id, shape, data):
-        tensor = self.new_tensor(self.context, type_id, len(shape), (c_int64 * len(shape))(*shape[::-1]))
-        assert self.nbytes(tensor).value == data.nbytes
-        ctypes.memmove(self.get_data(tensor), data.tobytes(), data.nbytes)
-        return tensor
-
-    def floats(self, array):
-        return self.tensor(F16 if array.dtype == np.float16 else F32, array.shape, array)
-
-    def ternary_product(self, weights, x):
-        stored = np.concatenate([i2s.pack(weights), np.full(8, 0.25, np.float32).view(np.uint8)])
-        return self.mul_mat(self.context, self.tensor(I2_S, weights.shape, stored), self.floats(x))
-
-    def graph(self, result, ternary=True):
-        """As llama.cpp builds it for a model that has, or lacks, a ternary product somewhere."""
-        graph = self.new_graph(self.context)
-        if ternary:
-            other = self.ternary_product(np.ones((4, 32), np.int8), np.ones((1, 32), np.float32))
-            self.build_forward_expand(graph, other)
-        self.build_forward_expand(graph, result)
-        self.mark_graph(graph)
-        return graph
-
-    def is_ours(self, node):
-        """ggml asks this before it runs a node itself."""
-        ask = self.library.ggml_cpu_extra_work_size
-        ask.restype = ctypes.c_bool
-        return ask(1, node, ctypes.byref(ctypes.c_size_t()))
-
-    def compute(self, result, shape, threads):
-        graph = self.graph(result)
-        assert self.is_ours(result)
-        self.graph_compute_with_ctx(self.context, graph, c_int(threads))
-        return np.frombuffer(
-            ctypes.string_at(self.get_data(result), 4 * np.prod(shape).item()), np.float32
-        ).reshape(shape)
 
 
 @pytest.fixture(scope="module")
@@ -110,8 +49,9 @@ def test_a_float_model_keeps_ggmls_own_code_after_a_ternary_one_has_run(ggml):
     keys=st.sampled_from([70, 256, 777]),
     depth=st.sampled_from([4, 64, 100, 256]),
     sharpness=st.sampled_from([0.1, 1, 8]),
+    window=st.sampled_from([1000, 1000, 40, 3]),
 )
-def test_attention(ggml, sequences, kv_heads, group, tokens, keys, depth, sharpness):
+def test_attention(ggml, sequences, kv_heads, group, tokens, keys, depth, sharpness, window):
     tokens = max(tokens, -(-4 // group))  # fewer rows are left to ggml, which rounds queries to float16
     rng = np.random.default_rng([tokens, keys, depth])
     q = rng.standard_normal((sequences, kv_heads * group, tokens, depth), np.float32)
@@ -120,6 +60,7 @@ def test_attention(ggml, sequences, kv_heads, group, tokens, keys, depth, sharpn
     seen = np.arange(keys) <= np.arange(tokens)[:, None] + rng.integers(0, keys - tokens + 1)
     seen[:, 3 : rng.integers(3, keys)] = False
     seen[-1] &= tokens != 13
+    seen &= np.arange(keys) > keys - 1 - seen[:, ::-1].argmax(axis=1, keepdims=True) - window
     mask = np.where(
         seen, rng.choice([0, 0, -1.5], (sequences, 1, tokens, keys)) * (depth == 64), -np.inf
     ).astype(np.float16)

@@ -1,0 +1,82 @@
+// The buffer type for weights in groups. Whether a tensor can be packed shows only as it is read, so each has room
+// for both forms. The loader packs it, or leaves it as the file has it, for ggml's own product.
+
+#include "group-buffer.h"
+
+#include "embedding.h"
+#include "groups.h"
+#include "huge-pages.h"
+#include "kernel-library.h"
+#include "matmul.h"
+
+#include "ggml-cpu.h"
+#include "ggml-impl.h"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+namespace tritforge {
+
+namespace {
+
+struct operations final : ggml::cpu::extra_buffer_type {
+    bool supports_op(ggml_backend_dev_t, const ggml_tensor * op) override {
+        // A tied head finds the embeddings in the buffer that it would choose itself, and so shares them.
+        const bool embeds = op->op == GGML_OP_GET_ROWS && strcmp(op->src[0]->name, "token_embd.weight") == 0;
+        return (embeds || is_plain_product(op)) && has_whole_groups(op->src[0]);
+    }
+
+    // Asked about every node, also of plain buffers (--no-repack, RPC).
+    ggml::cpu::tensor_traits * get_tensor_traits(const ggml_tensor * op) override {
+        return is_group_product(op) ? group_matmul() : embedding_for(op);
+    }
+};
+
+size_t get_alloc_size(ggml_backend_buffer_type_t, const ggml_tensor * weights) {
+    if (!has_whole_groups(weights)) {
+        return ggml_nbytes(weights);
+    }
+    return std::max(ggml_nbytes(weights), (size_t) weights->ne[2] * packed_size(encoding_of(kernels(), weights), weights));
+}
+
+void set_tensor(ggml_backend_buffer_t, ggml_tensor * weights, const void * data, size_t offset, size_t size) {
+    GGML_ASSERT(!(weights->flags & PACKED_GROUPS));
+    memcpy((char *) weights->data + offset, data, size);
+}
+
+void get_tensor(ggml_backend_buffer_t, const ggml_tensor * weights, void * data, size_t offset, size_t size) {
+    GGML_ASSERT(!((weights->view_src ? weights->view_src : weights)->flags & PACKED_GROUPS));
+    memcpy(data, (const char *) weights->data + offset, size);
+}
+
+ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_t size) {
+    void * base = operator new(size, std::align_val_t(HUGE_PAGE), std::nothrow);
+    if (!base) {
+        GGML_LOG_ERROR("not enough memory for %zu MiB of low-bit weights\n", size >> 20);
+        return nullptr;
+    }
+    ask_for_huge_pages(base, size);
+
+    ggml_backend_buffer_i iface = {};
+    iface.free_buffer = [](ggml_backend_buffer_t handle) { operator delete(handle->context, std::align_val_t(HUGE_PAGE)); };
+    iface.get_base    = [](ggml_backend_buffer_t handle) { return handle->context; };
+    iface.set_tensor  = set_tensor;
+    iface.get_tensor  = get_tensor;
+    return ggml_backend_buffer_init(type, iface, base, size);
+}
+
+}  // namespace
+
+ggml_backend_buffer_type_t group_buffer_type() {
+    auto * type = new ggml_backend_buffer_type();
+    type->iface.get_name       = [](ggml_backend_buffer_type_t) { return GROUP_BUFFER; };
+    type->iface.alloc_buffer   = alloc_buffer;
+    type->iface.get_alignment  = [](ggml_backend_buffer_type_t) -> size_t { return TF_ALIGNMENT; };
+    type->iface.get_alloc_size = get_alloc_size;
+    type->device  = ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
+    type->context = static_cast<ggml::cpu::extra_buffer_type *>(new operations);
+    return type;
+}
+
+}  // namespace tritforge
