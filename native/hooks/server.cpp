@@ -5,17 +5,61 @@
 #include "tritforge-rpc.h"
 #include "turns.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <stdexcept>
+
+static bool instructs(const common_chat_msg & message) {
+    return message.role == "system" || message.role == "developer";
+}
+
+// False if there is nothing to merge. Images are matched with their markers by order, so those cannot move.
+static bool merge_system_messages(std::vector<common_chat_msg> & messages) {
+    const auto has_media = [](const common_chat_msg & message) { return instructs(message) && message.contains_media(); };
+    if (messages.empty() || std::none_of(messages.begin() + 1, messages.end(), instructs) ||
+        std::any_of(messages.begin(), messages.end(), has_media)) {
+        return false;
+    }
+    common_chat_msg merged;
+    merged.role = "system";
+    for (const common_chat_msg & message : messages) {
+        if (instructs(message)) {
+            merged.content += (merged.content.empty() ? "" : "\n\n") + message.render_content();
+        }
+    }
+    messages.erase(std::remove_if(messages.begin(), messages.end(), instructs), messages.end());
+    messages.insert(messages.begin(), merged);
+    return true;
+}
 
 void tritforge_add_system_prompt(std::vector<common_chat_msg> & messages) {
     const char * prompt = std::getenv("TRITFORGE_SYSTEM_PROMPT");
-    if (!prompt || !*prompt || messages.empty() || messages[0].role == "system" || messages[0].role == "developer") {
+    if (!prompt || !*prompt || messages.empty() || instructs(messages[0])) {
         return;
     }
     common_chat_msg message;
     message.role    = "system";
     message.content = prompt;
     messages.insert(messages.begin(), message);
+}
+
+common_chat_session tritforge_start_chat(const common_chat_templates * templates, const llama_vocab * vocab,
+                                         common_chat_templates_inputs inputs, const common_chat_session_params & params) {
+    for (;;) {
+        try {
+            return common_chat_session(templates, vocab, inputs, params);
+        } catch (const std::exception & error) {
+            // llama.cpp wraps what a template raises, and only these words are left of its type.
+            const std::string said = error.what(), raised = "Jinja Exception: ";
+            const size_t at = said.rfind(raised);
+            if (at == std::string::npos) {
+                throw;
+            }
+            if (!merge_system_messages(inputs.messages)) {
+                throw std::invalid_argument("The model's chat template refused the conversation: " + said.substr(at + raised.size()));
+            }
+        }
+    }
 }
 
 bool tritforge_ends_answer(const task_params & request, const llama_vocab * vocab, const common_chat_templates * templates,

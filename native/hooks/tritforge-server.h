@@ -9,6 +9,11 @@ struct task_params;
 // A conversation that begins with a system prompt of its own keeps that one.
 void tritforge_add_system_prompt(std::vector<common_chat_msg> & messages);
 
+// Renders a conversation. If the template refuses a system message after the first turn, as Qwen3.5's does, such
+// messages are merged into one at the start. Any other refusal is the client's fault, which a retry cannot cure.
+common_chat_session tritforge_start_chat(const common_chat_templates * templates, const llama_vocab * vocab,
+                                         common_chat_templates_inputs inputs, const common_chat_session_params & params);
+
 // Whether this token, which the client would see as `shown`, is the last of the answer.
 bool tritforge_ends_answer(const task_params & request, const llama_vocab * vocab, const common_chat_templates * templates,
                            llama_token token, const std::string & shown);
