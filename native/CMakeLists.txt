@@ -64,6 +64,7 @@ foreach(main ${programs})
     target_compile_features(tritforge-${name} PRIVATE cxx_std_17)
 endforeach()
 target_link_libraries(tritforge-bandwidth PRIVATE -pthread)
+target_link_libraries(tritforge-embed PRIVATE llama-common)
 
 # Most of llama.cpp runs once, at start-up, and compiles in a third of the time unoptimised.
 # ggml's arithmetic is always a full release build.

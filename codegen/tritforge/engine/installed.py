@@ -21,6 +21,7 @@ ALL_TOOLS = (
     "llama-quantize",
     "tritforge-bandwidth",
     "tritforge-logits",
+    "tritforge-embed",
 )
 
 _SOURCES = (".cpp", ".h", ".inc", ".patch")
