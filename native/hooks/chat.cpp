@@ -61,6 +61,15 @@ std::string text_of(const llama_context * context, llama_token (*special)(const 
     return token == LLAMA_TOKEN_NULL ? "" : common_token_to_piece(context, token, true);
 }
 
+const std::string THINK = "<think>", END_OF_THINKING = "</think>";
+
+// What a template writes of the model's thinking to make it think, from the opening tag on.
+std::string thinking_begun(const std::string & generation_prompt) {
+    const size_t start = generation_prompt.rfind(THINK);
+    const bool   open  = start != std::string::npos && generation_prompt.find(END_OF_THINKING, start) == std::string::npos;
+    return open ? generation_prompt.substr(start) : "";
+}
+
 struct conversation {
     const common_params &         params;
     llama_context *               context;
@@ -70,19 +79,34 @@ struct conversation {
     std::vector<common_chat_msg> messages = {};
     llama_tokens                 cached   = {};
 
+    std::string              generation_prompt = {};  // the end of the prompt, which opens the answer
+    common_prompt_checkpoint checkpoint        = {};  // from before it
+
     void add(const char * role, const std::string & content) {
         messages.emplace_back();
         messages.back().role    = role;
         messages.back().content = content;
     }
 
-    llama_tokens render() const {
+    // A template can keep or drop earlier thinking only if it gets it apart, even where it was cut off.
+    void add_answer(const std::string & reply) {
+        add("assistant", reply);
+        if (string_starts_with(reply, THINK) && common_chat_templates_source(templates).find("reasoning_content") != std::string::npos) {
+            const size_t end = std::min(reply.find(END_OF_THINKING), reply.size());
+            messages.back().reasoning_content = string_strip(reply.substr(THINK.size(), end - THINK.size()));
+            messages.back().content           = string_strip(reply.substr(std::min(end + END_OF_THINKING.size(), reply.size())));
+        }
+    }
+
+    llama_tokens render() {
         common_chat_templates_inputs inputs;
         inputs.messages             = messages;
         inputs.use_jinja            = params.use_jinja;
         inputs.chat_template_kwargs = params.default_template_kwargs;
         inputs.force_pure_content   = true;
-        const common_chat_prompt prompt = common_chat_templates_apply(templates, inputs).prompt;
+        const common_chat_params   rendered = common_chat_templates_apply(templates, inputs);
+        const common_chat_prompt & prompt   = rendered.prompt;
+        generation_prompt   = rendered.generation_prompt;
         llama_tokens tokens = common_tokenize(context, prompt.str(), false, true);
 
         // A template that writes BOS decides where it goes. Otherwise the tokenizer may ask for one.
@@ -123,19 +147,46 @@ struct conversation {
         return true;
     }
 
+    // Keep as much as can be kept of the first `shared` tokens. A recurrent state cannot go back, and a sliding
+    // window has forgotten what it would need there, so those return to the checkpoint.
+    void rewind(size_t shared) {
+        const llama_memory_t memory = llama_get_memory(context);
+        const llama_pos needed = std::max(0, llama_pos(shared) - llama_model_n_swa(llama_get_model(context)));
+        const auto cut = [&](size_t length) { return llama_memory_seq_rm(memory, 0, llama_pos(length), -1); };
+        if (shared < cached.size() && !(llama_memory_seq_pos_min(memory, 0) <= needed && cut(shared))) {
+            const size_t saved = size_t(checkpoint.n_tokens);
+            const bool restored = !checkpoint.empty() && saved <= shared &&
+                                  checkpoint.load_tgt(context, 0, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY) && cut(saved);
+            shared = restored ? saved : 0;
+            if (!restored) {
+                llama_memory_clear(memory, true);
+            }
+        }
+        checkpoint.clear();
+        cached.resize(shared);
+    }
+
     bool evaluate_prompt(const llama_tokens & prompt) {
         // The last token is always evaluated, for its logits.
-        size_t shared = std::mismatch(cached.begin(), cached.end(), prompt.begin(), prompt.end() - 1).first - cached.begin();
-        if (!llama_memory_seq_rm(llama_get_memory(context), 0, (llama_pos) shared, -1)) {
-            llama_memory_clear(llama_get_memory(context), true);
-            shared = 0;
-        }
-        cached.resize(shared);
+        rewind(std::mismatch(cached.begin(), cached.end(), prompt.begin(), prompt.end() - 1).first - cached.begin());
+        LOG_INF("%zu of the prompt's %zu tokens were in the cache\n", cached.size(), prompt.size());
         common_sampler_reset(sampler);
         for (const llama_token token : prompt) {
             common_sampler_accept(sampler, token, false);
         }
-        return evaluate(prompt.data() + shared, prompt.size() - shared);
+        const auto evaluate_up_to = [&](size_t end) { return evaluate(prompt.data() + cached.size(), end - cached.size()); };
+
+        // The next prompt has this answer in another form, without its thinking, but agrees up to where it opens.
+        const llama_model * model = llama_get_model(context);
+        if (llama_model_is_recurrent(model) || llama_model_is_hybrid(model) || llama_model_n_swa(model) > 0) {
+            const size_t opening = std::clamp<size_t>(common_tokenize(context, generation_prompt, false, true).size(), 1, prompt.size());
+            if (!evaluate_up_to(std::max(cached.size(), prompt.size() - opening))) {
+                return false;
+            }
+            checkpoint.n_tokens = int64_t(cached.size());
+            checkpoint.update_tgt(context, 0, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY);
+        }
+        return evaluate_up_to(prompt.size());
     }
 
     bool answer(const std::string & turn) {
@@ -153,7 +204,8 @@ struct conversation {
         }
 
         const llama_vocab * vocab = vocab_of(context);
-        std::string reply;
+        std::string reply = thinking_begun(generation_prompt);
+        std::cout << reply << std::flush;
         bool ok = true;
         answering = true;
         for (int count = 0; ok && answering && (params.n_predict < 0 || count < params.n_predict); count++) {
@@ -176,7 +228,7 @@ struct conversation {
         }
         answering = false;
         std::cout << std::endl;
-        add("assistant", reply);
+        add_answer(reply);
         return ok;
     }
 };
