@@ -1,8 +1,9 @@
-# OpenBMB's ternary MiniCPM models. Whether 0.5B and 3B tie their heads has not been confirmed.
+# OpenBMB's ternary MiniCPM models. Whether 3B ties its head has not been confirmed.
 family: bitcpm
 models:
   - name: BitCPM-0.5B
     repos:
+      - openbmb/BitCPM-CANN-0.5B-gguf
       - openbmb/BitCPM-CANN-0.5B
     architectures: [MiniCPMForCausalLM]
     hidden_size: 1024
