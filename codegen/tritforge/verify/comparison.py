@@ -98,7 +98,7 @@ def verify(
     weights = open_weights(source, ternarize=ternarize)
     config, embeds = weights.config, weights.config.architecture.embeds
     checkpoint = weights.checkpoint if isinstance(weights, CheckpointWeights) else None
-    storage = Storage(config, source, read_header(gguf_path), low_bit=not checkpoint or checkpoint.is_ternary)
+    storage = Storage(config, source, read_header(gguf_path), checkpoint)
     rounding = Rounding.as_trained(weights)
     if checkpoint:
         refuse_holes(checkpoint)

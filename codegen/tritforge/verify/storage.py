@@ -7,6 +7,9 @@ import gguf
 
 from tritforge.architectures.base import Config, Kind
 from tritforge.architectures.operations import Floats
+from tritforge.checkpoint.grouping import find_grouping
+from tritforge.checkpoint.records import Checkpoint
+from tritforge.checkpoint.weights import Dialect
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header
 from tritforge.formats.groups import ENCODINGS
@@ -22,7 +25,7 @@ _EXACT = {"F32", "I2_S", *_GROUPS}
 class Storage:
     """The type that a file gives each of a model's matrices. No weight is read from the file."""
 
-    def __init__(self, config: Config, source: Path, header: Header, *, low_bit: bool) -> None:
+    def __init__(self, config: Config, source: Path, header: Header, checkpoint: Checkpoint | None) -> None:
         tensors, types = tensors_in(header, config), {info.name: info.type_name for info in header.tensors}
         if missing := first_missing(header, tensors):
             raise ModelError(
@@ -35,8 +38,10 @@ class Storage:
             if tensor.kind in (Kind.MATRIX, Kind.EXPERTS)
         }
         tables = {name: matrices.pop(name) for name in (EMBEDDINGS, HEAD)}
-        # Ternary projections fit every type without loss.
-        self.types = tables if low_bit else tables | matrices
+        self.types: dict[str, str] = {}
+        if checkpoint:  # Low-bit weights fit every type without loss.
+            self.types = {name: tables[name] for name in _float_tables(checkpoint)}
+            self.types |= {} if checkpoint.is_ternary else matrices
         self.has_groups = mode(matrices.values()) in _GROUPS
         self.projection_block = max(map(_input_block, matrices.values()))
         self.head_block = _input_block(tables[HEAD])
@@ -51,6 +56,14 @@ class Storage:
             return rows
         kind = gguf.GGMLQuantizationType[self.types[name]]
         return gguf.dequantize(gguf.quantize(rows, kind), kind)
+
+
+def _float_tables(checkpoint: Checkpoint) -> list[str]:
+    tables = {EMBEDDINGS: checkpoint.embeddings, HEAD: checkpoint.head}
+    may_be_low_bit = checkpoint.dialect is Dialect.GROUPS
+    return [
+        name for name, table in tables.items() if not (may_be_low_bit and find_grouping(table.float_slabs()))
+    ]
 
 
 def _input_block(type_name: str) -> int:

@@ -62,7 +62,7 @@ class CheckpointWeights:
 
     def slabs(self, name: str, expert: int = 0) -> Iterator[Floats]:
         if name == HEAD:
-            return (self.checkpoint.head.floats(*rows) for rows in slabs(*self.checkpoint.head.shape))
+            return self.checkpoint.head.float_slabs()
         index, _, inner = name.partition(".")
         matrix = self.checkpoint.layers[int(index)].projections[inner].floats()
         return (matrix[start:stop] for start, stop in slabs(*matrix.shape))
