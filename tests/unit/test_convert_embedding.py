@@ -100,12 +100,13 @@ def test_the_token_that_the_tokenizer_appends_ends_every_text(tmp_path):
     assert (keys["tokenizer.ggml.eos_token_id"], len(keys["tokenizer.ggml.tokens"])) == (7, 300)
 
 
-def test_qwen_s_texts_end_in_the_end_of_text_and_not_of_a_turn(tmp_path):
-    embedding_model(tmp_path, "qwen3")
+@pytest.mark.parametrize(("family", "end"), [("qwen3", "<|endoftext|>"), ("gemma3_text", "<eos>")])
+def test_otherwise_it_is_the_end_of_a_text_and_not_of_a_turn(tmp_path, family, end):
+    embedding_model(tmp_path, family)
     for file in tmp_path.glob("tokenizer*.json"):
-        file.write_bytes(file.read_bytes().replace(b"<|im_start|>", b"<|endoftext|>"))
+        file.write_bytes(file.read_bytes().replace(b"<|im_start|>", end.encode()))
     keys = metadata(convert(tmp_path))
-    assert keys["tokenizer.ggml.tokens"][keys["tokenizer.ggml.eos_token_id"]] == "<|endoftext|>"
+    assert keys["tokenizer.ggml.tokens"][keys["tokenizer.ggml.eos_token_id"]] == end
 
 
 def test_other_poolings_are_refused(tmp_path):

@@ -235,6 +235,7 @@ def _choose_files(
     top = [name for name in listing if "/" not in name]
     if (weights := names.weight_names(top)) and not tag:
         names.refuse_adapter(repo_id, top)
+        names.refuse_rotation(repo_id, top)
         small = (names.CONFIG, *names.TOKENIZER_FILES, names.INDEX)
         templates = [name for name in listing if "/" in name and name.lower().endswith(".jinja")]
         first = [name for wanted in small for name in listing if name.lower() == wanted]

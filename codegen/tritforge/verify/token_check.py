@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tritforge.convert.vocabulary.records import MAX_TOKENIZER_BYTES
+from tritforge.convert.vocabulary.records import IMAGE_TOKEN, MAX_TOKENIZER_BYTES
+from tritforge.formats.gguf_header import read_header
+from tritforge.runtime.families import embeds
 from tritforge.errors import ModelError
 from tritforge.formats.jsonfile import read_json
 from tritforge.host.paths import Home
@@ -44,7 +46,10 @@ class ReferenceUnavailableError(ModelError):
 def check_tokens(home: Home, gguf_path: Path, tokenizer_folder: Path | None, reporter: Reporter) -> bool:
     """Set-up's check. Raise if the file cannot be used; warn, and return False, where it may be wrong."""
     # First, since it also shows that the tokenizer loads, whether or not there is anything to compare with.
-    chat_agrees = check_chat(home.bin, gguf_path, tokenizer_folder, reporter)
+    if embeds(read_header(gguf_path)):  # which never chats, whatever template its backbone left
+        chat_agrees = bool(engine_ids(gguf_path, home.bin, ["a"]))
+    else:
+        chat_agrees = check_chat(home.bin, gguf_path, tokenizer_folder, reporter)
     if tokenizer_folder is None or not has_reference(tokenizer_folder):
         return chat_agrees
     try:
@@ -74,7 +79,7 @@ def compare_tokenizers(
         )
     try:
         encode, added = load_reference(path)
-        texts = _probes(added) if texts is None else texts
+        texts = _probes([token for token in added if token != IMAGE_TOKEN]) if texts is None else texts
         expected = [encode(text) for text in texts]
     except ModelError:
         raise
@@ -84,7 +89,9 @@ def compare_tokenizers(
             f"the tokenizers package cannot run {path} ({reason}), so token ids were not compared",
             remedy="update it with `pip install -U tokenizers`",
         ) from error
-    rows = map(Difference, texts, expected, engine_ids(gguf_path, bin_dir, texts))
+    keys = read_header(gguf_path).metadata
+    ending = [keys.get("tokenizer.ggml.eos_token_id")] if keys.get("tokenizer.ggml.add_eos_token") else []
+    rows = map(Difference, texts, [ids + ending for ids in expected], engine_ids(gguf_path, bin_dir, texts))
     return [row for row in rows if row.expected != row.actual]
 
 

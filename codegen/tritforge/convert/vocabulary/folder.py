@@ -7,7 +7,7 @@ from typing import Literal
 from tritforge.checkpoint.names import list_files
 from tritforge.convert.vocabulary.added import AddedToken, add_tokens, read_added_token
 from tritforge.convert.vocabulary.chat_templates import Template, find_templates
-from tritforge.convert.vocabulary.records import MAX_SETTINGS_BYTES, Added, Vocabulary, damaged, unsupported
+from tritforge.convert.vocabulary.records import IMAGE_TOKEN, MAX_SETTINGS_BYTES, Added, Vocabulary, damaged, unsupported
 from tritforge.convert.vocabulary.sentencepiece import read_sentencepiece
 from tritforge.convert.vocabulary.template_trial import check_template
 from tritforge.convert.vocabulary.template_variables import (
@@ -21,6 +21,7 @@ from tritforge.errors import ModelError
 from tritforge.formats.json_section import Section
 
 _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
+_ENDS_OF_TEXT = ("<|endoftext|>", "<eos>")  # Qwen's and Gemma's
 
 
 def read_vocabulary(folder: Path, embedding_rows: int, *, embeds: bool = False) -> Vocabulary:
@@ -130,21 +131,17 @@ def _read_stops(vocabulary: Vocabulary, generation: Section, model: Section) -> 
 
 
 def _drop_image_token(vocabulary: Vocabulary) -> None:
-    """Gemma's text models share a tokenizer with those that see, and have no row for its last token."""
-    if vocabulary.ids().get("<image_soft_token>") == vocabulary.rows:
+    if vocabulary.ids().get(IMAGE_TOKEN) == vocabulary.rows:
         del vocabulary.tokens[vocabulary.rows]
         vocabulary.added.pop(vocabulary.rows, None)
 
 
 def _end_every_text(vocabulary: Vocabulary) -> None:
-    """The last token's state is the embedding. Qwen's settings name the end of a turn, which is not it."""
+    """The last token's state is the embedding. The settings may name the end of a turn, which is not it."""
     if len(vocabulary.appended) > 1:
         raise unsupported(vocabulary.source, "a post-processor that puts more than one token after the text")
-    last = (
-        vocabulary.appended[0]
-        if vocabulary.appended
-        else vocabulary.ids().get("<|endoftext|>", vocabulary.eos)
-    )
+    ids = vocabulary.ids()
+    last = [*vocabulary.appended, *(ids[text] for text in _ENDS_OF_TEXT if text in ids), vocabulary.eos][0]
     if type(last) is not int or last not in vocabulary.tokens:
         raise damaged(vocabulary.source, "it has no token to end a text with")
     vocabulary.eos, vocabulary.add_eos = last, True

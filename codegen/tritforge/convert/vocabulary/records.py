@@ -17,6 +17,7 @@ MAX_SETTINGS_BYTES = 16 << 20
 OTHER_TOKENIZER = "choose a model with another tokenizer (docs/tokenizers.md lists what can be run)"
 
 SPACE_MARK = "\u2581"  # SentencePiece's visible space
+IMAGE_TOKEN = "<image_soft_token>"  # Gemma's, for which its text models have no row
 BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
 
 Option = Literal["ignore_merges", "rank_by_score", "byte_fallback", "emit_unknown", "fuse_unknown"]
