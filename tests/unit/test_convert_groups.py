@@ -9,11 +9,12 @@ import pytest
 from gguf_samples import Recorder, decoded, metadata, tensor_bytes, tensor_types, write_gguf
 from group_models import SMALL, grouped, ordinary
 from random_ggufs import random_gguf
-from tiny_models import adjacent_pair_order
+from tiny_models import adjacent_pair_order, build
 from tritforge.checkpoint import stored
 from tritforge.convert.conversion import convert_file
 from tritforge.convert.model import open_model
 from tritforge.convert.preparing import Conversion, prepare
+from tritforge.convert.recipe import answers_to
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
 from tritforge.formats.groups import ENCODINGS
@@ -93,6 +94,14 @@ def test_ternarize_is_ignored_and_a_second_set_up_writes_nothing(tmp_path):
     assert "would ruin it" in reporter.warnings[0]
     for wanted in (Conversion("i2_s"), Conversion("q2_0"), Conversion(reuse=True)):
         assert not prepare(tmp_path, wanted, reporter)[2].converted
+
+
+def test_without_its_checkpoint_only_such_a_model_s_file_stands_for_i2s(tmp_path):
+    grouped(tmp_path / "groups", 256)
+    build(tmp_path / "one", dimensions=SMALL)
+    files = [set_up(tmp_path / name, "tq2_0")[0] for name in ("groups", "one")]
+    assert [answers_to(file, "tq2_0", "i2_s") for file in files] == [True, False]
+    assert not answers_to(files[0], "tq2_0", "f16")
 
 
 @pytest.mark.parametrize(("one_bit", "written"), [(False, "Q2_0"), (True, "Q1_0")])
@@ -217,7 +226,7 @@ def test_a_scale_that_is_no_number_is_damage(tmp_path, quant, at):
     [("bonsai-2", "ptq1_0", "q2_0"), ("maple", "tq2_0", "tq1_0"), ("bonsai", "q1_0", "pq2_0")],
 )
 def test_a_file_changes_its_packing_and_nothing_else(tmp_path, family, source, quant):
-    before = random_gguf(tmp_path / "before.gguf", family, source)
+    before = random_gguf(tmp_path / "before.gguf", family, source, num_hidden_layers=1)
     after = convert_file(before, tmp_path / "after.gguf", quant=quant).path
     types = tensor_types(before)
     assert tensor_types(after) == {n: quant.upper() if t == source.upper() else t for n, t in types.items()}

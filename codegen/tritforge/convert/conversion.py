@@ -138,7 +138,8 @@ def _convert(
             samples = sample_files(source.folder, names.checkpoint_files(source.folder))
     else:
         planned = from_gguf.plan(source, quant, embd_type, ARM_BLOCK if arm_layout else BLOCK, reporter)
-    planned.stamp(Recipe(quant, embd_type, dialect is Dialect.LATENT, samples), fingerprint)
+    recipe = Recipe(quant, embd_type, dialect is Dialect.LATENT, samples, dialect is Dialect.GROUPS)
+    planned.stamp(recipe, fingerprint)
     require_space(output, planned.nbytes)
     with replacing(output) as partial:
         with reporter.step(f"Converting to {output.name}") as advance:

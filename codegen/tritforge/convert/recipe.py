@@ -9,9 +9,10 @@ from pathlib import Path
 
 from tritforge.checkpoint import names
 from tritforge.checkpoint.locating import holds_checkpoint, locate
-from tritforge.convert.options import EMBD_TYPES, QUANT_TYPES, RECIPE_KEY
+from tritforge.convert.options import EMBD_TYPES, QUANT_TYPES, RECIPE_KEY, TYPE_IDS
 from tritforge.errors import ModelError
-from tritforge.formats.gguf_header import Header
+from tritforge.formats.ggml_types import I2_S
+from tritforge.formats.gguf_header import Header, read_header
 from tritforge.host import advice
 
 _EMBEDDINGS = "token_embd.weight"
@@ -24,9 +25,10 @@ class Recipe:
     embd_type: str | None = None
     ternarize: bool = False
     samples: dict[str, str] = field(default_factory=dict)  # of a checkpoint folder's files
+    in_groups: bool = False  # the checkpoint has several scales in a tensor, so it has no I2_S file
 
     def text(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps({key: value for key, value in asdict(self).items() if key != "in_groups" or value})
 
 
 def converted_path(source: Path, quant: str) -> Path:
@@ -48,6 +50,16 @@ def recipe_of(header: Header) -> Recipe | None:
         return None
     known = recipe.quant in QUANT_TYPES and recipe.embd_type in (None, *EMBD_TYPES)
     return recipe if known and isinstance(recipe.samples, dict) else None
+
+
+def answers_to(file: Path, held: str, asked: str | None) -> bool:
+    """Whether a converted file will do for the type that is asked for."""
+    if asked is None or TYPE_IDS[held] == TYPE_IDS[asked]:
+        return True
+    with suppress(ModelError):
+        recipe = recipe_of(read_header(file)) if TYPE_IDS[asked] == I2_S else None
+        return bool(recipe and recipe.in_groups)
+    return False
 
 
 def origin_of(path: Path) -> tuple[Path, str] | None:

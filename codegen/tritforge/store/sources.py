@@ -4,8 +4,7 @@ import shutil
 from pathlib import Path
 
 from tritforge.checkpoint.locating import is_gguf_file
-from tritforge.convert.options import TYPE_IDS
-from tritforge.convert.recipe import converted_files
+from tritforge.convert.recipe import answers_to, converted_files
 from tritforge.host.files import replacing
 from tritforge.host.paths import BUNDLED_MODEL, Home
 from tritforge.host.progress import Reporter
@@ -50,7 +49,7 @@ def obtain(
     earlier = hub.find_download(repo, folder, revision)
     if earlier and not (needs_weights or reference.tag) and hub.lacks_weights(earlier):
         files = converted_files(earlier)
-        alike = [kind for kind in files if quant is None or TYPE_IDS[kind] == TYPE_IDS[quant]]
+        alike = [kind for kind, file in files.items() if answers_to(file, kind, quant)]
         if alike:
             return files[quant if quant in files and quant else alike[0]]
     return hub.download(

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tritforge.convert.vocabulary.records import IMAGE_TOKEN, MAX_TOKENIZER_BYTES
-from tritforge.formats.gguf_header import read_header
-from tritforge.runtime.families import embeds
 from tritforge.errors import ModelError
+from tritforge.formats.gguf_header import read_header
 from tritforge.formats.jsonfile import read_json
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
+from tritforge.runtime.families import embeds
 from tritforge.verify.chat_check import check_chat
 from tritforge.verify.engine_vocabulary import engine_ids
 
@@ -90,7 +90,7 @@ def compare_tokenizers(
             remedy="update it with `pip install -U tokenizers`",
         ) from error
     keys = read_header(gguf_path).metadata
-    ending = [keys.get("tokenizer.ggml.eos_token_id")] if keys.get("tokenizer.ggml.add_eos_token") else []
+    ending = [keys.get("tokenizer.ggml.eos_token_id", -1)] if keys.get("tokenizer.ggml.add_eos_token") else []
     rows = map(Difference, texts, [ids + ending for ids in expected], engine_ids(gguf_path, bin_dir, texts))
     return [row for row in rows if row.expected != row.actual]
 

@@ -7,7 +7,14 @@ from typing import Literal
 from tritforge.checkpoint.names import list_files
 from tritforge.convert.vocabulary.added import AddedToken, add_tokens, read_added_token
 from tritforge.convert.vocabulary.chat_templates import Template, find_templates
-from tritforge.convert.vocabulary.records import IMAGE_TOKEN, MAX_SETTINGS_BYTES, Added, Vocabulary, damaged, unsupported
+from tritforge.convert.vocabulary.records import (
+    IMAGE_TOKEN,
+    MAX_SETTINGS_BYTES,
+    Added,
+    Vocabulary,
+    damaged,
+    unsupported,
+)
 from tritforge.convert.vocabulary.sentencepiece import read_sentencepiece
 from tritforge.convert.vocabulary.template_trial import check_template
 from tritforge.convert.vocabulary.template_variables import (
