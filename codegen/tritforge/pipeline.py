@@ -26,6 +26,7 @@ from tritforge.kernels.installed import installed_isa
 from tritforge.kernels.plan import Plan
 from tritforge.kernels.tuning.search import Machine, Outcome
 from tritforge.kernels.workshop import Workshop
+from tritforge.runtime.completion import EMBEDDING_TOOL
 from tritforge.runtime.programs import fits_in_memory, ready_isa
 from tritforge.shapes.catalog import load_catalog, recognise
 from tritforge.shapes.published import Published
@@ -100,6 +101,7 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
         plan, new_kernels = _install(home, workshop, options, (matmuls, tiles))
 
         tools = [*FIRST_TOOLS, *[LOGITS_PROGRAM] * trial.may_have_arm_layout(header)]
+        tools += [EMBEDDING_TOOL] * trial.is_bitnet_embedding(header)
         new_engine = engine.ensure_engine(home, tools, workshop.machine.compilers, options.engine, reporter)
         selection = Selection(gguf.path, layout if layout != layout_of(header, None) else None, quant)
         _check(home, model, header, selection.kernel, reporter)
@@ -195,6 +197,8 @@ def _check(home: Home, model: Model, header: Header, kernel: str | None, reporte
     can_try = fits and trial.generates_text(header)
     if can_try:
         trial.generate_a_token(home, header, kernel, reporter)
+    elif fits and trial.is_bitnet_embedding(header):
+        trial.embed_a_text(home, header, kernel, reporter)
     elif not fits:
         reporter.warn(f"{header.path} is larger than the free memory, so no token was generated")
     sound = token_check.check_tokens(home, header.path, model.tokenizer_folder, reporter) and fits

@@ -1,8 +1,11 @@
 """Setting up models with a scale for each group, and embedding models."""
 
-from gguf_samples import Recorder
+import pytest
+
+from gguf_samples import Recorder, republish
 from group_models import embedding_model, grouped
 from tritforge import pipeline
+from tritforge.errors import ModelError
 from tritforge.kernels.workshop import Workshop
 from tritforge.store.naming import resolve
 
@@ -35,7 +38,11 @@ def test_each_layout_is_tuned_for_its_own_matrices(module_user, monkeypatch):
     assert searches == [("q1_0", ((128, 256), (64, 256), (256, 128), (512, 256))), ("q2_0", ((256, 512),))]
 
 
-def test_an_embedding_model_passes_the_checks(module_user):
+def test_an_embedding_model_is_checked_and_tried(module_user):
     user = module_user
     embedding_model(user.cwd / "embedding", "qwen3")
-    assert set_up(user, "embedding")[1].warnings == []
+    result, reporter = set_up(user, "embedding")
+    assert reporter.warnings == []
+    republish(result.selection.path, user.cwd / "deeper.gguf", changes={"qwen3.block_count": 2})
+    with pytest.raises(ModelError, match="no text could be embedded"):
+        set_up(user, "deeper.gguf")

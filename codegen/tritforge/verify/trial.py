@@ -14,6 +14,8 @@ from tritforge.host.outputs import Log
 from tritforge.host.paths import Home, program
 from tritforge.host.progress import Reporter
 from tritforge.runtime import logs
+from tritforge.runtime.completion import EMBEDDING_TOOL
+from tritforge.runtime.families import embeds
 from tritforge.runtime.inference import Inference
 from tritforge.verify.divergence import log_softmax
 from tritforge.verify.engine import engine_logits
@@ -40,21 +42,34 @@ def may_have_arm_layout(header: Header) -> bool:
     return header.has_i2s and FORMAT_VERSION_KEY not in header.metadata
 
 
+def is_bitnet_embedding(header: Header) -> bool:
+    """Other models that write no text may give no single vector either."""
+    return header.has_i2s and embeds(header)
+
+
 def generate_a_token(home: Home, header: Header, kernel: str | None, reporter: Reporter) -> None:
+    flags = ["-n", "1", "-no-cnv", "--chat-template", "chatml", "--no-warmup", "--simple-io"]
+    with reporter.step("Generating a token"):
+        _try(home, header, kernel, ["llama-completion", *flags], "no token could be generated")
+
+
+def embed_a_text(home: Home, header: Header, kernel: str | None, reporter: Reporter) -> None:
+    with reporter.step("Embedding a text"):
+        _try(home, header, kernel, [EMBEDDING_TOOL], "no text could be embedded")
+
+
+def _try(home: Home, header: Header, kernel: str | None, words: list[str], failure: str) -> None:
     run, log = Inference(header, usable_cores(), 0, 256, kernel), home.log(Log.CHECK)
-    prompt = ["-p", "a", "-n", "1", "-no-cnv", "--chat-template", "chatml", "--no-warmup", "--simple-io"]
-    command = [str(program(home.bin, "llama-completion")), *run.arguments(), *prompt]
+    command = [str(program(home.bin, words[0])), *run.arguments(), "-p", "a", *words[1:]]
     log.unlink(missing_ok=True)
     try:
-        with reporter.step("Generating a token"):
-            run_logged(command, log, "no token came", remedy="read the log", env=logs.QUIET_ABORTS)
+        run_logged(command, log, failure, remedy="read the log", env=logs.QUIET_ABORTS)
     except BuildError as error:
         engine_ids(header.path, home.bin, ["a"])  # which explains a tokenizer's faults best
         fault = logs.failure(1, log.read_text("utf-8").splitlines(), log, run)
         if fault.remedy == remedy_for_damage(header) and is_sealed(header):  # it would come out the same
             fault.remedy = "correct that in the model's checkpoint"
-        cause = f"no token could be generated: {fault.cause}"
-        raise ModelError(cause, error.detail, remedy=fault.remedy, log=log) from error
+        raise ModelError(f"{failure}: {fault.cause}", error.detail, remedy=fault.remedy, log=log) from error
 
 
 def check_perplexity(home: Home, header: Header, reporter: Reporter) -> bool:
