@@ -25,4 +25,4 @@ def test_no_product_has_a_data_race(tmp_path):
     # Older sanitizers cannot live with a newer kernel's address randomisation.
     result = subprocess.run(["setarch", platform.machine(), "-R", program], capture_output=True, text=True)
     assert "ThreadSanitizer" not in result.stderr
-    assert (result.stdout, result.returncode) == ("48\n", 0), result.stderr
+    assert (result.stdout, result.returncode) == ("57\n", 0), result.stderr
