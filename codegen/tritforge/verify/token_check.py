@@ -89,9 +89,9 @@ def compare_tokenizers(
             f"the tokenizers package cannot run {path} ({reason}), so token ids were not compared",
             remedy="update it with `pip install -U tokenizers`",
         ) from error
-    keys = read_header(gguf_path).metadata
+    actual, keys = engine_ids(gguf_path, bin_dir, texts), read_header(gguf_path).metadata
     ending = [keys.get("tokenizer.ggml.eos_token_id", -1)] if keys.get("tokenizer.ggml.add_eos_token") else []
-    rows = map(Difference, texts, [ids + ending for ids in expected], engine_ids(gguf_path, bin_dir, texts))
+    rows = map(Difference, texts, [ids + ending for ids in expected], actual)
     return [row for row in rows if row.expected != row.actual]
 
 
