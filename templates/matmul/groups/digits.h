@@ -14,7 +14,7 @@
 typedef __m256i bytes;
 typedef struct { __m256i first, second; } row_sums;  // rows 0 to 7 and 8 to 15, of both strips
 
-static inline bytes read_bytes(const void * from) { return load(from); }
+static inline bytes read_bytes(const void * from) { return in_order(load(from)); }  // or GCC loads it for each use
 static inline bytes low_nibbles(bytes w) { return _mm256_and_si256(w, _mm256_set1_epi8(15)); }
 static inline bytes high_nibbles(bytes w) { return low_nibbles(_mm256_srli_epi16(w, 4)); }
 static inline bytes look_up(bytes table, bytes nibbles) { return _mm256_shuffle_epi8(table, nibbles); }
