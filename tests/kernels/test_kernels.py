@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from toolchains import EMULATED_CPU, HOST, Driver, Toolchain
 from tritforge.formats import i2s
+from tritforge.formats.groups import ENCODINGS
 from tritforge.kernels import reference
 from tritforge.kernels.plan import make_plan
 from tritforge.shapes.tiles import MOST_TILE_TOKENS, TILE_ROWS, TOKEN_TABLE_TOKENS
@@ -23,16 +24,27 @@ TOOLCHAINS = [
 ]
 
 
+def _other_group_tiles(kernel):
+    if kernel.token_tables:
+        return {replace(kernel, tokens=TOKEN_TABLE_TOKENS[-1])}
+    return {replace(kernel, rows=48 - kernel.rows, tokens=min(kernel.tokens, 2))}
+
+
 @pytest.fixture(scope="module", params=TOOLCHAINS, ids=str)
 def driver(request, tmp_path_factory):
     """The default tiles, and the taller and wider ones that a shape file may ask for."""
     toolchain = request.param
     isa = ISAS[toolchain.isa]
     # A template that serves several instruction sets is tested with the one that it is named for.
-    kernels = {
-        kernel for kernel in make_plan(isa, []).kernels if kernel.isa == isa.name and not kernel.in_groups
-    }
+    kernels = {choice.kernel for choice in make_plan(isa, []).choices if choice.kernel.isa == isa.name}
     for kernel in list(kernels):
+        if kernel.in_groups:
+            kernels |= (
+                _other_group_tiles(kernel)
+                if toolchain.compiler == "gcc" and not toolchain.sanitized
+                else set()
+            )
+            continue
         if kernel.token_tables:
             kernels.add(replace(kernel, tokens=TOKEN_TABLE_TOKENS[-1]))
             continue
@@ -123,3 +135,82 @@ def test_ties_go_to_even_and_zeros_stay_finite(driver):
     q, scales = driver.quantize(np.array([[-127, 0.5, 1.5, 2.5, -0.5, -1.5], [0] * 6], np.float32))
     assert q.tolist() == [[-127, 0, 2, 2, 0, -2], [0] * 6]
     assert scales.tolist() == [1, pytest.approx(1.27e7)]
+
+
+def group_cases(driver):
+    return [(k, e) for k in driver.group_kernels for e in ENCODINGS.values() if e.layout == k.layout]
+
+
+@settings(max_examples=8)
+@given(
+    m=st.integers(1, 400),
+    blocks=st.integers(1, 3),
+    n=st.integers(1, 45),
+    threads=st.integers(1, 5),
+    packed=st.booleans(),
+    seed=st.integers(0, 2**32),
+)
+def test_groups_of_any_shape(driver, m, blocks, n, threads, packed, seed):
+    random = np.random.default_rng(seed)
+    for kernel, encoding in group_cases(driver):
+        k = blocks * max(128, encoding.block_weights)
+        file, codes, scales = reference.random_groups(encoding, m, k, random)
+        x = random.standard_normal((n if kernel.tokens > 1 else n % 3 + 1, k), np.float32)
+        got = driver.groups(kernel, encoding, file, x, packed=packed, threads=threads)
+        assert got.regular
+        np.testing.assert_array_equal(got.y, reference.group_product(codes, scales, x), kernel.name)
+        np.testing.assert_array_equal(got.last_row, encoding.decode(file[-1:], k)[0], encoding.name)
+        np.testing.assert_array_equal(got.rotated, reference.rotate(128, x, None))
+
+
+def test_groups_at_the_extremes_and_in_every_partial_tile(driver):
+    random = np.random.default_rng(2)
+    # Every size of one sign, as the largest digits of a table's entries could overflow anywhere.
+    x = np.repeat(np.arange(-127, 128, dtype=np.float32), 256).reshape(255, 256)
+    x[:, ::128] = 127
+    x[0] = -127
+    for kernel, encoding in group_cases(driver):
+        file, codes, scales = reference.random_groups(encoding, 19, 256, random)
+        expected = reference.group_product(codes, scales, x)
+        for n in (*range(1, min(kernel.tokens, 8) + 1), *[len(x)] * (encoding.name == kernel.layout)):
+            np.testing.assert_array_equal(
+                driver.groups(kernel, encoding, file, x[:n]).y, expected[:n], kernel.name
+            )
+
+
+@pytest.mark.parametrize(
+    ("n", "x_rows", "packed"), [(1, 1, True), (2, 3, False), (70, 1, True), (9, 3, True)]
+)
+def test_experts(driver, n, x_rows, packed):
+    random = np.random.default_rng(n)
+    ids = random.choice(np.array([0, 1, 3, 4], np.int32), (n, 3))
+    ids[:, 1] = 4  # one expert has more than a batch, and one has nothing
+    x = random.standard_normal((n, x_rows, 256), np.float32)
+    for kernel in {kernel.layout: kernel for kernel in driver.group_kernels}.values():
+        encoding = ENCODINGS[kernel.layout]
+        experts = [reference.random_groups(encoding, 131, 256, random) for _ in range(5)]
+        products = np.array([reference.group_product(*e[1:], x.reshape(-1, 256)) for e in experts])
+        expected = products[ids, np.arange(n * x_rows).reshape(n, x_rows)]
+        file = np.stack([e[0] for e in experts])
+        got = driver.groups(kernel, encoding, file, x, packed=packed, threads=3, ids=ids)
+        np.testing.assert_array_equal(got.y, expected, kernel.layout)
+
+
+def test_only_weights_that_fit_one_scale_and_three_values_are_regular(driver):
+    kernel = next(kernel for kernel in driver.group_kernels if kernel.layout == "q2_0")
+    x, codes = np.full((1, 256), 127, np.float32), np.ones((2, 256), np.int8)
+
+    def run(name, codes, last_scales):
+        encoding = ENCODINGS[name]
+        scales = np.ones((2, 256 // encoding.block_weights), np.float16)
+        scales[1, scales.shape[1] - len(last_scales) :] = last_scales
+        return driver.groups(kernel, encoding, encoding.pack(codes, scales), x)
+
+    for pair, total in (([0, 2], 256), ([3, -0.0], 320)):  # llama-quantize gives a half of zeros the scale 0
+        got = run("q2_0", codes, pair)
+        assert (got.regular, got.y[0, 1]) == (True, 127 * total)
+    assert not run("q2_0", codes, [1, 2]).regular
+    for column in (0, 100, 255):
+        with_a_two = codes.copy()
+        with_a_two[1, column] = 2
+        assert not any(run(name, with_a_two, []).regular for name in ("q2_0", "pq2_0", "tq2_0"))

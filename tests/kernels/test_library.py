@@ -24,6 +24,7 @@ from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.build import ensure_kernels
 from tritforge.kernels.installed import installed_isa
 from tritforge.kernels.plan import Plan, make_plan
+from tritforge.kernels.render import render
 from tritforge.kernels.timing import Weights
 from tritforge.kernels.tuning.search import Machine
 from tritforge.kernels.workshop import Workshop
@@ -61,6 +62,33 @@ def test_any_division_into_jobs_gives_the_same_floats(library, layout, m, n, thr
     weights, x = rng.integers(-1, 2, (m, 172), np.int8), rng.standard_normal((n, 172), np.float32)
     actual = library.choose(layout, Matmul(m, 172), n).product(weights, 0.7, x, threads)
     np.testing.assert_array_equal(actual, reference.product(weights, 0.7, x))
+
+
+def test_the_rotation_is_the_hadamard_matrix(library):
+    x, signs = np.array([1, 2, 3, 4], np.float32), np.array([1, -1, 1, 1], np.float32)
+    assert library.rotate(4, x, signs).tolist() == [3, 1, -4, 2]
+    for block in (1 << power for power in range(12)):
+        x = np.random.default_rng(block).standard_normal((3, block), np.float32)
+        matrix = (-1.0) ** np.bitwise_count(np.arange(block)[:, None] & np.arange(block)) / block**0.5
+        np.testing.assert_allclose(library.rotate(block, x, None), x @ matrix, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong", "said"),
+    [
+        ("matmul/groups/encodings.c", "(rows, 64, 32, 48,", "(rows, 64, 48, 32,", "multiplies tq2_0"),
+        ("matmul/groups/experts.c", "(p, expert, ", "(p, 0, ", "experts of"),
+        ("rotation/hadamard.c", "0.70710678f", "0.5f", "rotated wrongly"),
+    ],
+)
+def test_the_self_check_covers_groups(home, small_jobs, tmp_path, monkeypatch, source, right, wrong, said):
+    sources = render(small_jobs)
+    sources[source] = sources[source].replace(right, wrong)
+    monkeypatch.setattr("tritforge.kernels.build.render", lambda plan: sources)
+    copy = Home.find(root=shutil.copytree(home.root, tmp_path / "copy"))
+    with pytest.raises(BuildError, match="failed their self-check") as failure:
+        ensure_kernels(copy, small_jobs, find_compilers(), SILENT)
+    assert said in failure.value.detail
 
 
 def test_the_binding_mirrors_the_headers_version():

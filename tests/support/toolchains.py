@@ -7,6 +7,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from tritforge.architectures.dimensions import Matmul
 from tritforge.formats import i2s
 from tritforge.host.cpu import build_jobs
 from tritforge.kernels.installed import FLAGS
-from tritforge.kernels.plan import Choice, Plan
+from tritforge.kernels.plan import ANY_SHAPE, Choice, Plan
 from tritforge.kernels.render import render, write_sources
 from tritforge.shapes.tiles import LAYOUTS
 from tritforge.targets import ISAS
@@ -33,6 +34,7 @@ EMULATED_CPU = {
     if isa.architecture in (machine, None)
 }
 INTRINSICS = {"x86_64": "immintrin.h", "aarch64": "arm_neon.h"}
+_NEED_INTRINSICS = ("/avx2.h", "groups.h", "strips.h", "digits.h", "product.h")
 SIMDE = Path("/usr/include/simde/x86/avx512.h")
 SIMDE_AS_IMMINTRIN = f"""\
 #define SIMDE_NO_NATIVE
@@ -109,13 +111,26 @@ class Toolchain:
         return [require(f"qemu-{self.machine}"), "-cpu", EMULATED_CPU[self.machine, self.isa]] * self.emulated
 
 
+class GroupResults(NamedTuple):
+    regular: bool
+    y: np.ndarray
+    last_row: np.ndarray
+    rotated: np.ndarray
+
+
 class Driver:
     """kernel_driver.c, built with some kernels and waiting for work."""
 
     def __init__(self, toolchain, isa, kernels, folder):
-        self.kernels = kernels
-        choices = tuple(Choice(Matmul(key, 1), 1, kernel, 64, 64) for key, kernel in enumerate(kernels, 1))
-        sources = render(Plan(isa, choices))
+        self._keys = {kernel: key for key, kernel in enumerate(kernels, 1)}
+        self.kernels = [kernel for kernel in kernels if not kernel.in_groups]
+        self.group_kernels = [kernel for kernel in kernels if kernel.in_groups]
+        choices = [Choice(Matmul(key, 1), 1, kernel, 192, 20) for kernel, key in self._keys.items()]
+        # Experts choose for themselves: the widest kernel from three tokens on, and else the narrowest.
+        by_width = sorted(self.group_kernels, key=lambda kernel: kernel.tokens)
+        choices += [Choice(ANY_SHAPE, 3, kernel, 128, 64) for kernel in by_width[::-1]]
+        choices += [Choice(ANY_SHAPE, 1, kernel, 64, 64) for kernel in by_width]
+        sources = render(Plan(isa, tuple(choices)))
         sources["driver.c"] = Path(__file__).with_name("kernel_driver.c").read_text()
         write_sources(sources, folder)
         command, emulator = toolchain.compile_command(), toolchain.emulator()
@@ -134,7 +149,7 @@ class Driver:
                 build(*command, "-c", "-x", "c-header", "intrinsics.h", "-o", precompiled)
 
             def compile_unit(name):
-                includes_it = header and (header in sources[name] or "/avx2.h" in sources[name])
+                includes_it = header and any(word in sources[name] for word in (header, *_NEED_INTRINSICS))
                 build(
                     *command, *["-include", "intrinsics.h"] * bool(includes_it), "-c", name, "-o", f"{name}.o"
                 )
@@ -165,9 +180,7 @@ class Driver:
 
     def _send(self, kernel, weights, x, q, job_rows):
         (m, k), n = weights.shape, len(q)
-        request = np.array(
-            [LAYOUTS.index(kernel.layout), self.kernels.index(kernel) + 1, m, k, n, job_rows], np.int32
-        )
+        request = np.array([LAYOUTS.index(kernel.layout), self._keys[kernel], m, k, n, job_rows], np.int32)
         self.process.stdin.write(b"".join(array.tobytes() for array in (request, i2s.pack(weights), x, q)))
         self.process.stdin.flush()
 
@@ -187,3 +200,21 @@ class Driver:
         return self._call(
             self.kernels[0], np.zeros((1, x.shape[1]), np.int8), x, np.zeros(x.shape, np.int8), 64
         )[:2]
+
+    def groups(self, kernel, encoding, file, x, *, packed=True, threads=1, ids=None):
+        """With `ids` [n, used], the file is [experts, m, bytes] and x is [n, used or 1, k]."""
+        n, m, k = len(x), file.shape[-2], x.shape[-1]
+        experts, routes = (0, np.zeros((n, 1), np.int32)) if ids is None else (len(file), ids)
+        request = np.array([-1, self._keys[kernel], m, k, n, packed], np.int32)
+        more = np.array([file.size, threads, experts, routes.shape[1], x[0].size // k], np.int32)
+        name = np.array(encoding.name, "S8")
+        self.process.stdin.write(
+            b"".join(array.tobytes() for array in (request, name, more, file, x, routes))
+        )
+        self.process.stdin.flush()
+        return GroupResults(
+            bool(self._receive(np.int32, 1)[0]),
+            self._receive(np.float32, *((n,) if ids is None else ids.shape), m),
+            self._receive(np.float32, k),
+            self._receive(np.float32, *x.shape),
+        )

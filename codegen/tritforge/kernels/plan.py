@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
 
 from tritforge.architectures.dimensions import Matmul
 from tritforge.shapes.tiles import (
@@ -19,8 +21,8 @@ from tritforge.targets import Isa
 ANY_SHAPE = Matmul(0, 0)
 
 # Below this, decoding the weights again for each token costs less than unpacking them once.
-_UNPACKING_FROM = 6
-_TOKEN_TABLES_LEAST_ROWS = 512  # fewer do not repay building the tables
+_UNPACKING_FROM = {"i2_s": 6, "q2_0": 6, "q1_0": 6, "tq1_0": 10}
+_TOKEN_TABLES_LEAST_ROWS = 512  # fewer do not repay building tables of ternary weights
 
 _ONE_TOKEN_JOB_WEIGHTS = 1 << 21  # long enough a stream that starting it costs little
 
@@ -75,19 +77,30 @@ class Plan:
         return own[::-1] if own else self.choices_for(layout, ANY_SHAPE)
 
 
-def make_plan(isa: Isa, models: Iterable[tuple[Sequence[Matmul], Sequence[Tile]]]) -> Plan:
+class Matrices(NamedTuple):
+    """A model's matrices, its tiles, and the layouts in which it may be run."""
+
+    matmuls: Sequence[Matmul]
+    tiles: Sequence[Tile]
+    layouts: Sequence[str] = ALL_LAYOUTS
+
+
+AnyMatrices = Matrices | tuple[Sequence[Matmul], Sequence[Tile]]
+
+
+def make_plan(isa: Isa, models: Iterable[AnyMatrices]) -> Plan:
     """Plan for the matrices and tiles of some models. Where two share a matrix, the first has its way.
 
     A tile only ever reaches the matrix that it names, and any other matrix runs on default tiles.
     """
-    tiles_by_shape: dict[Matmul, Sequence[Tile]] = {}
-    for matmuls, tiles in models:
-        for shape in matmuls:
-            tiles_by_shape.setdefault(shape, tiles)
+    listed: dict[str, dict[Matmul, Sequence[Tile]]] = {layout: {} for layout in ALL_LAYOUTS}
+    for matmuls, tiles, layouts in (Matrices(*model) for model in models):
+        for layout, shape in product(layouts, matmuls):
+            listed[layout].setdefault(shape, tiles)
 
     choices = [
         choice_of(tile, isa)
-        for layout in ALL_LAYOUTS
+        for layout, tiles_by_shape in listed.items()
         for shape in [*sorted(tiles_by_shape), ANY_SHAPE]
         for tile in _own_rows(layout, isa, shape, tiles_by_shape.get(shape, ()))[::-1]
     ]
@@ -131,7 +144,7 @@ def register_tiles(layout: str, isa: Isa, shape: Matmul) -> tuple[Tile, Tile]:
     many = isa.template(layout)
     return (
         Tile(layout, isa.name, shape, 1, 32, 1),
-        Tile(layout, isa.name, shape, _UNPACKING_FROM if layout in MULTIPLIED else 2, many.rows, many.tokens),
+        Tile(layout, isa.name, shape, _UNPACKING_FROM.get(layout, 2), many.rows, many.tokens),
     )
 
 
@@ -139,7 +152,7 @@ def _default_tiles(layout: str, isa: Isa, shape: Matmul) -> list[Tile]:
     one, many = register_tiles(layout, isa, shape)
     # Looking up four bits at a time is faster than multiplying them, but for a dot-product instruction.
     tiles = [one] if layout == "q1_0" and isa.token_tables_from else [one, many]
-    tall = shape.m >= _TOKEN_TABLES_LEAST_ROWS or shape == ANY_SHAPE
+    tall = shape.m >= _TOKEN_TABLES_LEAST_ROWS or shape == ANY_SHAPE or layout == "q1_0"
     if layout in MULTIPLIED and isa.token_tables_from and tall:
         tiles.append(Tile(layout, isa.name, shape, isa.token_tables_from, 16, 16, TOKEN_TABLES))
     return tiles

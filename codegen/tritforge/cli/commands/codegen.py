@@ -7,7 +7,7 @@ from tritforge.cli.console import RichReporter
 from tritforge.host.outputs import Output
 from tritforge.host.paths import Home
 from tritforge.kernels.installed import FLAGS
-from tritforge.kernels.plan import make_plan
+from tritforge.kernels.plan import Matrices, make_plan
 from tritforge.kernels.render import export_sources, render
 from tritforge.store.shape_of import find_model
 from tritforge.targets import ISAS, best_on_this_cpu
@@ -27,6 +27,6 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     isa = ISAS[args.isa] if args.isa else best_on_this_cpu()
     folder = args.output or Home.find().output(Output.CODEGEN) / isa.name
 
-    sources = render(make_plan(isa, [(model.matmuls, model.tiles)]))
+    sources = render(make_plan(isa, [Matrices(model.matmuls, model.tiles, model.layouts)]))
     export_sources(sources, folder)
     reporter.done(f"{len(sources)} files in {folder}, to be compiled with {' '.join(FLAGS + isa.flags)}")

@@ -20,7 +20,7 @@ from tritforge.kernels.tuning.winners import with_winners
 from tritforge.shapes.catalog import load_catalog
 from tritforge.shapes.saving import editable, save_new_model, save_tiles
 from tritforge.shapes.shape_file import tile_fields
-from tritforge.shapes.tiles import LAYOUTS, Tile
+from tritforge.shapes.tiles import ALL_LAYOUTS, GROUP, GROUP_LAYOUTS, Tile
 from tritforge.store.edits import record_tiles
 from tritforge.store.last_model import recall
 from tritforge.store.shape_of import NamedModel, find_model
@@ -37,7 +37,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         help=f"{options.MODEL_FORMS}; default: the model set up last",
     )
     parser.add_argument(
-        "-q", "--quant-type", choices=LAYOUTS, action="append", help="repeatable; default: i2_s"
+        "-q",
+        "--quant-type",
+        choices=ALL_LAYOUTS,
+        action="append",
+        help="the kernels, repeatable; default: those that run the model",
     )
     options.add_threads(parser)
     parser.add_argument("--isa", choices=ISAS, help="default: the best for this CPU")
@@ -58,13 +62,23 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     model = find_model(home, args.model or str(last and last.path), args.shapes, reporter)
 
     build = pipeline.BuildOptions(isa=args.isa, shape_folders=args.shapes, threads=args.threads)
-    layouts = list(dict.fromkeys(args.quant_type or ["i2_s"]))
+    layouts = list(dict.fromkeys(args.quant_type or model.layouts[:1]))
+    _check_layouts(model, layouts)
     isa, outcomes = pipeline.tune(home, model.matmuls, model.tiles, layouts, build, reporter)
     (_print_json if args.json else _print_table)(outcomes, isa)
     if args.save:
         with pipeline.exclusive(home, reporter):
             _save(home, model, isa, outcomes, args, reporter)
             record_tiles(home, args.shapes)  # the library has them already
+
+
+def _check_layouts(model: NamedModel, layouts: Sequence[str]) -> None:
+    for layout in set(layouts) & set(GROUP_LAYOUTS):
+        if odd := [shape for shape in model.matmuls if shape.k % GROUP]:
+            raise ModelError(
+                f"{layout} kernels need whole groups of {GROUP} columns, but a matrix is {odd[0]}",
+                remedy=f"use {advice.option('-q', 'i2_s')}",
+            )
 
 
 def _save(
@@ -79,7 +93,7 @@ def _save(
     improved = [outcome for outcome in outcomes if outcome.gain > 1]
     if not (model.listed and model.listed.matmuls == model.matmuls):
         folder, catalog = [home.shapes, *args.shapes][-1], load_catalog(args.shapes)
-        listed = save_new_model(folder, model.architecture, model.dimensions, tiles, catalog)
+        listed = save_new_model(folder, model.architecture, model.dimensions, tiles, catalog, model.published)
         reporter.note(f"No shape file listed this model, so it is now {listed.name}, which you may rename.")
     elif improved:
         listed = editable(model.listed, home)
