@@ -34,7 +34,7 @@ EMULATED_CPU = {
     if isa.architecture in (machine, None)
 }
 INTRINSICS = {"x86_64": "immintrin.h", "aarch64": "arm_neon.h"}
-_NEED_INTRINSICS = ("/avx2.h", "groups.h", "strips.h", "digits.h", "product.h")
+_NEED_INTRINSICS = ("/avx2.h", "strips.h", "digits.h")
 SIMDE = Path("/usr/include/simde/x86/avx512.h")
 SIMDE_AS_IMMINTRIN = f"""\
 #define SIMDE_NO_NATIVE

@@ -8,6 +8,12 @@
 
 #define BASE 31
 
+#if defined(__AVX2__) || defined(__aarch64__)
+#define UNROLLED _Pragma("GCC unroll 4")
+#else
+#define UNROLLED  // where a look-up is itself a loop
+#endif
+
 #if defined(__AVX2__)
 #include "../../common/avx2.h"
 

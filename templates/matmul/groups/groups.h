@@ -15,10 +15,6 @@
 
 #include "../../common/library.h"
 
-#ifdef __F16C__
-#include <immintrin.h>
-#endif
-
 #define GROUP       TF_GROUP
 #define PANEL_ROWS  16
 #define BAND_PANELS (TF_ROW_STEP / PANEL_ROWS)
@@ -83,26 +79,6 @@ static inline size_t file_row_size(const group_encoding * encoding, int k) {
 static inline size_t block_at(const group_job * job, int row, int group) {
     const size_t band = (size_t) (row / TF_ROW_STEP) * job->groups + group;
     return (band * BAND_PANELS + row / PANEL_ROWS % BAND_PANELS) * job->layout->block_size;
-}
-
-static inline void read_scales(const uint8_t * restrict block, float * restrict scales) {
-#if defined(__F16C__)
-    for (int row = 0; row < PANEL_ROWS; row += 8) {
-        _mm256_storeu_ps(scales + row, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *) (block + 2 * row))));
-    }
-#elif defined(__aarch64__)
-    __fp16 halves[PANEL_ROWS];
-    memcpy(halves, block, sizeof(halves));
-    for (int row = 0; row < PANEL_ROWS; row++) scales[row] = halves[row];
-#else
-    // A finite F16 in a float's places is 2^112 times too small.
-    uint16_t halves[PANEL_ROWS];
-    uint32_t bits[PANEL_ROWS];
-    memcpy(halves, block, sizeof(halves));
-    for (int row = 0; row < PANEL_ROWS; row++) bits[row] = (halves[row] & 0x8000u) << 16 | (halves[row] & 0x7FFFu) << 13;
-    memcpy(scales, bits, sizeof(bits));
-    for (int row = 0; row < PANEL_ROWS; row++) scales[row] *= 0x1p112f;
-#endif
 }
 
 // The widest vectors that the compiler was given, whichever kernel this is.

@@ -1,4 +1,4 @@
-// Vectors of 16 bytes, for moving weights between rows, strips and quads.
+// Vectors of 16 bytes, for moving weights between rows, strips and quads, and a block's scales.
 #pragma once
 
 #include "groups.h"
@@ -53,5 +53,25 @@ static inline strip look_up_strip(strip table, strip nibbles) {
     strip found = { 0 };
     for (int i = 0; i < 16; i++) found[i] = table[nibbles[i] & 15];
     return found;
+#endif
+}
+
+static inline void read_scales(const uint8_t * restrict block, float * restrict scales) {
+#if defined(__F16C__)
+    for (int row = 0; row < PANEL_ROWS; row += 8) {
+        _mm256_storeu_ps(scales + row, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *) (block + 2 * row))));
+    }
+#elif defined(__aarch64__)
+    __fp16 halves[PANEL_ROWS];
+    memcpy(halves, block, sizeof(halves));
+    for (int row = 0; row < PANEL_ROWS; row++) scales[row] = halves[row];
+#else
+    // A finite F16 in a float's places is 2^112 times too small.
+    uint16_t halves[PANEL_ROWS];
+    uint32_t bits[PANEL_ROWS];
+    memcpy(halves, block, sizeof(halves));
+    for (int row = 0; row < PANEL_ROWS; row++) bits[row] = (halves[row] & 0x8000u) << 16 | (halves[row] & 0x7FFFu) << 13;
+    memcpy(scales, bits, sizeof(bits));
+    for (int row = 0; row < PANEL_ROWS; row++) scales[row] *= 0x1p112f;
 #endif
 }
