@@ -5,15 +5,16 @@ from dataclasses import asdict, replace
 
 import pytest
 import yaml
-from test_bench import bench
+from test_bench import QUICK, Mock, bench, by_name
 
 from random_ggufs import FAMILIES, random_gguf
 from tritforge.bench.matmuls import jobs_of, layouts_of
 from tritforge.bench.subjects import find_subject
 from tritforge.bench.traffic import contents_of
 from tritforge.cli.main import main
+from tritforge.convert.conversion import convert_file
 from tritforge.formats.gguf_header import read_header
-from tritforge.host.paths import KERNEL_LIBRARY, Home
+from tritforge.host.paths import BUNDLED_MODEL, KERNEL_LIBRARY, Home
 from tritforge.kernels.binding import KernelLibrary
 
 LAYER = 256 * (2 * 256 + 2 * 128 + 3 * 512)  # the weights in a layer of the plain families
@@ -35,6 +36,77 @@ def shapes(tmp_path_factory):
     ]
     (folder / "tiny.yaml").write_text(yaml.safe_dump({"family": "tiny", "models": models}))
     return "--shapes", str(folder)
+
+
+@pytest.fixture
+def mock(tmp_path):
+    return Mock(tmp_path)
+
+
+def test_each_family_is_measured_in_its_own_types(module_user, shapes, mock, tmp_path):
+    names, plot = ("qwen3-embedding", "bonsai", "bonsai-2", "maple"), tmp_path / "all.svg"
+    models = [f"-mTiny-{name}" for name in names]
+    sizes = ("-p", 2, "-n", 2, "-t", 1, "--rounds", 1)
+    report, _ = bench(module_user, *models, *shapes, *sizes, mock.peer("new"), "--plot", plot)
+    embedding, one_bit, rotated, maple = map(by_name, report["models"])
+
+    assert list(embedding) == ["i2_s", "tl1", "tl2", "new"] and list(one_bit) == ["q1_0", "new"]
+    assert list(rotated) == ["q2_0", "pq2_0", "ptq1_0", "new"] and list(maple) == ["tq2_0", "tq1_0", "new"]
+    for found, model in zip((embedding, one_bit, rotated, maple), report["models"], strict=True):
+        assert found["new"]["file"]["path"] == model["contestants"][0]["file"]["path"]
+        assert all("plain read" in note for note in model["notes"]) and model["random_weights"]
+        for each in found.values():
+            assert list(each["tests"]) == (["pp2"] if found is embedding else ["pp2", "tg2"])
+            assert ("-embd" in each["command"]) == (found is embedding)
+            assert not each["environment"] and each["peak_resident_bytes"]["median"] > 1e6
+    assert maple["tq2_0"]["role"] == "ours" and maple["tq1_0"]["tests"]["tg2"]["to_baseline"] is None
+    assert rotated["ptq1_0"]["file"]["weight_types"] == ["PTQ1_0"]
+    assert embedding["i2_s"]["file"]["head_type"] is None
+    assert "tg2" in plot.read_text() and "None" not in plot.read_text()
+
+
+def test_a_users_file_beside_i2_s_and_two_peers(module_user, mock, tmp_path):
+    path = random_gguf(tmp_path / "mine.gguf", "bonsai-2", "pq2_0")
+    path.write_bytes(path.read_bytes().replace(b"random weights ", b"trained weights"))
+    peers = mock.peer("new"), mock.peer("ik", "-m", "{q2_0}")
+    report, table = bench(module_user, "-m", path, *QUICK, "-q", "i2_s,pq2_0,tq2_0,q1_0", *peers)
+    (model,) = report["models"]
+    found = by_name(model)
+    assert [(name, each["role"]) for name, each in found.items()] == [
+        ("pq2_0", "ours"),
+        ("i2_s", "baseline"),
+        ("new", "peer"),
+        ("ik", "peer"),
+    ]
+    files = {name: each["file"] for name, each in found.items()}
+    assert files["pq2_0"]["path"] == files["new"]["path"] == str(path)
+    assert (files["i2_s"]["weight_types"], files["i2_s"]["head_type"]) == (["I2_S"], "PQ2_0")
+    assert files["ik"]["weight_types"] == ["Q2_0"] and len({f["parameters"] for f in files.values()}) == 1
+    starts = ["q1_0 is left out", "tq2_0 is left out", "i2_s has random weights"]
+    assert all(map(str.startswith, model["notes"], starts)) and len(model["notes"]) == 3
+    assert not model["random_weights"]
+
+    ours, i2_s = (found[name]["tests"]["pp2"] for name in ("pq2_0", "i2_s"))
+    speed = ours["tokens_per_second"]["median"]
+    assert ours["to_baseline"]["median"] == pytest.approx(speed / i2_s["tokens_per_second"]["median"])
+    assert ours["to_peers"]["ik"]["median"] == pytest.approx(speed / 1000)
+    assert all(title in table for title in ("x i2_s", "x new", "x ik"))
+
+
+def test_beside_i2_s_tq2_0_stays_on_the_kernel_of_llama_cpp(user, tmp_path):
+    path = convert_file(BUNDLED_MODEL, tmp_path / "stock.gguf", quant="tq2_0").path
+    assert find_subject(user.home, str(path), ()).usual_quants == ("i2_s", "tl1", "tl2", "tq2_0")
+    grouped = random_gguf(tmp_path / "grouped.gguf", "trilm")
+
+    # Our own llama-bench, made to tell where it puts the weights.
+    program, real = user.home.bin / "llama-bench", user.home.bin / "real-bench"
+    program.rename(real)
+    program.write_text('#!/bin/sh\nexec "$(dirname "$0")/real-bench" -v "$@"\n')
+    program.chmod(0o755)
+    for file, role in ((path, "baseline"), (grouped, "ours")):
+        report, _ = bench(user, "-m", file, "-q", "tq2_0", *QUICK)
+        assert report["models"][0]["contestants"][0]["role"] == role
+        assert ("TRITFORGE_groups" in (user.home.logs / "bench.log").read_text()) == (role == "ours")
 
 
 def test_the_bytes_that_a_token_reads(engine_bin, tmp_path):
