@@ -80,6 +80,16 @@ class packer {
     }
 };
 
+// A file from llama-quantize may have hundreds, so only the first is a warning.
+void report_irregular(const ggml_tensor * weights) {
+    static std::atomic<bool> warned{ false };
+    if (warned.exchange(true)) {
+        LLAMA_LOG_INFO("tritforge: %s is not ternary in groups of %d either\n", weights->name, TF_GROUP);
+    } else {
+        LLAMA_LOG_WARN("tritforge: %s is not ternary in groups of %d; such tensors run on llama.cpp's slower code\n", weights->name, TF_GROUP);
+    }
+}
+
 }  // namespace
 
 bool groups_are_ours() {
@@ -105,7 +115,7 @@ bool tritforge_load_groups(ggml_tensor * weights, llama_file & file, size_t offs
     if (has_whole_groups(weights) && packer(weights, file).pack()) {
         weights->flags |= REGULAR_GROUPS | PACKED_GROUPS;
     } else {
-        LLAMA_LOG_INFO("tritforge: %s is not ternary in groups of %d, and runs on llama.cpp's slower code\n", weights->name, TF_GROUP);
+        report_irregular(weights);
         file.seek(offset, SEEK_SET);
         file.read_raw(weights->data, ggml_nbytes(weights));
         tritforge_check_weights(weights, weights->data);

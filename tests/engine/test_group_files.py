@@ -9,9 +9,11 @@ import pytest
 
 import engine_tools
 from engine_tools import PROMPT, ask, call, listening, serving
-from gguf_samples import tensor_bytes, tensor_types, write_gguf
+from gguf_samples import metadata, tensor_bytes, tensor_types, write_gguf
 from group_files import HIDDEN, Grouped, random_model, vocabulary_keys, with_type_id
+from random_ggufs import random_gguf
 from tritforge.formats.ggml_types import PQ2_0, PTQ1_0, Q2_0
+from tritforge.formats.gguf_header import read_header
 from tritforge.formats.groups import ENCODINGS
 from tritforge.kernels import reference
 
@@ -97,6 +99,7 @@ def test_irregular_tensors_run_on_ggmls_own_code(make, engine_bin, logits, file,
     assert_alike(logits(model.write(file, name)), logits(model.write(file.with_stem("floats"))))
     said = engine_tools.run_logits(engine_bin, file).stderr
     assert set(re.findall(r"(\S+) is not ternary in groups", said)) == slow
+    assert said.count("slower code") == 1
 
 
 @pytest.mark.parametrize("options", [{"inner": 320}, {"inner": 320, "experts": 3}, {"group": 64}], ids=str)
@@ -179,6 +182,42 @@ def test_no_repack_a_mapping_and_a_worker_change_nothing(make, engine_bin, file,
     assert answer("--no-repack", "-lm", "mmap") == repacked
     with listening(engine_bin / "ggml-rpc-server", "-t", 1) as port:
         assert answer("--rpc", f"127.0.0.1:{port}", "-ngl", "all") == repacked
+
+
+@pytest.mark.parametrize(("kind", "tied"), [("Q4_0", False), ("Q8_0", True)])
+def test_a_draft_block_of_another_type_changes_no_answer(engine_bin, file, kind, tied):
+    trunk, kind = (
+        random_gguf(file.with_stem("trunk"), "bonsai-2", "pq2_0", tied=tied),
+        gguf.GGMLQuantizationType[kind],
+    )
+    stored, rng = tensor_bytes(trunk), np.random.default_rng(0)
+    tensors = {t.name: (t.shape, t.type_id, stored[t.name]) for t in read_header(trunk).tensors}
+    shapes = {name[6:]: shape for name, (shape, *_) in tensors.items() if name.startswith("blk.3.")}
+    shapes |= {"nextn.eh_proj.weight": (256, 512), "nextn.enorm.weight": (256,), "nextn.hnorm.weight": (256,)}
+    for name, shape in shapes.items():
+        own = kind if len(shape) == 2 else gguf.GGMLQuantizationType.F32
+        tensors[f"blk.4.{name}"] = (
+            shape,
+            own,
+            gguf.quantize(rng.standard_normal(shape, np.float32), own).tobytes(),
+        )
+    keys = {key: value for key, value in metadata(trunk).items() if key != "general.architecture"}
+    write_gguf(file, "qwen35", keys | {"qwen35.block_count": 5, "qwen35.nextn_predict_layers": 1}, tensors)
+
+    def answer(model, *options):
+        request = {
+            "prompt": PROMPT,
+            "n_predict": 6,
+            "temperature": 0,
+            "return_tokens": True,
+            "grammar": "root ::= [a-z]+",
+        }
+        with serving(engine_bin, model, *options) as port:
+            return ask(port, "/completion", request | {"ignore_eos": True})[1]
+
+    drafted = answer(file, "--spec-type", "draft-mtp")
+    assert drafted["timings"]["draft_n"] > 0
+    assert drafted["tokens"] == answer(file)["tokens"] == answer(trunk)["tokens"]
 
 
 def only_last(model, name):
