@@ -210,10 +210,12 @@ def test_a_draft_block_of_another_type_changes_no_answer(engine_bin, file, kind,
             "n_predict": 6,
             "temperature": 0,
             "return_tokens": True,
-            "grammar": "root ::= [a-z]+",
+            "grammar": "root ::= [a-z]{200}",
         }
         with serving(engine_bin, model, *options) as port:
-            return ask(port, "/completion", request | {"ignore_eos": True})[1]
+            status, found = ask(port, "/completion", request)
+        assert status == 200, found
+        return found
 
     drafted = answer(file, "--spec-type", "draft-mtp")
     assert drafted["timings"]["draft_n"] > 0
