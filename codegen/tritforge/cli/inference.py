@@ -19,7 +19,7 @@ from tritforge.host.network import Address
 from tritforge.host.paths import Home
 from tritforge.runtime.families import DEFAULT_CONTEXT, DEFAULT_TEMPERATURE
 from tritforge.runtime.inference import Inference
-from tritforge.runtime.programs import ready_isa
+from tritforge.runtime.programs import fits_in_memory, ready_isa
 from tritforge.runtime.rpc import check_workers, resolve_workers
 from tritforge.runtime.sizing import Sizes
 from tritforge.shapes.tiles import LAYOUTS
@@ -131,7 +131,12 @@ def prepare(
 
 
 def settings(args: Namespace, chosen: Chosen, sizes: Sizes, reporter: RichReporter) -> Inference:
-    if sizes.cramped and engine_arguments.value_of(("-c", "--ctx-size"), args.passed_on) is None:
+    if sizes.cramped and not fits_in_memory(chosen.model):
+        reporter.warn(
+            f"{chosen.model.path.name} is larger than the free memory, so it may not start; close other "
+            "programs, choose a smaller file, or use --rpc"
+        )
+    elif sizes.cramped and engine_arguments.value_of(("-c", "--ctx-size"), args.passed_on) is None:
         cramped = f"the free memory leaves room for only {sizes.context} tokens of context"
         if sizes.cuts_off_thinking(chosen.model):
             reporter.warn(f"{cramped}, so long thinking may be cut off; close other programs, or set -c")

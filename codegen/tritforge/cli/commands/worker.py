@@ -31,5 +31,5 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     home, threads = Home.find(), args.threads or usable_cores()
     isa = require_tools(home, [TOOL], reporter)
     address = vacant(address)  # again: a build takes minutes
-    ready = f"a worker with i2_s kernels on {isa}, {threads_in_words(threads)}"
+    ready = f"a worker with our kernels on {isa}, {threads_in_words(threads)}"
     run_until_stopped(worker(home, address, threads, args.verbose), str(address), ready, reporter)
