@@ -62,6 +62,17 @@ common_chat_session tritforge_start_chat(const common_chat_templates * templates
     }
 }
 
+void tritforge_require_text_model(const llama_model * model) {
+    const auto value_of = [&](const std::string & key) {
+        char value[64] = "";
+        llama_model_meta_val_str(model, key.c_str(), value, sizeof(value));
+        return std::string(value);
+    };
+    if (std::atoi(value_of(value_of("general.architecture") + ".pooling_type").c_str()) > LLAMA_POOLING_TYPE_NONE) {
+        throw std::invalid_argument("This is an embedding model, which writes no text; use /v1/embeddings");
+    }
+}
+
 bool tritforge_ends_answer(const task_params & request, const llama_vocab * vocab, const common_chat_templates * templates,
                            llama_token token, const std::string & shown) {
     const bool chat = request.res_type == TASK_RESPONSE_TYPE_OAI_CHAT || request.res_type == TASK_RESPONSE_TYPE_OAI_RESP ||

@@ -14,6 +14,9 @@ void tritforge_add_system_prompt(std::vector<common_chat_msg> & messages);
 common_chat_session tritforge_start_chat(const common_chat_templates * templates, const llama_vocab * vocab,
                                          common_chat_templates_inputs inputs, const common_chat_session_params & params);
 
+// Throws for a model whose file asks for pooling. It has no trained head, and would answer nonsense.
+void tritforge_require_text_model(const llama_model * model);
+
 // Whether this token, which the client would see as `shown`, is the last of the answer.
 bool tritforge_ends_answer(const task_params & request, const llama_vocab * vocab, const common_chat_templates * templates,
                            llama_token token, const std::string & shown);
