@@ -96,10 +96,12 @@ def test_batches_threads_and_buffers_do_not_change_the_reply(module_user, files,
     assert complete(module_user, files[quant], case, *options.split()).stdout == case["reply"] + "\n"
 
 
-def test_the_stock_format_answers_too(module_user, files):
+@pytest.mark.parametrize("stock", [False, True])
+def test_the_stock_format_answers_too(module_user, files, monkeypatch, stock):
+    monkeypatch.setenv("TRITFORGE_STOCK_KERNELS", str(int(stock)))
     result = complete(module_user, files["tq2_0"], CASES[4], "-lv", "4")
     assert result.stdout == CASES[4]["reply"] + "\n"
-    assert "TRITFORGE" not in result.stderr
+    assert re.findall(r"TRITFORGE_(\w+) model buffer", result.stderr) == ([] if stock else ["groups"])
 
 
 def chat(user, file, messages):
