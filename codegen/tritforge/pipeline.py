@@ -1,6 +1,6 @@
 """The steps of a set-up, in order. Each does nothing when its result is already current."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -23,7 +23,7 @@ from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.host.stamps import Stamp
 from tritforge.kernels.installed import installed_isa
-from tritforge.kernels.plan import Plan
+from tritforge.kernels.plan import Matrices, Plan
 from tritforge.kernels.tuning.search import Machine, Outcome
 from tritforge.kernels.workshop import Workshop
 from tritforge.runtime.completion import EMBEDDING_TOOL
@@ -31,7 +31,7 @@ from tritforge.runtime.programs import fits_in_memory, ready_isa
 from tritforge.shapes.catalog import load_catalog, recognise
 from tritforge.shapes.published import Published
 from tritforge.shapes.shape_file import ListedModel
-from tritforge.shapes.tiles import Tile
+from tritforge.shapes.tiles import GROUP_LAYOUTS, LAYOUTS, Tile
 from tritforge.store.edits import record_tiles, shape_folders
 from tritforge.store.last_model import Selection, remember
 from tritforge.store.naming import Reference
@@ -98,7 +98,9 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
             for each, shapes in searched.items():
                 outcomes += workshop.tune_quickly(each, shapes, tiles)
             tiles = workshop.best_tiles(matmuls, tiles)
-        plan, new_kernels = _install(home, workshop, options, (matmuls, tiles))
+        plan, new_kernels = _install(
+            home, workshop, options, Matrices(matmuls, tiles, _alike(searched or LAYOUTS))
+        )
 
         tools = [*FIRST_TOOLS, *[LOGITS_PROGRAM] * trial.may_have_arm_layout(header)]
         tools += [EMBEDDING_TOOL] * trial.is_bitnet_embedding(header)
@@ -131,7 +133,9 @@ def tune(
     workshop = _workshop(home, options, reporter)
     with exclusive(home, reporter):
         outcomes = [outcome for layout in layouts for outcome in workshop.tune(layout, matmuls, listed)]
-        _install(home, workshop, options, (matmuls, workshop.best_tiles(matmuls, listed)))
+        _install(
+            home, workshop, options, Matrices(matmuls, workshop.best_tiles(matmuls, listed), _alike(layouts))
+        )
     return workshop.machine.isa, outcomes
 
 
@@ -162,9 +166,12 @@ def _workshop(home: Home, options: BuildOptions, reporter: Reporter) -> Workshop
     return Workshop(home, machine, load_catalog(options.shape_folders, home), reporter)
 
 
-def _install(
-    home: Home, workshop: Workshop, options: BuildOptions, *first: tuple[Sequence[Matmul], Sequence[Tile]]
-) -> tuple[Plan, bool]:
+def _alike(layouts: Collection[str]) -> list[str]:
+    """These layouts, and the others that the same weights may be run in."""
+    return [each for kind in (LAYOUTS, GROUP_LAYOUTS) if set(kind) & set(layouts) for each in kind]
+
+
+def _install(home: Home, workshop: Workshop, options: BuildOptions, *first: Matrices) -> tuple[Plan, bool]:
     installed = workshop.install(*first)
     record_tiles(home, options.shape_folders)
     return installed

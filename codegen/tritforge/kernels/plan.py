@@ -173,7 +173,7 @@ def choice_of(tile: Tile, isa: Isa) -> Choice:
     elif multiplies:  # weights are unpacked once a job: many tokens repay it
         job_rows, job_tokens = ROW_STEP, MOST_JOB_TOKENS
     else:  # tables are built once a job: many rows repay it
-        job_rows, job_tokens = (2048, 64) if token_tables else (1024, 48)
+        job_rows, job_tokens = (3072 if kernel.in_groups else 2048, 64) if token_tables else (1024, 48)
     return Choice(
         tile.shape, tile.from_tokens, kernel, tile.job_rows or job_rows, tile.job_tokens or job_tokens
     )

@@ -6,7 +6,7 @@ from tritforge.architectures.dimensions import Matmul
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.kernels.build import ensure_kernels
-from tritforge.kernels.plan import AnyMatrices, Matrices, Plan, make_plan
+from tritforge.kernels.plan import Matrices, Plan, make_plan
 from tritforge.kernels.tuning.cache import Results
 from tritforge.kernels.tuning.search import Machine, Outcome, search
 from tritforge.shapes.shape_file import ListedModel
@@ -44,7 +44,7 @@ class Workshop:
     def best_tiles(self, matmuls: Sequence[Matmul], listed: Sequence[Tile]) -> Sequence[Tile]:
         return self._results.best_tiles(matmuls, listed)
 
-    def install(self, *first: AnyMatrices) -> tuple[Plan, bool]:
+    def install(self, *first: Matrices) -> tuple[Plan, bool]:
         """Put the library into build/bin. Return its plan, and whether it had to be built."""
         rest = [
             Matrices(model.matmuls, self.best_tiles(model.matmuls, model.tiles), model.layouts)

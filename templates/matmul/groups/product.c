@@ -36,18 +36,17 @@ static size_t work_size(const tf_product * p) {
     return thread_at(&d, p->threads);
 }
 
-// Threads share out groups of 16 tokens, so that one token keeps all busy, and no two write to one table's lanes.
+// Threads share out groups rather than tokens, so that one token keeps them all busy.
 static int prepare_share(const tf_product * p, int thread) {
     const division d = divide(p);
     const int     groups = p->k / GROUP;
-    const int64_t pieces = (int64_t) steps(p->n, 16) * groups;
-    for (int64_t piece = pieces * thread / p->threads; piece < pieces * (thread + 1) / p->threads; piece++) {
-        const int first = (int) (piece / groups) * 16, group = (int) (piece % groups);
-        for (int token = first; token < smaller(first + 16, p->n); token++) {
+    const int64_t first = (int64_t) p->n * groups * thread / p->threads, end = (int64_t) p->n * groups * (thread + 1) / p->threads;
+    for (int64_t piece = first; piece < end;) {
+        const int token = (int) (piece / groups), batch = token / d.batch, in_batch = token % d.batch;
+        for (int group = (int) (piece % groups); group < groups && piece < end; group++, piece++) {
             _Alignas(TF_ALIGNMENT) int8_t q[GROUP];
-            const int   batch = token / d.batch;
             const float scale = quantize_group(p, p->x + token * p->x_stride + group * GROUP, q);
-            kernel_of(p->choice)->prepare(groups, smaller(d.batch, p->n - batch * d.batch), token % d.batch, group, q, scale,
+            kernel_of(p->choice)->prepare(groups, smaller(d.batch, p->n - batch * d.batch), in_batch, group, q, scale,
                                           (uint8_t *) p->work + batch * d.prepared);
         }
     }

@@ -8,6 +8,7 @@ static inline const group_kernel * kernel_of(const tf_choice * choice) { return 
 
 // Returns the scale by which q is to be multiplied. The columns come in the order of the packed weights.
 static inline float quantize_group(const tf_product * p, const float * x, int8_t * restrict q) {
+    for (size_t line = 0; line < sizeof(float) * GROUP; line += 64) prefetch((const uint8_t *) x, PREFETCH_DISTANCE + line);
     if (!((const group_encoding *) p->encoding)->planar) {
         return 1.0f / tf_quantize(GROUP, x, q);
     }

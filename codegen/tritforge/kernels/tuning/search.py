@@ -24,6 +24,7 @@ from tritforge.kernels.tuning.contest import hold_contest
 from tritforge.shapes.tiles import Tile
 from tritforge.targets import Isa
 
+_TALLEST_LAYER = 1 << 15  # a taller matrix is a head, which sees only the last token of each prompt
 QUICK_SECONDS = 12  # with its compiling, and the library's afterwards, a set-up's search stays under 20
 
 
@@ -69,6 +70,7 @@ def search(
         )
         for batches in (RANGES[0], *RANGES[:0:-1])
         for shape in sorted(shapes, key=lambda shape: -shape.m * shape.k)
+        if shape.m <= _TALLEST_LAYER or batches.timed_at <= 8
     ]
     entrants = [tile for _, tiles in heats for tile in tiles]
     library = _compile(home, machine, entrants, reporter)
