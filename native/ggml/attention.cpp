@@ -5,6 +5,8 @@
 
 #include "attention.h"
 
+#include "vectors.h"
+
 #include "ggml-cpu.h"
 #include "ggml-impl.h"
 
@@ -16,19 +18,11 @@ namespace tritforge {
 
 namespace {
 
-#ifdef __AVX__
-constexpr int LANES = 8;
-#else
-constexpr int LANES = 4;
-#endif
 constexpr int KEYS       = 32;   // converted at a time
 constexpr int TILE_ROWS  = 48;   // in a job
 constexpr int SPLIT_KEYS = 256;  // in a job, where the rows are too few to share among threads
 constexpr int MOST_DEPTH = 256;
 constexpr ggml_fp16_t F16_MINUS_INFINITY = 0xFC00;
-
-typedef float   floats __attribute__((vector_size(4 * LANES)));
-typedef int32_t ints   __attribute__((vector_size(4 * LANES)));
 
 floats larger(floats a, floats b) {
     const ints first = a > b;

@@ -2,6 +2,7 @@
 
 #include "attention.h"
 #include "group-buffer.h"
+#include "delta-net.h"
 #include "head.h"
 #include "huge-pages.h"
 #include "kernel-library.h"
@@ -57,7 +58,7 @@ struct buffer_type final : ggml::cpu::extra_buffer_type {
         if (ggml::cpu::tensor_traits * rotation = rotation_for(op)) {
             return rotation;
         }
-        return op->op == GGML_OP_MUL_MAT ? head_for(op) : attention_for(op);
+        return op->op == GGML_OP_MUL_MAT ? head_for(op) : op->op == GGML_OP_SSM_CONV ? convolution_for(op) : attention_for(op);
     }
 };
 

@@ -4,7 +4,6 @@
 
 #include "kernel-library.h"
 #include "node-flags.h"
-#include "tritforge-ggml.h"
 
 #include "ggml-impl.h"
 
@@ -65,10 +64,7 @@ ggml::cpu::tensor_traits * rotation_for(const ggml_tensor * op) {
     return is_transform(op) ? &instance : nullptr;
 }
 
-}  // namespace tritforge
-
-int tritforge_fuse(const ggml_cgraph * graph, int index, const ggml_compute_params * params) {
-    using namespace tritforge;
+int fuse_rotation(const ggml_cgraph * graph, int index, const ggml_compute_params * params) {
     if (index + 2 >= graph->n_nodes || !is_sign_flip(graph->nodes[index])) {
         return 0;
     }
@@ -81,3 +77,5 @@ int tritforge_fuse(const ggml_cgraph * graph, int index, const ggml_compute_para
     rotate(params, flip->src[0], (const float *) flip->src[1]->data, y);
     return 2;
 }
+
+}  // namespace tritforge
