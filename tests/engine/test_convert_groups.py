@@ -1,5 +1,6 @@
 """Checkpoints and GGUF files with a scale for each group convert without loss, or not at all."""
 
+import json
 from dataclasses import replace
 
 import gguf
@@ -126,6 +127,20 @@ def test_an_unfinished_download_is_still_noticed(tmp_path):
         set_up(tmp_path)
 
 
+def test_a_hole_of_whole_pages_is_noticed_though_it_is_also_of_whole_groups(tmp_path):
+    grouped(tmp_path)
+    file = tmp_path / "model.safetensors"
+    data = file.read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = data[8:end] + b" " * ((256 - end) % 4096)  # so each page starts in the middle of a row
+    data = bytearray(len(header).to_bytes(8, "little") + header + data[end:])
+    page = (8 + len(header) + json.loads(header)[UP]["data_offsets"][0] + 8192) // 4096 * 4096
+    data[page : page + 65536] = bytes(65536)
+    file.write_bytes(data)
+    with pytest.raises(ModelError, match="unfinished download"):
+        set_up(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("one_bit", "where", "factor", "written", "reason"),
     [
@@ -219,6 +234,21 @@ def test_a_scale_that_is_no_number_is_damage(tmp_path, quant, at):
     path = random_gguf(tmp_path / "x.gguf", "ternary-bonsai", quant, num_hidden_layers=1)
     with pytest.raises(ModelError, match=r"ffn_up\.weight holds a scale that is NaN"):
         set_up(overwrite(path, GGUF_UP, at, b"\xff\x7f"))
+
+
+@pytest.mark.parametrize(("name", "size"), [(GGUF_UP, 8192), (GGUF_TABLE, 20_000)])
+def test_a_hole_in_a_file_is_not_converted_to_weights_of_zero(tmp_path, name, size):
+    path = random_gguf(tmp_path / "x.gguf", "ternary-bonsai", "pq2_0", num_hidden_layers=1)
+    with pytest.raises(ModelError, match=f"{name} holds a run of zero bytes"):
+        convert_file(overwrite(path, name, 1000, bytes(size)), tmp_path / "out.gguf", quant="q2_0")
+
+
+def test_zero_bytes_that_pad_a_vocabulary_are_converted(tmp_path):
+    path = random_gguf(tmp_path / "x.gguf", "ternary-bonsai", "pq2_0", num_hidden_layers=1, vocab_size=4096)
+    overwrite(path, GGUF_TABLE, 3896 * 68, bytes(200 * 68))
+    np.testing.assert_equal(
+        decoded(convert_file(path, tmp_path / "out.gguf", quant="q2_0").path), decoded(path)
+    )
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ _LEAST_HOLE_BYTES = 16 << 10
 _LEAST_ROW_CONTENT = 32  # bytes that are not zero; a row with fewer says nothing of how its zeros lie
 _LEAST_GROUP = 64
 _ZEROS_BY_CHANCE = 8  # in a row of ternary weights
+_PAGE = 4096
 
 
 def refuse_holes(checkpoint: Checkpoint) -> None:
@@ -55,19 +56,25 @@ def has_ragged_zeros(matrix: StoredTensor, group: int = 0) -> bool:
     empty = np.concatenate([~rows(*span).any(axis=1) for span in slabs(*matrix.shape)])
     edges = np.flatnonzero(np.diff(empty, prepend=False, append=False)).reshape(-1, 2)
     long_runs = edges[(edges[:, 1] - edges[:, 0]) * rows(0, 1).size >= _LEAST_HOLE_BYTES]
+    places = matrix.offset + long_runs * rows(0, 1).size
     return any(
-        _breaks_off(edge, group, width)
-        for start, stop in long_runs.tolist()
-        for edge in (rows(start - 2, start), rows(stop, stop + 2)[::-1, ::-1])
+        _breaks_off(rows(start - 2, start), first % _PAGE, group, width)
+        or _breaks_off(rows(stop, stop + 2)[::-1, ::-1], -end % _PAGE, group, width)
+        for (start, stop), (first, end) in zip(long_runs.tolist(), places.tolist(), strict=True)
     )
 
 
-def _breaks_off(rows: NDArray[np.uint8], group: int, width: int) -> bool:
-    """Whether the last row ends in far more zeros than pruning, padding or chance left elsewhere in these."""
+def _breaks_off(rows: NDArray[np.uint8], into_page: int, group: int, width: int) -> bool:
+    """Whether the last row ends in far more zeros than pruning, padding or chance left elsewhere in these.
+
+    It ends `into_page` bytes into one of the file's pages.
+    """
     if not len(rows) or np.count_nonzero(rows[-1]) < _LEAST_ROW_CONTENT:
         return False
     content = np.flatnonzero(rows if rows[0].any() else rows[-1])
     last_zeros = int(np.argmax(rows[-1, ::-1] != 0))
-    if group and last_zeros // width % group < _ZEROS_BY_CHANCE:  # whole groups have the scale 0
+    # Whole groups may have the scale 0. But holes are mostly whole pages, and in some files those are groups.
+    from_page = (last_zeros - into_page) % _PAGE // width < _ZEROS_BY_CHANCE
+    if group and last_zeros // width % group < _ZEROS_BY_CHANCE and not from_page:
         return False
     return last_zeros > 32 + 4 * int(np.diff(content).max())

@@ -21,6 +21,7 @@ from tritforge.formats.ggml_types import I2_S
 from tritforge.formats.gguf_header import Header
 from tritforge.host.files import file_crc
 
+_STRETCH = 4096  # zero bytes in a type with groups, as the engine refuses them
 _SIZE_DIGITS = 12
 PLACEHOLDER = "0" * (_SIZE_DIGITS + 8)
 # As the header stores the key, the type of a string, and the value's length.
@@ -43,13 +44,17 @@ def check_sound(header: Header) -> None:
     """Raise if the file is damaged, or may be. Reads all of it."""
     if is_sealed(header):
         return
-    if fault := _impossible_weights(header):
-        raise ModelError(f"{header.path} is damaged: {fault}", remedy=remedy_for_damage(header))
+    refuse_impossible_weights(header)
     if _has_own_checksum(header):
         raise ChangedFileError(
             f"{header.path} has changed since it was written",
             remedy=f"unless you edited it, {remedy_for_damage(header)}",
         )
+
+
+def refuse_impossible_weights(header: Header) -> None:
+    if fault := _impossible_weights(header):
+        raise ModelError(f"{header.path} is damaged: {fault}", remedy=remedy_for_damage(header))
 
 
 def is_sealed(header: Header) -> bool:
@@ -69,15 +74,23 @@ def _impossible_weights(header: Header) -> str | None:
         elif len(tensor.shape) > 1 and tensor.nbytes:
             rows = math.prod(tensor.shape[:-1])
             stored = StoredTensor(tensor.path, name, "U8", (rows, tensor.nbytes // rows), tensor.offset)
-            if has_ragged_zeros(stored):
+            encoding = groups.BY_TYPE_ID.get(tensor.type_id)
+            if has_ragged_zeros(stored) or (encoding and _has_stretch_of_zeros(stored)):
                 fault = "a run of zero bytes"
-            elif (encoding := groups.BY_TYPE_ID.get(tensor.type_id)) and not all(
+            elif encoding and not all(
                 np.isfinite(encoding.scales(stored.raw(*span))).all() for span in slabs(*stored.shape)
             ):
                 fault = "a scale that is NaN or infinite"
         if fault:
             return f"{name} holds {fault}"
     return None
+
+
+def _has_stretch_of_zeros(stored: StoredTensor) -> bool:
+    """A writer may pad the end of a vocabulary with them."""
+    rows, row_bytes = stored.shape
+    trained = rows if stored.name.startswith("blk.") else rows - rows // 16
+    return any(i2s.has_hole(stored.raw(*span), _STRETCH) for span in slabs(trained, row_bytes))
 
 
 def _size(path: Path) -> str:

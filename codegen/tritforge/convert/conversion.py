@@ -10,7 +10,7 @@ from tritforge.checkpoint import names
 from tritforge.checkpoint.holes import refuse_holes
 from tritforge.checkpoint.records import Checkpoint
 from tritforge.checkpoint.weights import Dialect
-from tritforge.convert.checksum import is_sealed
+from tritforge.convert.checksum import is_sealed, refuse_impossible_weights
 from tritforge.convert.group_types import lossless_type
 from tritforge.convert.model import Model, open_model, projection_type
 from tritforge.convert.options import (
@@ -138,6 +138,8 @@ def _convert(
             samples = sample_files(source.folder, names.checkpoint_files(source.folder))
     else:
         planned = from_gguf.plan(source, quant, embd_type, ARM_BLOCK if arm_layout else BLOCK, reporter)
+        if not source.has_i2s:  # a hole would become sound weights of 0
+            refuse_impossible_weights(source)
     recipe = Recipe(quant, embd_type, dialect is Dialect.LATENT, samples, dialect is Dialect.GROUPS)
     planned.stamp(recipe, fingerprint)
     require_space(output, planned.nbytes)

@@ -55,7 +55,7 @@ def has_unused_code(codes: NDArray[np.uint8]) -> bool:
     return bool((codes & (codes >> 1) & 0x55).any())
 
 
-def has_hole(codes: NDArray[np.uint8]) -> bool:
+def has_hole(codes: NDArray[np.uint8], size: int = _HOLE_BYTES) -> bool:
     """A zero byte is four weights of -1, and two thousand of those do not come together by training."""
     flat = codes.reshape(-1)
-    return not flat[: flat.size - flat.size % _HOLE_BYTES].reshape(-1, _HOLE_BYTES).any(axis=1).all()
+    return not flat[: flat.size - flat.size % size].reshape(-1, size).any(axis=1).all()
