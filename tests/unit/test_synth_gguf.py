@@ -144,7 +144,7 @@ def test_only_a_random_file_is_replaced(tmp_path):
 @pytest.mark.parametrize(
     ("family", "options", "message"),
     [
-        ("bonsai", {"quant": "q2_0"}, "choose from q1_0, i2_s"),
+        ("bonsai", {"quant": "q2_0"}, "choose from q1_0, i2_s$"),
         ("maple", {"quant": "i2_s"}, "choose from tq2_0, tq1_0"),
         ("trilm", {"intermediate_size": 384}, "a multiple of 256"),
         ("bonsai", {"vocab_size": 100}, "at least 259 tokens"),

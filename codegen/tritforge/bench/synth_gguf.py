@@ -28,7 +28,7 @@ from tritforge.formats.groups import ENCODINGS
 from tritforge.host.files import digest, replacing
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.space import require_space
-from tritforge.shapes.published import LOW_BIT, Published
+from tritforge.shapes.published import LOW_BIT, WEIGHT_TYPES, Published
 from tritforge.shapes.tiles import LAYOUTS
 
 _MARK = "random weights "
@@ -85,9 +85,8 @@ def synthesize_gguf(
     One seed gives the same weights in each of the model's types. I2_S has their signs, under one scale.
     """
     if quant not in model.quants:
-        raise ModelError(
-            f"{model.name} cannot be stored as {quant}", remedy=f"choose from {', '.join(model.quants)}"
-        )
+        types = ", ".join(name for name in model.quants if name in WEIGHT_TYPES)
+        raise ModelError(f"{model.name} cannot be stored as {quant}", remedy=f"choose from {types}")
     if model.dimensions.vocab_size < LEAST_TOKENS:
         raise ModelError(f"a random model needs at least {LEAST_TOKENS} tokens", remedy="change vocab_size")
     shape = (model.architecture.kin, model.architecture.name, asdict(model.dimensions), model.tied)
