@@ -148,6 +148,14 @@ def test_a_stock_file_of_any_architecture_simply_runs(tmp_path):
     assert "does not hold i2_s" in reporter.notes[0]
 
 
+def test_an_older_bonsai_file_answers_to_the_type_in_its_name(tmp_path):
+    values = {"mamba.embedding_length": K, "mamba.block_count": 2, "mamba.attention.head_count": 8}
+    tensors = {"blk.0.w": ((M, K), 42, bytes(M * K // 128 * 34))}
+    path, reporter = write_gguf(tmp_path / "x-Q2_0.gguf", "mamba", values, tensors), Recorder()
+    ensure_gguf(open_model(path), tmp_path / "out.gguf", quant="q2_0", reporter=reporter)
+    assert reporter.notes == ["x-Q2_0.gguf holds PQ2_0 weights, and runs as it is, with no copy."]
+
+
 @pytest.mark.parametrize("inner", [512, 576, 172])
 def test_between_i2s_and_tq2_0(tmp_path, inner):
     build(

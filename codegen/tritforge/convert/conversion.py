@@ -24,7 +24,7 @@ from tritforge.convert.options import (
 )
 from tritforge.convert.recipe import Recipe, sample_files
 from tritforge.errors import ModelError
-from tritforge.formats.ggml_types import LAYOUT_OF_TYPE, TYPES
+from tritforge.formats.ggml_types import LAYOUT_OF_TYPE, PQ2_0, TYPES
 from tritforge.formats.gguf_header import Header, read_header
 from tritforge.formats.i2s import ARM_BLOCK, BLOCK
 from tritforge.host import advice
@@ -61,7 +61,8 @@ def ensure_gguf(
     if header.has_i2s and quant == "tq2_0":
         return _convert(header, output, quant, embd_type, arm_layout, reporter)
     held = projection_type(header)
-    if held in LAYOUT_OF_TYPE and quant in LAYOUTS:
+    is_older_q2_0 = (held, quant) == (PQ2_0, "q2_0")  # such files are named so
+    if held in LAYOUT_OF_TYPE and (quant in LAYOUTS or is_older_q2_0):
         reporter.note(f"{header.path.name} holds {TYPES[held][0]} weights, and runs as it is, with no copy.")
     elif held != TYPE_IDS[quant]:
         reporter.note(f"{header.path.name} does not hold {quant} tensors, and runs in the types that it has.")
