@@ -52,6 +52,23 @@ def test_a_repository_gives_one_file_and_a_tag_another(user, hub):
     assert hub.fetched() == ["Tiny-PTQ1_0.gguf"]
 
 
+def test_a_tag_overrules_the_type(user):
+    (user.cwd / "files").mkdir()
+    for quant in ("pq2_0", "ptq1_0"):
+        random_gguf(user.cwd / f"files/Tiny-{quant.upper()}.gguf", "bonsai-2", quant)
+    (line,) = user.run("-m", "files:ptq1_0", "-q", "pq2_0", *ASK).stderr.splitlines()
+    assert "Tiny-PTQ1_0.gguf: tq1_0 kernels" in line
+
+
+def test_verify_takes_the_model_as_run_names_it(user):
+    (user.cwd / "files").mkdir()
+    for quant in ("pq2_0", "ptq1_0"):
+        random_gguf(user.cwd / f"files/Tiny-{quant.upper()}.gguf", "bonsai-2", quant)
+    for model, count in (("files:ptq1_0", 1), ("files", 2)):
+        assert user.tritforge("verify", "-m", model, "-t", 1).stdout.count("matches its own weights") == count
+    assert "has not been downloaded" in user.tritforge("verify", "-m", "Bonsai-8B", status=1).stderr
+
+
 @pytest.mark.parametrize("family", ["ternary-bonsai", "bonsai-2", "maple"])
 def test_the_cache_is_as_large_as_we_reckon(module_user, family):
     file = random_gguf(module_user.cwd / "m.gguf", family)

@@ -52,7 +52,7 @@ def add_model(parser: ArgumentParser) -> None:
         "--quant-type",
         type=str.lower,
         choices=QUANT_TYPES,
-        help="not for a GGUF file; default: as it was set up, or else i2_s, or q8_0 for a float model",
+        help="not for a GGUF file; default: as it was set up, or else the type that suits the model",
     )
 
 
@@ -158,16 +158,17 @@ def settings(args: Namespace, chosen: Chosen, sizes: Sizes, reporter: RichReport
 
 def _select(home: Home, args: Namespace, reporter: RichReporter) -> Selection:
     model = args.model and resolve(home, args.model, shape_folders(home))
-    if args.quant_type and (not model or (model.path and is_gguf_file(model.path))):
+    quant = None if model and model.tag else args.quant_type
+    if quant and (not model or (model.path and is_gguf_file(model.path))):
         args.parser.error("-q needs -m ORG/NAME or a folder; for a file, choose the kernels with --kernel")
     if not model:
         return _default(home, reporter)
-    if ready := find_ready(model, args.quant_type):
+    if ready := find_ready(model, quant):
         if model.repo:  # asking for a download makes it the default, whether or not it was here
             with suppress(OSError):  # a home that cannot be written can still run
                 remember(home, ready)
         return ready
-    return _set_up(home, model, args.quant_type, reporter)
+    return _set_up(home, model, quant, reporter)
 
 
 def _default(home: Home, reporter: RichReporter) -> Selection:

@@ -31,7 +31,7 @@ class Reference:
     repo: str | None = None
     name: str | None = None  # by which a shape file may list it
     shape_folders: Sequence[Path] = ()
-    tag: str | None = None  # of one of the repository's files
+    tag: str | None = None  # of one of the repository's or the folder's files
 
     def listed(self) -> "ListedModel | None":
         with suppress(UnlistedError):
@@ -105,7 +105,7 @@ def _tagged(model: Reference, tag: str | None) -> Reference:
     if tag is None:
         return model
     if model.path:
-        return replace(model, path=tagged_file(model.path, tag))
+        return replace(model, path=tagged_file(model.path, tag), tag=tag)
     return replace(model, name=None, repo=model.require_repo(), tag=tag)  # a shape cannot stand for a file
 
 

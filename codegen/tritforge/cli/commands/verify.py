@@ -35,9 +35,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-m",
         "--model",
-        type=options.path,
+        type=options.model,
         metavar="FILE",
-        help="default: each file that set-up wrote for it; without -md, it is checked by its own weights",
+        help="or MODEL:TAG; default: each file that set-up wrote for the checkpoint; without -md, a file is "
+        "checked by its own weights",
     )
     parser.add_argument("--kernel", choices=LAYOUTS, help="default: the one that the file names")
     options.add_threads(parser)
@@ -87,11 +88,16 @@ def main(args: Namespace, reporter: RichReporter) -> None:
 
 def _pairs(home: Home, args: Namespace) -> list[tuple[Path, Path]]:
     """What NumPy runs, and the file that the engine runs beside it."""
-    if args.model_dir is None:
-        if args.model is None:
+    source, named = (
+        model and resolve(home, model, shape_folders(home)).require_stored()
+        for model in (args.model_dir, args.model)
+    )
+    if source is None:
+        if named is None:
             args.parser.error("give a checkpoint with -md, or a GGUF file with -m")
-        return [(args.model, args.model)]
-    source, named = resolve(home, args.model_dir, shape_folders(home)).require_stored(), args.model
+        if named.is_file():
+            return [(named, named)]
+        source, named = named, None
     if source.is_file() and (origin := origin_of(source)):
         source, named = origin[0], named or source
     if is_gguf_file(source):
