@@ -49,6 +49,7 @@ set_source_files_properties(${llama_sources} TARGET_DIRECTORY llama PROPERTIES S
 
 target_sources(llama-completion-impl PRIVATE hooks/chat.cpp hooks/turns.cpp)
 target_sources(server-context PRIVATE hooks/server.cpp hooks/turns.cpp)
+target_sources(llama-perplexity-impl PRIVATE hooks/flush-log.cpp)
 target_sources(ggml-rpc PRIVATE hooks/rpc.cpp)
 set_source_files_properties(hooks/server.cpp hooks/turns.cpp TARGET_DIRECTORY server-context PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(${LLAMA_SOURCE}/common/fit.cpp TARGET_DIRECTORY llama-common PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_SOURCE_DIR}/hooks)
