@@ -98,10 +98,10 @@ void tritforge_check_weights(const ggml_tensor * weights, const void * data) {
     const std::string_view name = weights->name;
     const auto has = [&](const char * part) { return name.find(part) != name.npos; };
     const bool norm = has("_norm.weight") || has("_norm_in.weight");
-    if ((norm || is_table(name)) && all_are(0, bytes, ggml_nbytes(weights))) {
+    const bool steers = has(".ssm_a") || has(".ssm_beta") || has(".ssm_dt") || has(".ssm_conv1d") || has(".ffn_gate_inp");
+    if ((norm || is_table(name) || (steers && !ggml_is_vector(weights))) && all_are(0, bytes, ggml_nbytes(weights))) {
         refuse(name, " is all zeros");
     }
-    const bool steers = has(".ssm_a") || has(".ssm_beta") || has(".ssm_dt") || has(".ssm_conv1d") || has(".ffn_gate_inp");
     if ((norm || steers) && !ggml_validate_row_data(weights->type, data, ggml_nbytes(weights))) {
         refuse(name, " holds a value that is not a finite number");
     }

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
-from engine_tools import PROMPT, ask, logits, serving
+from damage import damaged_copy
+from engine_tools import PROMPT, ask, logits, refusal, serving
 from random_ggufs import random_gguf
+from tritforge.formats.gguf_header import read_header
 
 UNFUSED = {"GGML_CPU_DISABLE_FUSION": "1"}
 
@@ -19,6 +21,15 @@ def file(tmp_path_factory):
 def test_the_logits_are_those_of_the_unfused_graph(engine_bin, file):
     fused, unfused = logits(engine_bin, file), logits(engine_bin, file, env=UNFUSED)
     assert 0 < np.linalg.norm(fused - unfused) < 0.025 * np.linalg.norm(unfused)
+
+
+@pytest.mark.parametrize("part", ["conv1d", "alpha", "beta"])
+def test_a_part_that_is_all_zeros_is_damage(engine_bin, file, tmp_path, part):
+    name = f"blk.0.ssm_{part}.weight"
+    size = next(tensor.nbytes for tensor in read_header(file).tensors if tensor.name == name)
+    assert f"{name} is all zeros" in refusal(
+        engine_bin, damaged_copy(file, tmp_path / "a.gguf", name, 0, bytes(size))
+    )
 
 
 def test_sequences_keep_their_own_states_together_and_in_turns(engine_bin, file):
