@@ -122,7 +122,7 @@ def test_a_ready_made_file_runs_untouched_under_any_kernel(user):
     user.setup("-md", published.parent, "-q", "tl2")
     assert "tl2 kernels" in user.run("-m", published, *CHAT).stderr
     user.setup("-md", published.parent, "-q", "tq2_0")
-    assert "ggml-model-tq2_0.gguf: llama.cpp's own kernels" in user.run(*CHAT).stderr
+    assert "ggml-model-tq2_0.gguf: q2_0 kernels" in user.run(*CHAT).stderr
     unknown = republish(published, user.cwd / "unknown.gguf", architecture="foo")
     assert "unknown model architecture" in user.setup("-md", unknown, status=1).stderr
 

@@ -132,9 +132,10 @@ def test_a_hole_of_whole_pages_is_noticed_though_it_is_also_of_whole_groups(tmp_
     file = tmp_path / "model.safetensors"
     data = file.read_bytes()
     end = 8 + int.from_bytes(data[:8], "little")
-    header = data[8:end] + b" " * ((256 - end) % 4096)  # so each page starts in the middle of a row
+    start = json.loads(data[8:end])[UP]["data_offsets"][0]
+    header = data[8:end] + b" " * ((256 - end - start) % 4096)  # so each page starts in the middle of a row
     data = bytearray(len(header).to_bytes(8, "little") + header + data[end:])
-    page = (8 + len(header) + json.loads(header)[UP]["data_offsets"][0] + 8192) // 4096 * 4096
+    page = (8 + len(header) + start + 8192) // 4096 * 4096
     data[page : page + 65536] = bytes(65536)
     file.write_bytes(data)
     with pytest.raises(ModelError, match="unfinished download"):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from family_models import maple
-from reference.families import CASES, COLUMNS, IDS, RECORDED, model_of
+from reference.families import CASES, COLUMNS, IDS, RECORDED, STOCK_MAPLE, model_of
 from tritforge.convert.conversion import convert_file
 from tritforge.formats.gguf_header import read_header
 from tritforge.formats.groups import BY_TYPE_ID
@@ -98,9 +98,12 @@ def test_that_limit_would_show_one_matrix_with_its_neighbours_scales(
 
 @pytest.mark.parametrize("steps", [0, len(IDS)], ids=["in a batch", "token by token"])
 @pytest.mark.parametrize("case", MAPLES)
-def test_the_engine_gives_maples_logits_in_numpy(case, steps, files, logits_of):
+def test_maple_gives_the_logits_of_stock_llama_cpp(case, steps, files, logits_of):
     file = files(case)[1]
-    divergences = kl_divergences(forward(open_weights(file), IDS, Rounding()), logits_of(file, steps))
+    with np.load(STOCK_MAPLE) as arrays:
+        stock = arrays["logits"]
+    assert kl_divergences(stock, forward(open_weights(file), IDS, Rounding())[:, COLUMNS]).mean() < 1e-5
+    divergences = kl_divergences(stock, logits_of(file, steps)[:, COLUMNS])
     # Rounding may change the last of a token's experts, which moves that position far.
     assert np.quantile(divergences, 0.8) < MOST_KL
     assert divergences.mean() < 3 * MOST_KL

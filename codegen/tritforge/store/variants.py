@@ -175,7 +175,7 @@ def _best(variants: Sequence[Variant], free: int) -> tuple[Variant, str]:
         return chosen, f"the most precise that suits {memory}"
     if chosen != ranked[0]:
         return chosen, f"since the faster {ranked[0].tag} would leave too little of {memory}"
-    return chosen, f"the fastest on this CPU, which fits {memory}"
+    return chosen, f"the fastest, which fits {memory}"
 
 
 def _listed(variants: Sequence[Variant]) -> str:

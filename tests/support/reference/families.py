@@ -6,6 +6,7 @@ from pathlib import Path
 from family_models import VOCABULARY, bitcpm, bonsai, bonsai2, embedding, trilm
 
 RECORDED = Path(__file__).with_name("transformers_families.npz")
+STOCK_MAPLE = Path(__file__).with_name("stock_maple.npz")
 IDS = [(89 * i + 7) % VOCABULARY for i in range(40)]
 COLUMNS = slice(None, None, 8)  # Every logit depends on the whole network, so some stand for all.
 
