@@ -26,8 +26,6 @@ models:
     head_dim: 64
     vocab_size: 32002
     tie_word_embeddings: true
-    tiles:
-      - {kernel: i2_s, isa: avx2, shape: [2048, 2048], from_tokens: 16, to_tokens: 63, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
   - name: 1bitLLM-3B
     repos:
       - 1bitLLM/bitnet_b1_58-3B
@@ -40,6 +38,3 @@ models:
     head_dim: 100
     vocab_size: 32002
     tie_word_embeddings: true
-    tiles:
-      - {kernel: i2_s, isa: avx2, shape: [8640, 3200], from_tokens: 6, to_tokens: 15, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [3200, 8640], from_tokens: 64, rows: 16, tokens: 32, method: token_tables, job_rows: 2048, job_tokens: 128, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}

@@ -15,7 +15,3 @@ models:
     head_dim: 128
     vocab_size: 128256
     tie_word_embeddings: true
-    tiles:
-      - {kernel: i2_s, isa: avx2, shape: [640, 2560], from_tokens: 1, to_tokens: 1, rows: 32, tokens: 1, job_rows: 256, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [6912, 2560], from_tokens: 6, to_tokens: 15, rows: 32, tokens: 3, job_rows: 256, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [6912, 2560], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, job_rows: 2048, job_tokens: 128, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}

@@ -14,8 +14,12 @@ models:
     head_dim: 128
     vocab_size: 32768
     tiles:
-      - {kernel: i2_s, isa: avx2, shape: [256, 2048], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, job_rows: 512, job_tokens: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [9216, 2048], from_tokens: 6, to_tokens: 15, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: tl1, isa: avx512_vnni, shape: [2048, 2048], from_tokens: 3, to_tokens: 5, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
+      - {kernel: tl1, isa: avx512_vnni, shape: [9216, 2048], from_tokens: 3, to_tokens: 5, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
+      - {kernel: tl1, isa: avx512_vnni, shape: [9216, 2048], from_tokens: 16, to_tokens: 32, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
+      - {kernel: tl1, isa: avx512_vnni, shape: [2048, 9216], from_tokens: 3, to_tokens: 5, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
+      - {kernel: tl1, isa: avx512_vnni, shape: [2048, 9216], from_tokens: 6, to_tokens: 15, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
+      - {kernel: tl1, isa: avx512_vnni, shape: [2048, 9216], from_tokens: 64, rows: 32, tokens: 8, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
   - name: Falcon-E-3B
     repos:
       - tiiuae/Falcon-E-3B-Instruct
@@ -28,6 +32,3 @@ models:
     num_key_value_heads: 2
     head_dim: 128
     vocab_size: 32768
-    tiles:
-      - {kernel: i2_s, isa: avx2, shape: [13312, 2048], from_tokens: 16, to_tokens: 63, rows: 16, tokens: 6, job_rows: 256, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [2048, 13312], from_tokens: 16, to_tokens: 63, rows: 32, tokens: 3, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}

@@ -12,9 +12,6 @@ models:
     num_key_value_heads: 4
     head_dim: 256
     vocab_size: 131072
-    tiles:
-      - {kernel: i2_s, isa: avx2, shape: [8192, 2048], from_tokens: 16, to_tokens: 63, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [2048, 8192], from_tokens: 6, to_tokens: 15, rows: 32, tokens: 4, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
   - name: Falcon3-3B
     repos:
       - tiiuae/Falcon3-3B-Instruct-1.58bit
@@ -26,9 +23,6 @@ models:
     num_key_value_heads: 4
     head_dim: 256
     vocab_size: 131072
-    tiles:
-      - {kernel: i2_s, isa: avx2, shape: [9216, 3072], from_tokens: 6, to_tokens: 15, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [3072, 9216], from_tokens: 16, to_tokens: 63, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
   - name: Falcon3-7B
     repos:
       - tiiuae/Falcon3-7B-Instruct-1.58bit
@@ -40,9 +34,6 @@ models:
     num_key_value_heads: 4
     head_dim: 256
     vocab_size: 131080
-    tiles:
-      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 6, to_tokens: 15, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, job_rows: 2048, job_tokens: 128, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
   - name: Falcon3-10B
     repos:
       - tiiuae/Falcon3-10B-Instruct-1.58bit
@@ -54,11 +45,3 @@ models:
     num_key_value_heads: 4
     head_dim: 256
     vocab_size: 131072
-    tiles:
-      - {kernel: i2_s, isa: avx2, shape: [3072, 3072], from_tokens: 6, to_tokens: 15, rows: 32, tokens: 4, job_rows: 256, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 6, to_tokens: 15, rows: 32, tokens: 4, job_rows: 256, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [1024, 3072], from_tokens: 16, to_tokens: 63, rows: 16, tokens: 6, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 1, to_tokens: 1, rows: 32, tokens: 1, job_rows: 1024, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 6, to_tokens: 15, rows: 32, tokens: 4, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [23040, 3072], from_tokens: 64, rows: 16, tokens: 32, method: token_tables, job_rows: 2048, job_tokens: 128, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 6, to_tokens: 15, rows: 32, tokens: 4, job_rows: 64, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}

@@ -11,5 +11,3 @@ models:
     num_key_value_heads: 8
     head_dim: 128
     vocab_size: 128256
-    tiles:
-      - {kernel: i2_s, isa: avx2, shape: [14336, 4096], from_tokens: 64, rows: 16, tokens: 16, method: token_tables, job_rows: 2048, job_tokens: 128, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}

@@ -80,11 +80,18 @@ if(TRITFORGE_QUICK_BUILD)
         target_compile_options(${target} PRIVATE -O0)
     endforeach()
 
+    # Or an unoptimised copy of a C++ template, in a library that is loaded earlier, would serve these too.
+    if(NOT APPLE AND NOT WIN32)
+        foreach(target llama llama-common ggml-base ggml-cpu)
+            target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
+        endforeach()
+    endif()
+
     set(src ${LLAMA_SOURCE}/src)
     file(GLOB tokenizer_sources tokenizer/*.cpp)
-    optimise(llama -O2 ${src}/llama-sampler.cpp ${tokenizer_sources})
+    optimise(llama -O2 ${src}/llama-sampler.cpp ${src}/llama-grammar.cpp ${src}/llama-vocab.cpp ${tokenizer_sources})
     optimise(llama -O3 ${CMAKE_CURRENT_SOURCE_DIR}/loader/trained-values.cpp)
-    optimise(llama -O1 ${src}/llama-vocab.cpp ${src}/unicode.cpp ${src}/llama-grammar.cpp ${src}/llama-kv-cache.cpp)
+    optimise(llama -O1 ${src}/unicode.cpp ${src}/llama-kv-cache.cpp)
     optimise(llama-common -O1 ${LLAMA_SOURCE}/common/sampling.cpp)
 
     set(standard_headers <algorithm> <filesystem> <fstream> <functional> <map> <memory> <mutex> <regex> <set>

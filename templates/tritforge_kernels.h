@@ -6,6 +6,8 @@
 //
 // I2_S has one scale for a matrix, and a token gets one too. The other types have a scale for each group of
 // TF_GROUP weights in a row, and a token gets one for each group.
+//
+// No result depends on the number of threads, or on which other tokens are in the batch.
 #pragma once
 
 #include <stddef.h>
@@ -15,10 +17,14 @@
 extern "C" {
 #endif
 
-#define TF_ABI_VERSION 2
-#define TF_ROW_STEP    64  // every `first_row` and `rows` is a multiple of this
-#define TF_ALIGNMENT   64  // of `packed`, `prepared`, `scratch`, `sums` and `work`
-#define TF_GROUP       128
+#define TF_ABI_VERSION   3
+#define TF_ROW_STEP      64  // every `first_row` and `rows` is a multiple of this
+#define TF_ALIGNMENT     64  // of `packed` and `work`
+#define TF_GROUP         128
+#define TF_MOST_MATRICES 4
+#define TF_MOST_DEPTH    256  // of an attention head
+#define TF_STATE_STEP    32   // a delta net's heads and channels are a multiple of this
+#define TF_TAPS          4    // of the convolution before a delta net
 
 // How weights lie in memory. Rows from r on start at byte r * row_size(k).
 typedef struct tf_layout {
@@ -41,16 +47,8 @@ typedef struct tf_encoding {
     void (*read_row)(int k, const void * packed, int row, float * weights);
 } tf_encoding;
 
-// One way to multiply by a layout. All give the same sums for any k and n.
-// A kernel for groups has only the name in common with this, and is run through products alone.
-typedef struct tf_kernel {
-    const char * name;
-    size_t (*prepared_size)(int k, int n);
-    void (*prepare)(int k, int n, int token, const int8_t * q, void * prepared);
-    size_t (*scratch_size)(int k, int n, int rows);
-    // Writes sums[token * rows + row] for the rows that start at `packed`.
-    void (*run)(int k, int n, int rows, const void * packed, const void * prepared, void * scratch, int32_t * sums);
-} tf_kernel;
+// One way to multiply by a layout. All give the same bits. It begins with its name, and the rest is private.
+typedef struct tf_kernel tf_kernel;
 
 // A row of the dispatch table.
 typedef struct tf_choice {
@@ -59,6 +57,7 @@ typedef struct tf_choice {
     int from_tokens;  // matches when n is at least this
     const tf_kernel * kernel;
     int job_rows, job_tokens;  // the most that a thread should take at a time
+    int prefetch;              // how many bytes ahead the weights are fetched
 } tf_choice;
 
 // Sends each token to `used` of a product's matrices, which follow each other. Packed, each has its rows
@@ -70,21 +69,85 @@ typedef struct tf_routing {
     size_t x_slot_stride, y_slot_stride;  // between a token's `used` rows; for x, 0 if they share one
 } tf_routing;
 
-// y[n][m] = x[n][k] times the transpose of weights[m][k], times their scales. Strides count floats.
-typedef struct tf_product {
-    const tf_choice * choice;
-    int m, k, n, threads;
-    int packed;  // if not, `weights` are the file's bytes, which each job reads in place or packs for itself
+typedef struct tf_matrix {
+    int m;
     float scale;  // of I2_S
     const void * weights;
-    const float * x;
-    size_t x_stride;
     float * y;
     size_t y_stride;
+} tf_matrix;
+
+typedef enum tf_gate { TF_NO_GATE, TF_SILU, TF_RELU_SQUARED } tf_gate;
+
+// For each matrix, y[n][m] = x[n][k] times the transpose of weights[m][k], times their scales. Strides count
+// floats. All of x has been read by the barrier, so y may lie on it.
+typedef struct tf_product {
+    const tf_choice * choice;
+    int k, n, threads;
+    int packed;  // if not, the weights are the file's bytes, which each job reads in place or packs for itself
+    int count;
+    tf_matrix matrices[TF_MOST_MATRICES];
+    const float * x;
+    size_t x_stride;
     void * work;
     const tf_encoding * encoding;  // null for I2_S
-    const tf_routing * routing;    // null but for experts, which need an encoding, and any choice of its layout
+    // Null but for experts, which need an encoding, any choice of its layout, one matrix and none of the rest.
+    const tf_routing * routing;
+
+    const float * norm;  // if not null, x goes through `normalize` with these weights
+    float epsilon;
+    tf_gate gate;            // takes two matrices of one height, and writes gate(first) * second to the first's y
+    const float * residual;  // if not null, it is added to the one matrix's y. It has y's stride, and may be y.
 } tf_product;
+
+// ggml's types of these names.
+typedef enum tf_type { TF_F32, TF_F16, TF_BF16, TF_Q8_0, TF_Q4_0 } tf_type;
+
+// Rows of values. Strides count bytes.
+typedef struct tf_rows {
+    const void * data;
+    tf_type type;
+    size_t token_stride, head_stride, sequence_stride;
+} tf_rows;
+
+// y[sequences][tokens][heads][depth] = softmax(scale * q . k + mask) . v
+typedef struct tf_attention {
+    int depth, heads, kv_heads, tokens, keys, sequences, threads;
+    float scale;
+    tf_rows q;     // F32
+    tf_rows k, v;  // F16 or Q8_0
+    tf_rows mask;  // F16: a value for each key, and the same for all heads
+    float * y;
+    void * work;
+} tf_attention;
+
+// y[n][m] = x[n][k] times the transpose of weights[m][k], which lie as ggml has them. k is a multiple of 32.
+typedef struct tf_head {
+    int m, k, n, threads;
+    tf_type type;
+    const void * weights;
+    const float * x;
+    float * y;
+    void * work;
+} tf_head;
+
+// The gated delta net of Qwen3.5. Head h takes the query and the key of head h % key_heads.
+typedef struct tf_delta_net {
+    int size, heads, key_heads, tokens, sequences;
+    tf_rows q, k, v, gate, beta;  // F32; the last two have one value in a row
+    const float * before;         // [sequences][heads][size][size]
+    float * after;                // the same for each of the last `kept` tokens, the very last first; `before` may be one
+    int kept;                     // at most `tokens`
+    size_t kept_stride;           // floats
+    float * y;                    // [sequences][tokens][heads][size]
+} tf_delta_net;
+
+// y[sequences][tokens][channels], from x[sequences][channels][TF_TAPS - 1 + tokens] and taps[channels][TF_TAPS].
+typedef struct tf_convolution {
+    int channels, tokens, sequences;
+    const float * x, * taps;
+    float * y;
+} tf_convolution;
 
 typedef struct tf_library {
     int abi_version;
@@ -93,6 +156,7 @@ typedef struct tf_library {
     const tf_choice * (*choose)(const char * layout, int m, int k, int n);
     // Returns s, where q = round(x * s).
     float (*quantize)(int k, const float * x, int8_t * q);
+    // Without experts, it is enough for any matrices, norm and gate with the same choice.
     size_t (*work_size)(const tf_product * product);
     // Returns the number of jobs.
     int (*prepare_share)(const tf_product * product, int thread);
@@ -102,9 +166,29 @@ typedef struct tf_library {
     void (*repeat_share)(const tf_product * product, int thread, const void * const * weights, int count, int * counters);
     // Null only for an unknown name.
     const tf_encoding * (*encoding)(const char * name);
-    // The normalised Hadamard transform of x times signs, for each `block` of `count` values. A block is a
-    // power of two. `signs` may be null, and y may be x.
+
+    // In these three, y may be x. The first is the normalised Hadamard transform of x times signs, for each
+    // `block` of `count` values. A block is a power of two, and `signs` may be null.
     void (*rotate)(int block, size_t count, const float * x, const float * signs, float * y);
+    // The RMS norm, times weights unless they are null.
+    void (*normalize)(int k, const float * x, const float * weights, float epsilon, float * y);
+    void (*gate)(tf_gate gate, int count, const float * x, const float * up, float * y);
+
+    // Threads call `attend` for every job. If attention_merges, they then meet, and each calls merge_share.
+    size_t (*attention_size)(const tf_attention * attention);
+    int (*attention_jobs)(const tf_attention * attention);
+    void (*attend)(const tf_attention * attention, int job, int thread);
+    int (*attention_merges)(const tf_attention * attention);
+    void (*merge_share)(const tf_attention * attention, int thread);
+
+    // The same three steps as a product's.
+    size_t (*head_size)(const tf_head * head);
+    int (*prepare_head)(const tf_head * head, int thread);
+    void (*run_head)(const tf_head * head, int job);
+
+    // Each does one thread's share.
+    void (*delta_net)(const tf_delta_net * net, int thread, int threads);
+    void (*convolve)(const tf_convolution * convolution, int thread, int threads);
 } tf_library;
 
 // The library's only symbol.

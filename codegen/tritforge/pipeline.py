@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
-from tritforge.architectures.dimensions import Matmul
+from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.convert.model import Model
 from tritforge.convert.options import group_matmuls, layout_of
 from tritforge.convert.preparing import Conversion, prepare
@@ -15,16 +15,19 @@ from tritforge.engine.build import EngineOptions
 from tritforge.engine.installed import FIRST_TOOLS, sources_digest
 from tritforge.formats.gguf_header import Header, read_header
 from tritforge.host.compilers import find_compilers
-from tritforge.host.cpu import usable_cores
+from tritforge.host.cpu import fast_cores
 from tritforge.host.files import digest, write_if_changed
 from tritforge.host.locking import locked
 from tritforge.host.outputs import Output
-from tritforge.host.paths import Home
+from tritforge.host.paths import KERNEL_LIBRARY, Home
 from tritforge.host.progress import Reporter
 from tritforge.host.stamps import Stamp
+from tritforge.host.threads import Threads, remember_threads
+from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.installed import installed_isa
 from tritforge.kernels.plan import Matrices, Plan
 from tritforge.kernels.tuning.search import Machine, Outcome
+from tritforge.kernels.tuning.threads import search_threads
 from tritforge.kernels.workshop import Workshop
 from tritforge.runtime.completion import EMBEDDING_TOOL
 from tritforge.runtime.programs import fits_in_memory, ready_isa
@@ -99,7 +102,7 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
                 outcomes += workshop.tune_quickly(each, shapes, tiles)
             tiles = workshop.best_tiles(matmuls, tiles)
         plan, new_kernels = _install(
-            home, workshop, options, Matrices(matmuls, tiles, _alike(searched or LAYOUTS))
+            home, workshop, options, Matrices(matmuls, tiles, _alike(searched or LAYOUTS), model.dimensions)
         )
 
         tools = [*FIRST_TOOLS, *[LOGITS_PROGRAM] * trial.may_have_arm_layout(header)]
@@ -128,15 +131,24 @@ def tune(
     layouts: Sequence[str],
     options: BuildOptions,
     reporter: Reporter,
+    dimensions: Dimensions | None = None,
 ) -> tuple[Isa, list[Outcome]]:
     """Search thoroughly, and build the winners into the kernel library."""
     workshop = _workshop(home, options, reporter)
     with exclusive(home, reporter):
         outcomes = [outcome for layout in layouts for outcome in workshop.tune(layout, matmuls, listed)]
-        _install(
-            home, workshop, options, Matrices(matmuls, workshop.best_tiles(matmuls, listed), _alike(layouts))
-        )
+        tiles = workshop.best_tiles(matmuls, listed)
+        _install(home, workshop, options, Matrices(matmuls, tiles, _alike(layouts), dimensions))
     return workshop.machine.isa, outcomes
+
+
+def tune_threads(home: Home, matmuls: Sequence[Matmul], layout: str, reporter: Reporter) -> Threads:
+    """Find the numbers of threads for `run` and `serve`, on a matrix of middling size for this model."""
+    shape = sorted(matmuls, key=lambda shape: shape.m * shape.k)[len(matmuls) // 2]
+    with exclusive(home, reporter), reporter.step("Trying numbers of threads"):
+        threads = search_threads(KernelLibrary(home.bin / KERNEL_LIBRARY), layout, shape)
+        remember_threads(home, threads)
+    return threads
 
 
 def require_tools(home: Home, tools: Sequence[str], reporter: Reporter) -> str:
@@ -162,7 +174,7 @@ def exclusive(home: Home, reporter: Reporter) -> AbstractContextManager[None]:
 
 def _workshop(home: Home, options: BuildOptions, reporter: Reporter) -> Workshop:
     compilers = options.engine.compilers or find_compilers()
-    machine = Machine(choose_isa(compilers, options.isa), compilers, options.threads or usable_cores())
+    machine = Machine(choose_isa(compilers, options.isa), compilers, options.threads or fast_cores())
     return Workshop(home, machine, load_catalog(options.shape_folders, home), reporter)
 
 

@@ -12,7 +12,7 @@ from tritforge.host.cpu import cpu_features
 
 
 class Template(NamedTuple):
-    """A file in templates/matmul/, and its default tile for many tokens: about what the registers hold."""
+    """A file in templates/matmul/multiply/, and its default tile: about what the registers hold."""
 
     path: str
     rows: int
@@ -24,15 +24,23 @@ class Isa:
     name: str
     architecture: str | None  # as compilers spell it; None for any
     features: tuple[str, ...] = ()  # as /proc/cpuinfo spells them
-    flags: tuple[str, ...] = ()
+    needed_flags: tuple[str, ...] = ()
+    usual: tuple[str, ...] = ()  # features that every such CPU has, but that a virtual machine may hide
     probe: str | None = None  # an instruction to try, where a compiler may be too old or for 32 bits
     oldest_cpu: str | None  # that qemu emulates with these features; the tests run the kernels on it
     vector_bytes: int
+    registers: int  # for vectors
     multiply: Template
-    # An extension that does not help the table kernels has no `tl`, and borrows those of the set it extends.
-    tl: Template | None = None
-    extends: str | None = None
-    token_tables_from: int | None = None  # with no dot-product instruction, they win from this many tokens
+    extends: str | None = None  # its new instructions do not help the table kernels, which are this one's
+    # The batch sizes from which these two methods are the default. Below them, weights are decoded directly.
+    unpacking_from: int
+    token_tables_from: int | None = None
+    bit_tables_from: int | None = None  # where tables pay only for single bits, of which they take six
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        hidden = set(self.usual) - cpu_features() if self.is_on_this_cpu else set()
+        return (*self.needed_flags, *(f"-m{name}" for name in self.usual if name not in hidden))
 
     @property
     def base(self) -> "Isa":
@@ -42,9 +50,6 @@ class Isa:
     def is_on_this_cpu(self) -> bool:
         return cpu_features().issuperset(self.features)
 
-    def template(self, layout: str) -> Template:
-        return self.tl or self.base.template(layout) if layout in ("tl1", "tl2") else self.multiply
-
 
 # Best first.
 _ROWS = (
@@ -52,67 +57,96 @@ _ROWS = (
         name="avx512_vnni",
         architecture="x86_64",
         features=("avx512f", "avx512bw", "avx512vl", "avx512_vnni"),
-        flags=("-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512vnni", "-mf16c"),
+        needed_flags=("-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512vnni"),
+        usual=("f16c", "fma"),
         probe="vpdpbusd %zmm0, %zmm1, %zmm2",
         oldest_cpu=None,
         vector_bytes=64,
-        multiply=Template("multiply/vnni.c.j2", 32, 8),
-        extends="avx2",
+        registers=32,
+        multiply=Template("x86.c.j2", 32, 8),
+        extends="avx512",
+        unpacking_from=33,
+        bit_tables_from=24,
+    ),
+    Isa(
+        name="avx512",
+        architecture="x86_64",
+        features=("avx512f", "avx512bw", "avx512vl"),
+        needed_flags=("-mavx512f", "-mavx512bw", "-mavx512vl"),
+        usual=("f16c", "fma"),
+        probe="vpmaddubsw %zmm0, %zmm1, %zmm2",
+        oldest_cpu=None,
+        vector_bytes=64,
+        registers=32,
+        multiply=Template("x86.c.j2", 32, 8),
+        unpacking_from=17,
+        token_tables_from=28,
     ),
     Isa(
         name="avx_vnni",
         architecture="x86_64",
         features=("avx2", "avx_vnni"),
-        flags=("-mavx2", "-mavxvnni", "-mf16c"),
+        needed_flags=("-mavx2", "-mavxvnni"),
+        usual=("f16c", "fma"),
         probe="{vex} vpdpbusd %ymm0, %ymm1, %ymm2",
         oldest_cpu=None,
         vector_bytes=32,
-        multiply=Template("multiply/vnni.c.j2", 16, 6),
+        registers=16,
+        multiply=Template("x86.c.j2", 16, 6),
         extends="avx2",
+        unpacking_from=17,
+        bit_tables_from=13,
     ),
     Isa(
         name="avx2",
         architecture="x86_64",
         features=("avx2",),
-        flags=("-mavx2", "-mf16c"),  # F16C came first, so every CPU with AVX2 has it
+        needed_flags=("-mavx2",),
+        usual=("f16c", "fma"),
         oldest_cpu="max",
         vector_bytes=32,
-        multiply=Template("multiply/avx2.c.j2", 16, 6),
-        tl=Template("tl/avx2.c.j2", 32, 3),
-        token_tables_from=16,
+        registers=16,
+        multiply=Template("x86.c.j2", 16, 6),
+        unpacking_from=11,
+        token_tables_from=13,
     ),
     Isa(
         name="neon_i8mm",
         architecture="aarch64",
         features=("asimddp", "i8mm"),
-        flags=("-march=armv8.2-a+dotprod+i8mm",),
+        needed_flags=("-march=armv8.2-a+dotprod+i8mm",),
         probe="smmla v0.4s, v1.16b, v2.16b",
         oldest_cpu="max",
         vector_bytes=16,
-        multiply=Template("multiply/neon_i8mm.c.j2", 16, 4),
+        registers=32,
+        multiply=Template("neon_i8mm.c.j2", 16, 4),
         extends="neon",
+        unpacking_from=4,
     ),
     Isa(
         name="neon_dot",
         architecture="aarch64",
         features=("asimddp",),
-        flags=("-march=armv8.2-a+dotprod",),
+        needed_flags=("-march=armv8.2-a+dotprod",),
         probe="sdot v0.4s, v1.16b, v2.16b",
         oldest_cpu="cortex-a76",
         vector_bytes=16,
-        multiply=Template("multiply/neon_dot.c.j2", 16, 4),
+        registers=32,
+        multiply=Template("neon_dot.c.j2", 16, 4),
         extends="neon",
+        unpacking_from=6,
     ),
     Isa(
         name="neon",
         architecture="aarch64",
         features=("asimd",),
-        flags=("-march=armv8-a",),
+        needed_flags=("-march=armv8-a",),
         probe="addv s0, v1.4s",
         oldest_cpu="cortex-a53",
         vector_bytes=16,
-        multiply=Template("multiply/neon.c.j2", 16, 3),
-        tl=Template("tl/neon.c.j2", 32, 3),
+        registers=32,
+        multiply=Template("neon.c.j2", 16, 3),
+        unpacking_from=6,
         token_tables_from=16,
     ),
     Isa(
@@ -120,8 +154,9 @@ _ROWS = (
         architecture=None,
         oldest_cpu=None,
         vector_bytes=16,
-        multiply=Template("multiply/portable.c.j2", 16, 4),
-        tl=Template("tl/portable.c.j2", 32, 4),
+        registers=16,
+        multiply=Template("portable.c.j2", 16, 4),
+        unpacking_from=2,
         token_tables_from=8,
     ),
 )

@@ -9,6 +9,7 @@
 #include "matmul.h"
 #include "node-flags.h"
 #include "rotation.h"
+#include "rows.h"
 #include "tritforge-ggml.h"
 
 #include "ggml-cpu.h"
@@ -26,7 +27,7 @@ namespace {
 
 struct buffer_type final : ggml::cpu::extra_buffer_type {
     std::string name;
-    i2s_matmul unpacked;
+    const char * layout_name;
     ggml_backend_buffer_type type;
 
     explicit buffer_type(const char * layout);
@@ -35,7 +36,7 @@ struct buffer_type final : ggml::cpu::extra_buffer_type {
         return *static_cast<buffer_type *>((ggml::cpu::extra_buffer_type *) type->context);
     }
 
-    const tf_layout & layout() const { return *kernels().choose(unpacked.layout, 0, 0, 1)->layout; }
+    const tf_layout & layout() const { return *kernels().choose(layout_name, 0, 0, 1)->layout; }
 
     size_t packed_size(const ggml_tensor * weights) const {
         return GGML_PAD(weights->ne[1], TF_ROW_STEP) * layout().row_size((int) weights->ne[0]);
@@ -45,20 +46,23 @@ struct buffer_type final : ggml::cpu::extra_buffer_type {
         return is_i2s_product(op) && op->src[1]->type == GGML_TYPE_F32;
     }
 
-    // Asked about every node, so the first type answers for all. That includes plain buffers (--no-repack,
-    // RPC), where ggml itself has no product for I2_S.
+    // Asked about every node, also of plain buffers, so the first type answers for all.
     ggml::cpu::tensor_traits * get_tensor_traits(const ggml_tensor * op) override {
-        if (is_i2s_product(op)) {
-            return op->src[0]->extra ? (i2s_matmul *) op->src[0]->extra : &unpacked;
+        if (matmul * product = matmul_for(op)) {
+            return product;
         }
         // Other models run exactly as in stock llama.cpp, which keeps them an honest baseline.
-        if (!(op->flags & OF_TERNARY_MODEL)) {
+        if (!(op->flags & OF_TERNARY_MODEL) || ggml_is_empty(op)) {
             return nullptr;
         }
-        if (ggml::cpu::tensor_traits * rotation = rotation_for(op)) {
-            return rotation;
+        switch (op->op) {
+            case GGML_OP_MUL_MAT:        return rotation_for(op) ? rotation_for(op) : head_for(op);
+            case GGML_OP_FLASH_ATTN_EXT: return attention_for(op);
+            case GGML_OP_RMS_NORM:       return norm_for(op);
+            case GGML_OP_GLU:            return gate_for(op);
+            case GGML_OP_SSM_CONV:       return convolution_for(op);
+            default:                     return nullptr;
         }
-        return op->op == GGML_OP_MUL_MAT ? head_for(op) : op->op == GGML_OP_SSM_CONV ? convolution_for(op) : attention_for(op);
     }
 };
 
@@ -82,7 +86,7 @@ void free_buffer(ggml_backend_buffer_t handle) {
 ggml_status init_tensor(ggml_backend_buffer_t handle, ggml_tensor * weights) {
     buffer & memory = buffer::of(handle);
     const buffer_type & type = buffer_type::of(handle->buft);
-    i2s_matmul & product = memory.tensors.emplace_back(type.unpacked.layout);
+    i2s_matmul & product = memory.tensors.emplace_back(type.layout_name);
     product.packed = memory.base + memory.used;
     memory.used += type.packed_size(weights);
     GGML_ASSERT(memory.used <= handle->size);
@@ -117,7 +121,7 @@ ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_t size)
     return ggml_backend_buffer_init(type, iface, new buffer{ base }, size);
 }
 
-buffer_type::buffer_type(const char * layout) : name(std::string("TRITFORGE_") + layout), unpacked(layout), type() {
+buffer_type::buffer_type(const char * layout) : name(std::string("TRITFORGE_") + layout), layout_name(layout), type() {
     type.iface.get_name       = [](ggml_backend_buffer_type_t t) { return of(t).name.c_str(); };
     type.iface.alloc_buffer   = alloc_buffer;
     type.iface.get_alignment  = [](ggml_backend_buffer_type_t) -> size_t { return TF_ALIGNMENT; };
@@ -136,8 +140,9 @@ void tritforge_add_buffer_types(std::vector<ggml_backend_buffer_type_t> & types)
     // Never destroyed, like ggml's own: a model may be freed while the process exits.
     using tritforge::buffer_type;
     static auto * const ours = new buffer_type[3]{ buffer_type("i2_s"), buffer_type("tl1"), buffer_type("tl2") };
+    static auto * const groups = tritforge::group_buffer_type();
     for (int i = 0; i < 3; i++) {
         types.push_back(&ours[i].type);
     }
-    types.push_back(tritforge::group_buffer_type());
+    types.push_back(groups);
 }

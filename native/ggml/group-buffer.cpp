@@ -7,7 +7,7 @@
 #include "groups.h"
 #include "huge-pages.h"
 #include "kernel-library.h"
-#include "matmul.h"
+#include "traits.h"
 
 #include "ggml-cpu.h"
 #include "ggml-impl.h"
@@ -27,10 +27,7 @@ struct operations final : ggml::cpu::extra_buffer_type {
         return (embeds || is_plain_product(op)) && has_whole_groups(op->src[0]);
     }
 
-    // Asked about every node, also of plain buffers (--no-repack, RPC).
-    ggml::cpu::tensor_traits * get_tensor_traits(const ggml_tensor * op) override {
-        return is_group_product(op) ? group_matmul() : embedding_for(op);
-    }
+    ggml::cpu::tensor_traits * get_tensor_traits(const ggml_tensor * op) override { return embedding_for(op); }
 };
 
 size_t get_alloc_size(ggml_backend_buffer_type_t, const ggml_tensor * weights) {

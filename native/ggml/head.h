@@ -4,7 +4,7 @@
 
 namespace tritforge {
 
-// The product of a large matrix of ggml's own types with one token, or null for any other node.
+// Our MUL_MAT for a matrix of ggml's own types and a few tokens, or null where ggml's should run.
 ggml::cpu::tensor_traits * head_for(const ggml_tensor * op);
 
 }  // namespace tritforge

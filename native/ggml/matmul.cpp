@@ -1,7 +1,10 @@
 #include "matmul.h"
 
 #include "groups.h"
+#include "jobs.h"
 #include "kernel-library.h"
+
+#include "ggml-impl.h"
 
 #include <algorithm>
 #include <cstring>
@@ -23,18 +26,8 @@ size_t even_stride(const ggml_tensor * rows) {
     return stride;
 }
 
-void run(ggml_compute_params * params, const tf_product & product) {
-    const int jobs = kernels().prepare_share(&product, params->ith);
-    if (params->ith == 0) {
-        ggml_threadpool_chunk_set(params->threadpool, params->nth);
-    }
-    // The wait here is for serial steps and the slower core, so a barrier that only spins gains little.
-    ggml_barrier(params->threadpool);
-
-    // Jobs go to whichever thread is free, so a slow core takes fewer.
-    for (int job = params->ith; job < jobs; job = ggml_threadpool_chunk_add(params->threadpool, 1)) {
-        kernels().run_job(&product, job, params->ith);
-    }
+void run(const ggml_compute_params * params, const tf_product & product) {
+    share_jobs(params, kernels().prepare_share(&product, params->ith), [&](int job) { kernels().run_job(&product, job, params->ith); });
 }
 
 void run_in_slices(ggml_compute_params * params, tf_product product, const ggml_tensor * op) {
@@ -43,7 +36,7 @@ void run_in_slices(ggml_compute_params * params, tf_product product, const ggml_
     for (int64_t slice = 0; slice < op->ne[2] * op->ne[3]; slice++) {
         const int64_t i2 = slice % op->ne[2], i3 = slice / op->ne[2];
         product.x = (const float *) ((const char *) tokens->data + i2 * tokens->nb[2] + i3 * tokens->nb[3]);
-        product.y = (float *) ((char *) op->data + i2 * op->nb[2] + i3 * op->nb[3]);
+        product.matrices[0].y = (float *) ((char *) op->data + i2 * op->nb[2] + i3 * op->nb[3]);
         run(params, product);
         ggml_barrier(params->threadpool);
     }
@@ -73,7 +66,8 @@ void run_experts(ggml_compute_params * params, tf_product product, int32_t * spa
     ggml_barrier(params->threadpool);
     for (int slot = params->ith; slot < slots; slot += params->nth) {
         if (id_of(slot) < 0) {
-            std::fill_n(product.y + slot / given.used * product.y_stride + slot % given.used * given.y_slot_stride, product.m, 0.0f);
+            const tf_matrix & to = product.matrices[0];
+            std::fill_n(to.y + slot / given.used * to.y_stride + slot % given.used * given.y_slot_stride, to.m, 0.0f);
         }
     }
 }
@@ -83,24 +77,30 @@ size_t spare_ids_size(const tf_product & product) {
 }
 
 struct groups final : matmul {
-    void add_weights(const ggml_tensor * weights, tf_product & product) const override {
+    void choose(const ggml_tensor * weights, tf_product & product) const override {
         product.encoding = &encoding_of(kernels(), weights);
-        product.choice   = kernels().choose(product.encoding->layout->name, product.m, product.k, product.n);
+        product.choice   = kernels().choose(product.encoding->layout->name, (int) weights->ne[1], product.k, product.n);
         product.packed   = (weights->flags & PACKED_GROUPS) != 0;
-        product.weights  = weights->data;
     }
+
+    tf_matrix matrix_of(const ggml_tensor * weights) const override { return { (int) weights->ne[1], 0.0f, weights->data, nullptr, 0 }; }
 };
 
-}  // namespace
+tf_matrix matrix_with_result(const ggml_tensor * op) {
+    tf_matrix matrix = matmul_for(op)->matrix_of(op->src[0]);
+    matrix.y         = (float *) op->data;
+    matrix.y_stride  = op->nb[op->op == GGML_OP_MUL_MAT_ID ? 2 : 1] / sizeof(float);
+    return matrix;
+}
 
-tf_product matmul::describe(const ggml_tensor * op, int threads, tf_routing & routing) const {
+tf_product describe(const ggml_tensor * op, int threads, tf_routing & routing) {
     const ggml_tensor *weights = op->src[0], *tokens = op->src[1];
     tf_product product = {};
-    product.m       = (int) weights->ne[1];
-    product.k       = (int) weights->ne[0];
-    product.threads = threads;
-    product.x       = (const float *) tokens->data;
-    product.y       = (float *) op->data;
+    product.k           = (int) weights->ne[0];
+    product.threads     = threads;
+    product.x           = (const float *) tokens->data;
+    product.count       = 1;
+    product.matrices[0] = matrix_with_result(op);
     if (op->op == GGML_OP_MUL_MAT_ID) {
         const ggml_tensor * ids = op->src[2];
         routing.experts       = (int) weights->ne[2];
@@ -112,14 +112,43 @@ tf_product matmul::describe(const ggml_tensor * op, int threads, tf_routing & ro
         product.routing  = &routing;
         product.n        = (int) op->ne[2];
         product.x_stride = tokens->nb[2] / sizeof(float);
-        product.y_stride = op->nb[2] / sizeof(float);
     } else {
         product.x_stride = even_stride(tokens) / sizeof(float);
-        product.y_stride = op->nb[1] / sizeof(float);
         product.n        = (int) (product.x_stride ? ggml_nrows(tokens) : tokens->ne[1]);
     }
-    add_weights(weights, product);
+    matmul_for(op)->choose(weights, product);
     return product;
+}
+
+}  // namespace
+
+bool can_stack(const ggml_tensor * first, const ggml_tensor * op) {
+    const ggml_tensor *weights = op->src[0], *tokens = op->src[1];
+    const bool alike = weights->type == first->src[0]->type && tokens == first->src[1] &&
+                       (weights->flags & PACKED_GROUPS) == (first->src[0]->flags & PACKED_GROUPS) &&
+                       !weights->extra == !first->src[0]->extra;
+    return alike && matmul_for(op) && is_plain_product(op) && ggml_is_contiguous(tokens) && ggml_is_contiguous(op);
+}
+
+// The tallest matrix chooses the kernel. The work buffer that was planned for it alone is enough for all.
+void compute(const ggml_compute_params * params, const stack & s) {
+    const auto by_height = [](const ggml_tensor * a, const ggml_tensor * b) { return a->ne[0] < b->ne[0]; };
+    tf_routing none;
+    tf_product product = describe(*std::max_element(s.products, s.products + s.count, by_height), params->nth, none);
+    product.work  = aligned_work(params);
+    product.count = s.count;
+    std::transform(s.products, s.products + s.count, product.matrices, matrix_with_result);
+    if (s.norm) {
+        product.x       = (const float *) s.norm->src[0]->data;
+        product.norm    = (const float *) s.norm_weights->data;
+        product.epsilon = ggml_get_op_params_f32(s.norm, 0);
+    }
+    product.gate     = s.gate;
+    product.residual = s.residual ? (const float *) s.residual->data : nullptr;
+    if (s.result) {
+        product.matrices[0].y = (float *) s.result->data;
+    }
+    run(params, product);
 }
 
 bool matmul::work_size(int n_threads, const ggml_tensor * op, size_t & size) {
@@ -138,7 +167,7 @@ bool matmul::compute_forward(ggml_compute_params * params, ggml_tensor * op) {
 
     tf_routing routing;
     tf_product product = describe(op, params->nth, routing);
-    char * const work = (char *) GGML_PAD((uintptr_t) params->wdata, TF_ALIGNMENT);
+    char * const work = aligned_work(params);
     product.work = work + spare_ids_size(product);
     if (product.routing) {
         GGML_ASSERT(op->src[2]->nb[0] == sizeof(int32_t) && (tokens->ne[1] == 1 || tokens->ne[1] == routing.used));
@@ -157,16 +186,24 @@ float i2s_scale(const ggml_tensor * weights, const void * data) {
     return scale;
 }
 
-void i2s_matmul::add_weights(const ggml_tensor * weights, tf_product & product) const {
-    product.choice  = kernels().choose(layout, product.m, product.k, product.n);
-    product.packed  = packed != nullptr;
-    product.weights = packed ? packed : weights->data;
-    product.scale   = packed || !weights->data ? scale : i2s_scale(weights, weights->data);
+void i2s_matmul::choose(const ggml_tensor * weights, tf_product & product) const {
+    product.choice = kernels().choose(layout, (int) weights->ne[1], product.k, product.n);
+    product.packed = packed != nullptr;
 }
 
-matmul * group_matmul() {
-    static groups instance;
-    return &instance;
+tf_matrix i2s_matmul::matrix_of(const ggml_tensor * weights) const {
+    const float own_scale = packed || !weights->data ? scale : i2s_scale(weights, weights->data);
+    return { (int) weights->ne[1], own_scale, packed ? packed : weights->data, nullptr, 0 };
+}
+
+// That includes weights in plain buffers (--no-repack, RPC), where ggml itself has no product for I2_S.
+matmul * matmul_for(const ggml_tensor * op) {
+    static i2s_matmul unpacked("i2_s");
+    static groups     in_groups;
+    if (is_i2s_product(op)) {
+        return op->src[0]->extra ? (i2s_matmul *) op->src[0]->extra : &unpacked;
+    }
+    return is_group_product(op) ? &in_groups : nullptr;
 }
 
 }  // namespace tritforge

@@ -5,16 +5,31 @@
 
 namespace tritforge {
 
+// Some products with the same tokens, and what is computed together with them.
+struct stack {
+    int           count = 0;
+    ggml_tensor * products[TF_MOST_MATRICES];
+
+    const ggml_tensor * norm         = nullptr;  // the node, whose input then stands for the tokens
+    const ggml_tensor * norm_weights = nullptr;
+    tf_gate             gate         = TF_NO_GATE;
+    const ggml_tensor * residual     = nullptr;
+    ggml_tensor *       result       = nullptr;  // of the gate, or of adding the residual
+};
+
+// Whether `op` is a low-bit product that can be in a stack that begins with `first`.
+bool can_stack(const ggml_tensor * first, const ggml_tensor * op);
+
+void compute(const ggml_compute_params * params, const stack & products);
+
 // The product of low-bit weights with F32 activations, shared among ggml's threads.
 struct matmul : ggml::cpu::tensor_traits {
     bool work_size(int n_threads, const ggml_tensor * op, size_t & size) final;
     bool compute_forward(ggml_compute_params * params, ggml_tensor * op) final;
 
-  private:
-    // Fills in all that depends on the type of the weights. Their data may not be there yet.
-    virtual void add_weights(const ggml_tensor * weights, tf_product & product) const = 0;
-
-    tf_product describe(const ggml_tensor * op, int threads, tf_routing & routing) const;
+    // Each fills in what depends on the type of the weights. Their data may not be there yet.
+    virtual void      choose(const ggml_tensor * weights, tf_product & product) const = 0;
+    virtual tf_matrix matrix_of(const ggml_tensor * weights) const = 0;
 };
 
 // The scale that follows an I2_S tensor's codes.
@@ -29,11 +44,11 @@ struct i2s_matmul final : matmul {
 
     explicit i2s_matmul(const char * layout) : layout(layout) {}
 
-  private:
-    void add_weights(const ggml_tensor * weights, tf_product & product) const override;
+    void      choose(const ggml_tensor * weights, tf_product & product) const override;
+    tf_matrix matrix_of(const ggml_tensor * weights) const override;
 };
 
-// For any tensor with regular groups, whose flags say the rest.
-matmul * group_matmul();
+// Null unless the node is a product of I2_S or of regular groups.
+matmul * matmul_for(const ggml_tensor * op);
 
 }  // namespace tritforge

@@ -16,6 +16,13 @@ inline bool has_groups(ggml_type type) {
            type == GGML_TYPE_PTQ1_0 || type == GGML_TYPE_TQ1_0 || type == GGML_TYPE_Q1_0;
 }
 
+inline const ggml_tensor * root_of(const ggml_tensor * tensor) { return tensor->view_src ? tensor->view_src : tensor; }
+
+inline bool does_nothing(const ggml_tensor * node) {
+    return node->op == GGML_OP_NONE || node->op == GGML_OP_RESHAPE || node->op == GGML_OP_VIEW ||
+           node->op == GGML_OP_PERMUTE || node->op == GGML_OP_TRANSPOSE || ggml_is_empty(node);
+}
+
 inline bool is_i2s_product(const ggml_tensor * op) {
     return op->op == GGML_OP_MUL_MAT && op->src[0]->type == GGML_TYPE_I2_S;
 }

@@ -2,6 +2,7 @@
 
 #include "rotation.h"
 
+#include "jobs.h"
 #include "kernel-library.h"
 #include "node-flags.h"
 
@@ -16,7 +17,7 @@ namespace tritforge {
 namespace {
 
 bool is_transform(const ggml_tensor * op) {
-    return op->op == GGML_OP_MUL_MAT && ggml_get_op_params_i32(op, 1) == GGML_HINT_SRC0_IS_HADAMARD && (op->flags & OF_TERNARY_MODEL) &&
+    return op->op == GGML_OP_MUL_MAT && ggml_get_op_params_i32(op, 1) == GGML_HINT_SRC0_IS_HADAMARD &&
            op->src[1]->type == GGML_TYPE_F32 && ggml_is_contiguous(op->src[1]) && ggml_is_contiguous(op);
 }
 
@@ -30,12 +31,7 @@ void rotate(const ggml_compute_params * params, const ggml_tensor * x, const flo
     }
 }
 
-struct rotation final : ggml::cpu::tensor_traits {
-    bool work_size(int, const ggml_tensor *, size_t & size) override {
-        size = 0;
-        return true;
-    }
-
+struct rotation final : without_work {
     bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
         rotate(params, op->src[1], nullptr, op);
         return true;
@@ -43,7 +39,7 @@ struct rotation final : ggml::cpu::tensor_traits {
 };
 
 bool is_sign_flip(const ggml_tensor * op) {
-    if (op->op != GGML_OP_MUL || !(op->flags & OF_TERNARY_MODEL)) {
+    if (op->op != GGML_OP_MUL) {
         return false;
     }
     const ggml_tensor *x = op->src[0], *signs = op->src[1];

@@ -65,14 +65,6 @@ void tritforge_admit_weights(ggml_tensor * weights, const void * data) {
     tritforge::flag_regular_groups(weights, data);
 }
 
-ggml_cgraph * tritforge_mark_graph(ggml_cgraph * graph) {
-    ggml_tensor ** const first = ggml_graph_nodes(graph), ** const last = first + ggml_graph_n_nodes(graph);
-    if (std::any_of(first, last, tritforge::is_i2s_product) || std::any_of(first, last, tritforge::is_group_product)) {
-        std::for_each(first, last, [](ggml_tensor * node) { node->flags |= tritforge::OF_TERNARY_MODEL; });
-    }
-    return graph;
-}
-
 static void require_quantiser(ggml_type type) {
     if (type == GGML_TYPE_I2_S || type == GGML_TYPE_PQ2_0 || type == GGML_TYPE_PTQ1_0) {
         throw std::runtime_error(format("llama-quantize cannot write %s; name another type, or use `tritforge convert`", ggml_type_name(type)));

@@ -3,14 +3,32 @@
 
 #include "common.h"
 
-extern const tf_kernel tf_in_place;
+const tf_choice *   tf_choose(const char * layout, int m, int k, int n);
+const tf_encoding * tf_find_encoding(const char * name);
 
-float  tf_quantize(int k, const float * x, int8_t * q);
 size_t tf_work_size(const tf_product * product);
 int    tf_prepare_share(const tf_product * product, int thread);
 void   tf_run_job(const tf_product * product, int job, int thread);
 void   tf_repeat_share(const tf_product * product, int thread, const void * const * weights, int count, int * counters);
-void   tf_rotate(int block, size_t count, const float * x, const float * signs, float * y);
 
-const tf_choice *   tf_choose(const char * layout, int m, int k, int n);
-const tf_encoding * tf_find_encoding(const char * name);
+// tf_quantize is the other two.
+float tf_quantize(int k, const float * x, int8_t * q);
+float tf_scale_for(int k, const float * x);
+void  tf_round(int count, const float * x, float scale, int8_t * q);
+
+void tf_rotate(int block, size_t count, const float * x, const float * signs, float * y);
+void tf_normalize(int k, const float * x, const float * weights, float epsilon, float * y);
+void tf_apply_gate(tf_gate gate, int count, const float * x, const float * up, float * y);
+
+size_t tf_attention_size(const tf_attention * attention);
+int    tf_attention_jobs(const tf_attention * attention);
+void   tf_attend(const tf_attention * attention, int job, int thread);
+int    tf_attention_merges(const tf_attention * attention);
+void   tf_merge_share(const tf_attention * attention, int thread);
+
+size_t tf_head_size(const tf_head * head);
+int    tf_prepare_head(const tf_head * head, int thread);
+void   tf_run_head(const tf_head * head, int job);
+
+void tf_run_delta_net(const tf_delta_net * net, int thread, int threads);
+void tf_convolve(const tf_convolution * convolution, int thread, int threads);

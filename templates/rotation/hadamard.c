@@ -1,9 +1,8 @@
 // The fast Hadamard transform. Its stages run in one order, from the nearest pairs to the farthest, and the
 // division comes first, so vectors of any width give the same bits.
 
-#include "../matmul/groups/strips.h"
-
-typedef float four_floats __attribute__((vector_size(16), aligned(4)));
+#include "../common/floats.h"
+#include "../common/library.h"
 
 // The stages at distances 1 and 2.
 static inline four_floats mix_four(four_floats v) {

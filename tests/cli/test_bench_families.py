@@ -118,7 +118,7 @@ def test_the_bytes_that_a_token_reads(engine_bin, tmp_path):
 
     weights = 2 * LAYER + 576 * 256  # in memory, the head's 515 rows are padded
     assert read("ternary-bonsai") == read("ternary-bonsai", tied=False) == weights // 128 * 34 + 2 * NORMS
-    assert read("ternary-bonsai", "ptq1_0") == weights // 128 * 30 + 2 * NORMS
+    assert read("ternary-bonsai", "ptq1_0") == weights // 128 * 29 + 2 * NORMS
     assert read("ternary-bonsai", library=None) == (2 * LAYER + 515 * 256) // 64 * 18 + 2 * NORMS
     assert read("bonsai") == weights // 128 * 18 + 2 * NORMS
 

@@ -94,6 +94,45 @@ def test_chats_have_the_ids_and_the_replies_of_training(client):
         assert answer.usage.prompt_tokens == len(case["prompt_ids"])
 
 
+def test_speculation_is_on_and_changes_no_token(host, server):
+    def complete(listener, body):
+        return json.loads(listener.ask("/completion", body).data)
+
+    # The story stands in the prompt once already, so the drafts come from there.
+    story = complete(server, {"prompt": "Once upon a time", "n_predict": 48})["content"]
+    body = {
+        "prompt": f"Once upon a time{story}" * 2 + "Once upon a time",
+        "n_predict": 48,
+        "ignore_eos": True,
+    }
+    drafted = complete(server, body)
+    assert drafted["timings"]["draft_n"] > 0
+    with host.serve("--", "--spec-type", "none") as plain:
+        singly = complete(plain, body)
+    assert (singly["content"], singly["timings"].get("draft_n", 0)) == (drafted["content"], 0)
+
+    with_probabilities = complete(server, body | {"n_probs": 1, "post_sampling_probs": True})
+    assert all(token["top_probs"] for token in with_probabilities["completion_probabilities"])
+
+
+@pytest.mark.parametrize("batch", [8, 2048])
+def test_drafts_fit_a_small_batch_and_the_end_of_the_context(host, batch):
+    # A grammar makes the answer go on as the prompt did, so every draft is right.
+    text = [*range(40, 70)] * 10
+    bodies = [
+        {"prompt": text[:n], "n_predict": 300, "grammar": "root ::=" + "".join(f" <[{i}]>" for i in text[n:])}
+        for n in (200, 207)
+    ]
+
+    def answers(*options):
+        with host.serve("--parallel", 1, "-c", 256, "--", "-b", batch, *options) as listener:
+            return [json.loads(listener.ask("/completion", body).data) for body in bodies]
+
+    for drafted, singly in zip(answers(), answers("--spec-type", "none"), strict=True):
+        assert drafted["timings"]["draft_n_accepted"] > 20
+        assert drafted["tokens_predicted"] == singly["tokens_predicted"]
+
+
 def test_streaming(client):
     chunks = [chunk.choices[0] for chunk in chat(client, stream=True)]
     pieces = [chunk.delta.content for chunk in chunks if chunk.delta.content]

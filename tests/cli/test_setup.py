@@ -179,9 +179,9 @@ def test_a_failed_compile_shows_its_first_error_and_the_log(user):
 @pytest.mark.parametrize(
     ("sabotage", "complaint"),
     [
-        ("s/-totals\\[token\\]/1 - totals[token]/", "gives wrong sums"),
+        ("s/= -sum_of_block(q)/= 1 - sum_of_block(q)/", "gives wrong sums"),
         ("s/12582912.0f/12582912.0f + 1/", "quantised wrongly"),
-        ("s/start_sums(n, rows, prepared, sums);/__builtin_trap();/", "stopped by SIG"),
+        ("s/add_starts(j, starts);/__builtin_trap();/", "stopped by SIG"),
     ],
 )
 def test_miscompiled_kernels_are_never_published(user, sabotage, complaint):

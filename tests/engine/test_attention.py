@@ -52,7 +52,6 @@ def test_a_float_model_keeps_ggmls_own_code_after_a_ternary_one_has_run(ggml):
     window=st.sampled_from([1000, 1000, 40, 3]),
 )
 def test_attention(ggml, sequences, kv_heads, group, tokens, keys, depth, sharpness, window):
-    tokens = max(tokens, -(-4 // group))  # fewer rows are left to ggml, which rounds queries to float16
     rng = np.random.default_rng([tokens, keys, depth])
     q = rng.standard_normal((sequences, kv_heads * group, tokens, depth), np.float32)
     k, v = rng.standard_normal((2, sequences, kv_heads, keys, depth)).astype(np.float16)
@@ -90,7 +89,4 @@ def test_the_head(ggml, type_id):
     ggml.start()
     product = ggml.mul_mat(ggml.context, ggml.tensor(type_id, (3001, 800), stored), ggml.floats(x))
     expected = x @ gguf.dequantize(stored, gguf.GGMLQuantizationType(type_id)).astype(np.float64).T
-    # On ARM, ggml adds float16 products in float16.
-    np.testing.assert_allclose(
-        ggml.compute(product, (1, 3001), 2), expected, atol=20 if type_id == F16 else 0.01
-    )
+    np.testing.assert_allclose(ggml.compute(product, (1, 3001), 2), expected, atol=0.01)

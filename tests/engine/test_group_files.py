@@ -15,7 +15,7 @@ from random_ggufs import random_gguf
 from tritforge.formats.ggml_types import PQ2_0, PTQ1_0, Q2_0
 from tritforge.formats.gguf_header import read_header
 from tritforge.formats.groups import ENCODINGS
-from tritforge.kernels import reference
+from tritforge.kernels import layer_reference
 
 TABLE, UP, DOWN = "token_embd.weight", "blk.0.ffn_up.weight", "blk.0.ffn_down.weight"
 STOCK = {"TRITFORGE_STOCK_KERNELS": "1"}
@@ -124,7 +124,7 @@ def rotated(model, block=128):
     rng = np.random.default_rng(3)
     signs = {width: rng.choice(np.float32([-1, 1]), width) for width in (HIDDEN, 512)}
     plain = {
-        name: reference.rotate(block, tensor.floats(), None) * signs[tensor.codes.shape[-1]]
+        name: layer_reference.rotate(block, tensor.floats(), None) * signs[tensor.codes.shape[-1]]
         for name, tensor in model.tensors.items()
         if isinstance(tensor, Grouped)
     }

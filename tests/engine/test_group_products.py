@@ -7,7 +7,7 @@ import pytest
 
 from ggml_graphs import I32, REGULAR_GROUPS, Ggml
 from tritforge.formats.groups import ENCODINGS
-from tritforge.kernels import reference
+from tritforge.kernels import layer_reference, reference
 
 HADAMARD_HINT = 1
 K = 512
@@ -134,5 +134,5 @@ def test_the_signs_are_fused_into_the_rotation_where_that_is_safe(ggml, case, fu
         ggml.build_forward_expand(graph, ggml.sqr(ggml.context, flipped))
     ggml.graph_compute_with_ctx(ggml.context, graph, c_int(4))
     assert ggml.is_ours(result)
-    assert_close(ggml.read(result, x.shape), reference.rotate(128, x, signs))
+    assert_close(ggml.read(result, x.shape), layer_reference.rotate(128, x, signs))
     np.testing.assert_array_equal(ggml.read(flipped, x.shape), 0 if fused else x * signs)

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from toolchains import EMULATED_CPU, HOST, Driver, Toolchain
 from tritforge.formats import i2s
 from tritforge.formats.groups import ENCODINGS
-from tritforge.kernels import reference
+from tritforge.kernels import abi, layer_reference, reference
+from tritforge.kernels.layer_check import TOLERANCE, check_layer, stored_as
 from tritforge.kernels.plan import make_plan
-from tritforge.shapes.tiles import MOST_TILE_TOKENS, TILE_ROWS, TOKEN_TABLE_TOKENS
+from tritforge.shapes.tiles import MOST_TILE_TOKENS, live_table_counts
 from tritforge.targets import ISAS
 
 TOOLCHAINS = [
@@ -24,9 +25,12 @@ TOOLCHAINS = [
 ]
 
 
-def _other_group_tiles(kernel):
+def _other_tiles(kernel):
     if kernel.token_tables:
-        return {replace(kernel, tokens=TOKEN_TABLE_TOKENS[-1])}
+        counts = live_table_counts(kernel.layout)
+        return {
+            replace(kernel, tokens=48 - kernel.tokens, live_tables=counts[-1 if kernel.tokens == 32 else 0])
+        }
     return {replace(kernel, rows=48 - kernel.rows, tokens=min(kernel.tokens, 2))}
 
 
@@ -34,32 +38,33 @@ def _other_group_tiles(kernel):
 def driver(request, tmp_path_factory):
     """The default tiles, and the taller and wider ones that a shape file may ask for."""
     toolchain = request.param
-    isa = ISAS[toolchain.isa]
+    isa, plain_gcc = ISAS[toolchain.isa], toolchain.compiler == "gcc" and not toolchain.sanitized
     # A template that serves several instruction sets is tested with the one that it is named for.
     kernels = {choice.kernel for choice in make_plan(isa, []).choices if choice.kernel.isa == isa.name}
     for kernel in list(kernels):
-        if kernel.in_groups:
-            kernels |= (
-                _other_group_tiles(kernel)
-                if toolchain.compiler == "gcc" and not toolchain.sanitized
-                else set()
-            )
-            continue
-        if kernel.token_tables:
-            kernels.add(replace(kernel, tokens=TOKEN_TABLE_TOKENS[-1]))
-            continue
-        kernels.add(replace(kernel, rows=TILE_ROWS[kernel.layout][-1], tokens=min(kernel.tokens, 2)))
-        if not (toolchain.sanitized or toolchain.foreign) and toolchain.compiler == "gcc":
+        if plain_gcc or not kernel.in_groups:
+            kernels |= _other_tiles(kernel)
+        if plain_gcc and not (
+            toolchain.foreign or kernel.in_groups or kernel.token_tables or kernel.tokens == 1
+        ):
             kernels.add(replace(kernel, tokens=MOST_TILE_TOKENS))
-    driver = Driver(toolchain, isa, sorted(kernels), tmp_path_factory.mktemp(str(toolchain)))
+    folder = tmp_path_factory.mktemp(str(toolchain))
+    driver = Driver(toolchain, isa, sorted(kernels), folder, sizes=(64,) * plain_gcc)
     yield driver
     driver.close()
 
 
-def assert_exact(driver, weights, q, job_rows=128):
-    expected = reference.sums(weights, q)
+def whole_numbers(random, n, k):
+    """Activations that are rounded to themselves, so that a product is its exact sums."""
+    x = random.integers(-127, 128, (n, k)).astype(np.float32)
+    x[range(n), random.integers(0, k, n)] = random.choice([-127, 127], n)
+    return x
+
+
+def assert_exact(driver, weights, x, **options):
+    expected = reference.product(weights, 1, x)
     for kernel in driver.kernels:
-        np.testing.assert_array_equal(driver.sums(kernel, weights, q, job_rows), expected, kernel.name)
+        np.testing.assert_array_equal(driver.product(kernel, weights, x, **options), expected, kernel.name)
 
 
 @settings(max_examples=25)
@@ -67,13 +72,13 @@ def assert_exact(driver, weights, q, job_rows=128):
     m=st.integers(1, 200),
     k=st.integers(1, 800) | st.sampled_from([127, 128, 129, 224, 225, 240, 241, 256, 257, 384, 385]),
     n=st.integers(1, 35),
-    job_rows=st.sampled_from([64, 128, 256]),
+    threads=st.integers(1, 4),
     seed=st.integers(0, 2**32),
 )
-def test_any_shape(driver, m, k, n, job_rows, seed):
+def test_any_shape(driver, m, k, n, threads, seed):
     random = np.random.default_rng(seed)
     weights = random.integers(-1, 2, (m, k), np.int8)
-    assert_exact(driver, weights, random.integers(-128, 128, (n, k), np.int8), job_rows)
+    assert_exact(driver, weights, whole_numbers(random, n, k), threads=threads)
 
 
 def test_every_partial_tile_of_tokens(driver):
@@ -81,10 +86,8 @@ def test_every_partial_tile_of_tokens(driver):
     weights = random.integers(-1, 2, (64, 300), np.int8)
     for kernel in driver.kernels:
         for n in range(1, kernel.tokens + 2):
-            q = random.integers(-128, 128, (n, 300), np.int8)
-            np.testing.assert_array_equal(
-                driver.sums(kernel, weights, q), reference.sums(weights, q), kernel.name
-            )
+            x = whole_numbers(random, n, 300)
+            np.testing.assert_array_equal(driver.product(kernel, weights, x), x @ weights.T, kernel.name)
 
 
 @pytest.mark.parametrize("k", [172, 576, 3200, 5460, 8192, 8640, 23040])
@@ -93,13 +96,13 @@ def test_real_widths_at_the_extremes(driver, k):
     weights = random.integers(-1, 2, (7, k), np.int8)
     weights[0], weights[1], weights[2] = 1, -1, 0
     weights[2, -1] = 1
-    # 120 and -121 have the largest digits of one sign, which is what could overflow a table kernel.
-    q = np.array([[value] * k for value in (127, -128, 0, 5, 120, -121, 0)], np.int8)
-    q[-1] = random.integers(-128, 128, k)
-    expected = reference.sums(weights, q)
+    # Pairs of 116 and triples of 118 have the largest digits of one sign, which could overflow a look-up.
+    x = np.array([[value] * k for value in (127, -127, 0, 5, 116, -118, 0)], np.float32)
+    x[3:, 0], x[-1] = 127, whole_numbers(random, 1, k)
+    expected = reference.product(weights, 1, x)
     assert expected[0, :2].tolist() == [127 * k, -127 * k]
     assert (expected[3, 2], expected[2].any()) == (5, False)
-    assert_exact(driver, weights, q)
+    assert_exact(driver, weights, x)
 
 
 @pytest.mark.parametrize(("m", "k"), [(1, 128), (67, 384), (5, 1024), (131, 1152), (4, 8192), (6, 576)])
@@ -111,7 +114,7 @@ def test_weights_that_are_not_repacked(driver, m, k):
     x[1], x[2] = 1, -1
     for n in range(1, 6):  # read in place, and then packed by each job
         np.testing.assert_array_equal(
-            driver.product_of_file_bytes(driver.kernels[0], weights, x[:n]),
+            driver.product(driver.kernels[0], weights, x[:n], packed=False),
             reference.product(weights, 1, x[:n]),
         )
 
@@ -120,7 +123,7 @@ def test_known_block(driver):
     weights = np.repeat(np.array([[1, 0, -1, 1]], np.int8), 32, axis=1)
     assert i2s.pack(weights).tobytes() == b"\x92" * 32
     for kernel in driver.kernels:
-        assert driver.sums(kernel, weights, np.arange(128).astype(np.int8)[None]).tolist() == [[1520]]
+        assert driver.product(kernel, weights, np.arange(128, dtype=np.float32)[None]).tolist() == [[1520]]
 
 
 @settings(max_examples=25)
@@ -160,7 +163,6 @@ def test_groups_of_any_shape(driver, m, blocks, n, threads, packed, seed):
         assert got.regular
         np.testing.assert_array_equal(got.y, reference.group_product(codes, scales, x), kernel.name)
         np.testing.assert_array_equal(got.last_row, encoding.decode(file[-1:], k)[0], encoding.name)
-        np.testing.assert_array_equal(got.rotated, reference.rotate(128, x, None))
 
 
 def test_groups_at_the_extremes_and_in_every_partial_tile(driver):
@@ -176,6 +178,87 @@ def test_groups_at_the_extremes_and_in_every_partial_tile(driver):
             np.testing.assert_array_equal(
                 driver.groups(kernel, encoding, file, x[:n]).y, expected[:n], kernel.name
             )
+
+
+@settings(max_examples=6)
+@given(
+    heights=st.lists(st.integers(1, 300), min_size=3, max_size=3),
+    n=st.integers(1, 45),
+    threads=st.integers(1, 5),
+    packed=st.booleans(),
+    gate=st.sampled_from(["silu", "relu2"]),
+)
+def test_a_fused_product_is_its_steps_one_after_another(driver, heights, n, threads, packed, gate):
+    random, heights = np.random.default_rng([n, *heights]), [heights[0], *heights]
+    norm, residual = random.random(256, np.float32), random.standard_normal((n, heights[0]), np.float32)
+    for kernel in (*driver.kernels, *driver.group_kernels):
+        x = random.standard_normal((n if kernel.tokens > 1 else min(n, 2), 256), np.float32)
+        normed, options = layer_reference.normalize(x, norm, 1e-5), {"threads": threads, "packed": packed}
+        if kernel.in_groups:
+            options["encoding"] = ENCODINGS[kernel.layout]
+            groups = [reference.random_groups(options["encoding"], m, 256, random) for m in heights]
+            matrices, ys = [g[0] for g in groups], [reference.group_product(*g[1:], normed) for g in groups]
+        else:
+            matrices = [random.integers(-1, 2, (m, 256), np.int8) for m in heights]
+            ys = [reference.product(weights, 1, normed) for weights in matrices]
+
+        np.testing.assert_equal(driver.products(kernel, matrices, x, norm=norm, **options), ys, kernel.name)
+        gated = driver.products(kernel, matrices[:2], x, norm=norm, gate=gate, **options)[0]
+        np.testing.assert_array_equal(gated, layer_reference.gate(gate, *ys[:2]), kernel.name)
+        added = driver.product(kernel, matrices[0], normed, residual=residual[: len(x)], **options)
+        np.testing.assert_array_equal(added, ys[0] + residual[: len(x)], kernel.name)
+
+
+def test_the_rest_of_a_layer_passes_the_self_check(driver):
+    check_layer(driver, [64], [64], np.random.default_rng(3))
+
+
+@settings(max_examples=12)
+@given(
+    sequences=st.integers(1, 2),
+    kv_heads=st.integers(1, 2),
+    group=st.sampled_from([1, 2, 5, 6, 8]),
+    tokens=st.sampled_from([1, 2, 13]),
+    keys=st.sampled_from([13, 128, 256, 401]),
+    cache=st.sampled_from([(4, "F16"), (64, "F16"), (100, "F16"), (96, "Q8_0"), (256, "F16")]),
+    window=st.sampled_from([1000, 40]),
+)
+def test_attention_gives_a_token_the_same_bits_in_any_batch(
+    driver, sequences, kv_heads, group, tokens, keys, cache, window
+):
+    random, (depth, type_name) = np.random.default_rng([tokens, keys, group]), cache
+    q = random.standard_normal((sequences, tokens, kv_heads * group, depth), np.float32)
+    k, v = random.standard_normal((2, sequences, keys, kv_heads, depth), np.float32)
+    (k, k_floats), (v, v_floats) = stored_as("F16", k), stored_as(type_name, v)
+    age = (
+        np.arange(tokens)[:, None]
+        + random.integers(0, keys - tokens + 1, (sequences, 1, 1))
+        - np.arange(keys)
+    )
+    mask = np.where((age >= 0) & (age < window), 0, -np.inf).astype(np.float16)
+
+    batch = driver.attention(q, k, v, mask, 0.1, 1)
+    np.testing.assert_allclose(
+        batch, layer_reference.attention(q, k_floats, v_floats, mask, 0.1), atol=TOLERANCE
+    )
+    np.testing.assert_array_equal(driver.attention(q, k, v, mask, 0.1, 5), batch)
+    np.testing.assert_array_equal(driver.attention(q[:, -1:], k, v, mask[:, -1:], 0.1, 3), batch[:, -1:])
+
+
+@settings(max_examples=10)
+@given(
+    type_name=st.sampled_from(abi.TYPES),
+    m=st.integers(1, 600),
+    n=st.integers(1, 11),
+    threads=st.integers(1, 4),
+)
+def test_the_head_gives_a_token_the_same_bits_in_any_batch(driver, type_name, m, n, threads):
+    random = np.random.default_rng([m, n])
+    stored, weights = stored_as(type_name, random.standard_normal((m, 96), np.float32) / np.float32(10))
+    x = random.standard_normal((n, 96), np.float32)
+    batch = driver.head(stored, x, threads)
+    np.testing.assert_allclose(batch, layer_reference.head(weights, x, type_name[0] == "Q"), atol=TOLERANCE)
+    np.testing.assert_array_equal(driver.head(stored, x[:1], 1), batch[:1])
 
 
 @pytest.mark.parametrize(

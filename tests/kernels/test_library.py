@@ -18,11 +18,12 @@ from tritforge.errors import BuildError
 from tritforge.host.compilers import Compilers, find_compilers
 from tritforge.host.paths import KERNEL_ABI, KERNEL_LIBRARY, Home
 from tritforge.host.progress import SILENT
-from tritforge.kernels import reference
+from tritforge.kernels import layer_reference, reference
 from tritforge.kernels.abi import ABI_VERSION
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.build import ensure_kernels
 from tritforge.kernels.installed import installed_isa
+from tritforge.kernels.layer_binding import Layer
 from tritforge.kernels.plan import Plan, make_plan
 from tritforge.kernels.render import render
 from tritforge.kernels.timing import Weights
@@ -66,23 +67,37 @@ def test_any_division_into_jobs_gives_the_same_floats(library, layout, m, n, thr
 
 def test_the_rotation_is_the_hadamard_matrix(library):
     x, signs = np.array([1, 2, 3, 4], np.float32), np.array([1, -1, 1, 1], np.float32)
-    assert library.rotate(4, x, signs).tolist() == [3, 1, -4, 2]
+    assert Layer(library).rotate(4, x, signs).tolist() == [3, 1, -4, 2]
     for block in (1 << power for power in range(12)):
         x = np.random.default_rng(block).standard_normal((3, block), np.float32)
         matrix = (-1.0) ** np.bitwise_count(np.arange(block)[:, None] & np.arange(block)) / block**0.5
-        np.testing.assert_allclose(library.rotate(block, x, None), x @ matrix, atol=1e-5)
+        np.testing.assert_allclose(Layer(library).rotate(block, x, None), x @ matrix, atol=1e-5)
+
+
+def test_the_references_silu_is_silu():
+    x = np.linspace(-100, 100, 20_001, dtype=np.float32)
+    exact = x / (1 + np.exp(-x.astype(np.float64)))
+    np.testing.assert_allclose(layer_reference.gate("silu", x, np.ones_like(x)), exact, rtol=5e-7, atol=1e-35)
 
 
 @pytest.mark.parametrize(
     ("source", "right", "wrong", "said"),
     [
         ("matmul/groups/encodings.c", "(rows, 64, 32, 48,", "(rows, 64, 48, 32,", "multiplies tq2_0"),
-        ("matmul/groups/experts.c", "(p, expert, ", "(p, 0, ", "experts of"),
+        ("matmul/groups/experts.c", "matrices, expert, ", "matrices, 0, ", "experts of"),
         ("rotation/hadamard.c", "0.70710678f", "0.5f", "rotated wrongly"),
+        ("norm/rms.c", " + epsilon", " + 1e4f * epsilon", "the norm is wrong"),
+        ("common/gates.c", "small + 1.0f", "small + 1.001f", "silu is wrong"),
+        ("matmul/finish.c", "values[row] + p->", "values[row] - p->", "norm, gate and residual"),
+        ("attention/jobs.c", "each(taken)", "each(kept)", "attention is wrong"),
+        ("head__", "multiply_bf16_2, ", "multiply_f16_2, ", "head in BF16"),
+        ("delta_net_any", "head % net->key_heads", "head / net->key_heads", "delta net is wrong"),
+        ("delta_net/convolution.c", "window[t + tap]", "window[t]", "convolution is wrong"),
     ],
 )
-def test_the_self_check_covers_groups(home, small_jobs, tmp_path, monkeypatch, source, right, wrong, said):
+def test_the_self_check_notices_a_fault(home, small_jobs, tmp_path, monkeypatch, source, right, wrong, said):
     sources = render(small_jobs)
+    source = next(name for name in sources if name.startswith(source))
     sources[source] = sources[source].replace(right, wrong)
     monkeypatch.setattr("tritforge.kernels.build.render", lambda plan: sources)
     copy = Home.find(root=shutil.copytree(home.root, tmp_path / "copy"))
@@ -92,7 +107,7 @@ def test_the_self_check_covers_groups(home, small_jobs, tmp_path, monkeypatch, s
 
 
 def test_the_binding_mirrors_the_headers_version():
-    assert re.findall(r"#define TF_ABI_VERSION (\d+)", KERNEL_ABI.read_text()) == [str(ABI_VERSION)]
+    assert re.findall(r"#define TF_ABI_VERSION +(\d+)", KERNEL_ABI.read_text()) == [str(ABI_VERSION)]
 
 
 @pytest.mark.parametrize(

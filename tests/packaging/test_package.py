@@ -168,9 +168,10 @@ def test_shape_files_are_found_in_the_home_and_through_shapes(under_uv):
 def test_tiles_for_a_shipped_model_are_saved_in_the_home(under_uv):
     script = """
 from tritforge.host import paths
-from tritforge.shapes import catalog, saving
+from tritforge.shapes import catalog, saving, tiles
 model = catalog.find_listed(catalog.load_catalog(), "Falcon-E-1B")
-saving.save_tiles(saving.editable(model, paths.Home.find()), model.tiles[:1])
+tile = tiles.Tile("i2_s", "avx2", model.matmuls[0], 1, 16, 1)
+saving.save_tiles(saving.editable(model, paths.Home.find()), [tile])
 model = catalog.find_listed(catalog.load_catalog(), "Falcon-E-1B")
 print(len(model.tiles), model.path)
 """

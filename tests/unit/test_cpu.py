@@ -1,5 +1,6 @@
-"""How much of the machine a process in a container may use."""
+"""How much of the machine a process may use, and which of its cores are fast."""
 
+import sys
 from functools import partial
 from types import SimpleNamespace
 
@@ -15,7 +16,7 @@ VERSION_1 = "5:memory:/pod/job\n4:cpu,cpuacct:/pod/job\n0::/\n"
 @pytest.fixture
 def container(tmp_path, monkeypatch):
     """On a host with 64 cores and 100 GB free."""
-    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64), raising=False)
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: set(range(64)), raising=False)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=100 * GB))
     monkeypatch.setattr(cpu, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.delenv("CMAKE_BUILD_PARALLEL_LEVEL", raising=False)
@@ -83,3 +84,36 @@ def test_compilers_are_counted_from_the_containers_memory(container, membership,
 def test_a_quota_of_any_enclosing_group_limits_the_cores(container, membership, files, cores):
     container(membership, files)
     assert cpu.usable_cores() == cores
+
+
+def _siblings(pairs):
+    return {f"system/cpu/cpu{cpu}/topology/thread_siblings_list": cpu // 2 for cpu in range(2 * pairs)}
+
+
+def _capacities(*capacities):
+    return {f"system/cpu/cpu{cpu}/cpu_capacity": capacity for cpu, capacity in enumerate(capacities)}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /sys")
+@pytest.mark.parametrize(
+    ("allowed", "devices", "fast", "cores"),
+    [
+        (range(8), _siblings(4), 4, 4),
+        (range(20), {**_siblings(6), "cpu_atom/cpus": "12-19"}, 6, 14),  # Alder Lake
+        (range(20), {**_siblings(6), "cpu_atom/cpus": "12-17,18,19"}, 6, 14),
+        (range(12, 16), {**_siblings(6), "cpu_atom/cpus": "12-19"}, 4, 4),  # confined to the slow ones
+        (range(8), _capacities(*[414] * 4, *[1024] * 4), 4, 8),  # RK3588
+        (range(8), _capacities(*[280] * 3, *[855] * 4, 1024), 5, 8),  # a phone
+    ],
+)
+def test_efficiency_cores_and_hyper_threads_are_left_out(
+    container, tmp_path, monkeypatch, allowed, devices, fast, cores
+):
+    container("", {})
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: set(allowed))
+    for name, content in devices.items():
+        path = tmp_path / "devices" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{content}\n")
+    assert (cpu.fast_cores(tmp_path), cpu.usable_cores()) == (fast, cores)
+    assert cpu.usable_threads(tmp_path) == len(allowed)

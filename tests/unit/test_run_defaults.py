@@ -62,7 +62,7 @@ def test_the_27b_keeps_every_fourth_layers_keys_and_a_state_for_the_others():
     with_draft = with_keys(FIRST_27B, {"qwen35.block_count": 65, "qwen35.nextn_predict_layers": 1})
     for model in (FIRST_27B, with_draft):
         assert cache_of(model).nbytes(1024) / 2**20 == 64 + 149.625
-    assert weight_bytes(FIRST_27B) == int(5.94e9 * 30 / 28)
+    assert weight_bytes(FIRST_27B) == int(5.94e9 * 29 / 28)
 
 
 def test_with_memory_to_spare_an_answer_fits_twice(free):

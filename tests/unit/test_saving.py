@@ -13,6 +13,7 @@ from tritforge.architectures.llama import LLAMA
 from tritforge.cli.main import main
 from tritforge.errors import ShapeError
 from tritforge.host.paths import SHAPES, Home
+from tritforge.host.threads import Threads
 from tritforge.kernels.plan import tiles_in_force
 from tritforge.kernels.tuning.candidates import RANGES, tile_for
 from tritforge.kernels.tuning.search import Outcome
@@ -167,6 +168,8 @@ def tune(tmp_path, monkeypatch, capsys):
     for variable in ("CC", "CXX"):
         monkeypatch.setenv(variable, "true")
     monkeypatch.setattr(Workshop, "install", lambda *arguments: None)
+    monkeypatch.setattr("tritforge.pipeline.KernelLibrary", lambda path: None)
+    monkeypatch.setattr("tritforge.pipeline.search_threads", lambda *arguments: Threads(1, 1))
 
     def tune(*arguments, gain=1.1):
         def search(home, machine, layout, shapes, incumbents, *rest):
@@ -200,8 +203,8 @@ def test_a_hand_written_tile_must_be_beaten_and_is_then_named(tune, path):
     tune("Small", "--shapes", path.parent, gain=1)
     assert path.read_bytes() == text.encode()
     said = tune("Small", "--shapes", path.parent)
-    assert "1024x1024 at batches of 1: i2_s_16x1__portable (jobs of 4096 x all) replaces your own" in said
-    assert [tile.job_rows for tile in read_shape_file(path)[0].tiles] == [None, 4096]  # the first runs 2 to 5
+    assert "1024x1024 at batches of 1: i2_s_16x1__portable (jobs of 4096 x 16) replaces your own" in said
+    assert [tile.job_rows for tile in read_shape_file(path)[0].tiles] == [4096]
 
 
 def test_an_unlisted_model_is_named_for_its_contents(tune, tmp_path):

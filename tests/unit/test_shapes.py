@@ -91,7 +91,7 @@ def test_a_tile_reaches_only_its_matrix_kernel_and_isa(write):
         ]
 
     tuned, untuned = (model.matmuls, model.tiles), (model.matmuls, ())
-    assert names("avx2", "tl2", (1152, 384), [tuned, untuned]) == ["tl2_32x1__avx2", "tl2_64x2__avx2"]
+    assert names("avx2", "tl2", (1152, 384), [tuned, untuned]) == ["tl2_32x1__avx2", "i2_s_32x2__avx2"]
     assert names("avx2", "tl2", (1152, 384), [untuned, tuned]) == names("avx2", "tl2", (1152, 384), [])
     for elsewhere in [
         ("avx2", "tl2", (384, 1152)),
@@ -104,11 +104,11 @@ def test_a_tile_reaches_only_its_matrix_kernel_and_isa(write):
 @pytest.mark.parametrize(
     ("spans", "expected"),
     [
-        ([], {1: None, 6: None, 16: None}),
-        ([(6, None)], {1: None, 6: 1}),  # with no end, it displaces the defaults above it
-        ([(1, None)], {1: 1, 6: None, 16: None}),
-        ([(6, 15)], {1: None, 6: 1, 16: None}),
-        ([(3, 20)], {1: None, 3: 1, 21: None}),
+        ([], {1: None, 2: None, 6: None, 16: None}),
+        ([(6, None)], {1: None, 2: None, 6: 1}),  # with no end, it displaces the defaults above it
+        ([(1, None)], {1: 1, 2: None, 6: None, 16: None}),
+        ([(6, 15)], {1: None, 2: None, 6: 1, 16: None}),
+        ([(3, 20)], {1: None, 2: None, 3: 1, 21: None}),
         ([(2, 5), (2, None)], {1: None, 2: 1, 6: 2}),
         ([(8, 9), (2, 4), (2, 30)], {1: None, 2: 2, 5: 3, 8: 1, 10: 3, 31: None}),
     ],
@@ -119,7 +119,8 @@ def test_which_tile_runs_which_batch_sizes(spans, expected):
         Tile("i2_s", "avx2", shape, start, 16, 2, to_tokens=end, job_tokens=number)
         for number, (start, end) in enumerate(spans, 1)
     ]
-    in_force = tiles_in_force("i2_s", ISAS["avx2"], shape, tiles)
+    isa = replace(ISAS["avx2"], unpacking_from=6, token_tables_from=16)
+    in_force = tiles_in_force("i2_s", isa, shape, tiles)
     assert {tile.from_tokens: tile.job_tokens for tile in in_force} == expected
 
 
@@ -165,7 +166,7 @@ def test_a_name_earns_a_warning_but_never_tiles(write):
         ("tl2", "tl3", "11: kernel: expected one of i2_s, tl1, tl2"),
         ("avx2", "-march=x", "12: isa: expected one of avx2,"),
         ("[1152, 384]", "[14336, 4096]", "13: shape: expected one of this model's own matrices, [384, 384],"),
-        ("rows: 64", "rows: 48", "14: rows: expected one of 32, 64"),
+        ("rows: 64", "rows: 48", "14: rows: expected one of 16, 32, 64"),
         ("tokens: 2", "tokens: 99", "15: tokens: expected a whole number from 1 to"),
         ("tokens: 2", "tokens: 2\n        job_rows: 100", "16: job_rows: expected a multiple of 64"),
         ("tokens: 2", "tokens: 2\n        to_tokens: 1", "16: to_tokens: expected at least from_tokens (2)"),

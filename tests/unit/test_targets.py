@@ -24,19 +24,33 @@ def test_an_instruction_set_that_the_compiler_lacks_is_passed_over(monkeypatch):
     assert choose_isa(KNOWS_ALL).name == "portable"
 
 
+def test_features_that_a_virtual_machine_hides_are_not_compiled_in(monkeypatch):
+    monkeypatch.setattr("tritforge.targets.cpu_features", lambda: frozenset(["avx2", "f16c"]))
+    assert ISAS["avx2"].flags == ("-mavx2", "-mf16c")
+    assert ISAS["avx512"].flags[-2:] == ("-mf16c", "-mfma")  # for another machine
+
+
+def test_avx512_without_vnni_has_kernels_of_its_own(monkeypatch):
+    skylake = frozenset(["avx2", "avx512f", "avx512bw", "avx512vl"])
+    monkeypatch.setattr("tritforge.targets.cpu_features", lambda: skylake)
+    assert choose_isa(KNOWS_ALL).name == "avx512"
+
+
 def test_a_new_row_is_all_that_a_template_needs(monkeypatch):
     row = Isa(
         name="new",
         architecture="x86_64",
         oldest_cpu=None,
         vector_bytes=64,
-        multiply=Template("multiply/vnni.c.j2", 16, 5),
+        registers=32,
+        multiply=Template("x86.c.j2", 16, 5),
         extends="avx_vnni",
+        unpacking_from=8,
     )
     monkeypatch.setitem(ISAS, row.name, row)
     sources = render(make_plan(row, []))
     assert "__m512i" in sources["i2_s_16x5__new.c"]
-    assert "tl2_32x3__avx2.c" in sources
+    assert "tl2_32x1__avx2.c" in sources
 
 
 def test_no_vector_may_alias():

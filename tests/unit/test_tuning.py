@@ -144,7 +144,11 @@ def test_a_winner_takes_only_the_batch_sizes_of_the_tile_that_it_beat(isa, spans
 
 def test_a_winner_replaces_a_tile_that_is_left_with_nothing_to_run():
     isa = ISAS["avx2"]
-    listed = tiles_in_force("i2_s", isa, SQUARE, ())  # as version 0.1.0 saved them
+    listed = [  # as version 0.1.0 saved them
+        Tile("i2_s", "avx2", SQUARE, 1, 32, 1),
+        Tile("i2_s", "avx2", SQUARE, 6, 16, 6),
+        Tile("i2_s", "avx2", SQUARE, 16, 16, 16, "token_tables"),
+    ]
     winner = replace(listed[1], job_rows=256)
     assert with_winners(isa, listed, [Outcome(RANGES[2], listed[1], winner, 1.1)]) == [
         listed[0],
@@ -195,7 +199,7 @@ def test_no_shipped_tile_repeats_the_defaults(isa):
 
 def test_a_default_is_redundant_unless_another_tile_displaces_it():
     isa = ISAS["avx2"]
-    one, many, tables = tiles_in_force("i2_s", isa, SQUARE, ())
-    assert without_redundant(isa, [one, replace(one, from_tokens=2), many, tables]) == []
+    one, few, many, tables = tiles_in_force("i2_s", isa, SQUARE, ())
+    assert without_redundant(isa, [one, few, replace(few, from_tokens=3), many, tables]) == []
     taller = replace(many, job_rows=256)
     assert without_redundant(isa, [one, taller, tables]) == [taller, tables]

@@ -83,7 +83,7 @@ def test_a_draft_block_or_a_float_head_loses_whatever_the_sizes(monkeypatch):
 def test_a_model_that_cannot_fit_is_warned_of(monkeypatch):
     chosen, reporter = choose(monkeypatch, BONSAI_2_5, 6.5)  # the file alone would fit
     (warning,) = reporter.warnings
-    assert f"{chosen.name} needs 6.8 GB of memory and 6.5 GB is free" in warning
+    assert f"{chosen.name} needs 6.6 GB of memory and 6.5 GB is free" in warning
 
 
 @pytest.mark.parametrize(

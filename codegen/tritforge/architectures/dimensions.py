@@ -42,6 +42,11 @@ class Dimensions:
     limits: ClassVar[dict[str, int]] = LIMITS
     unused: ClassVar[tuple[str, ...]] = ()  # fields that no tensor's shape depends on
 
+    @property
+    def state_size(self) -> int:
+        """Of the heads of a delta net, or 0 if the model has none."""
+        return 0
+
     def conflict(self) -> tuple[str, str] | None:
         """A field that does not go with the others, and what it must be."""
         if self.num_attention_heads % self.num_key_value_heads:

@@ -44,6 +44,10 @@ class HybridDimensions(Dimensions):
     def values(self) -> int:
         return self.linear_num_value_heads * self.linear_value_head_dim
 
+    @property
+    def state_size(self) -> int:
+        return self.linear_key_head_dim
+
     def attends(self, layer: int) -> bool:
         return (layer + 1) % self.full_attention_interval == 0
 

@@ -14,9 +14,10 @@ from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header
 from tritforge.host import advice
-from tritforge.host.cpu import threads_in_words, usable_cores
+from tritforge.host.cpu import fast_cores, threads_in_words
 from tritforge.host.network import Address
 from tritforge.host.paths import Home
+from tritforge.host.threads import Threads, default_threads
 from tritforge.runtime.families import DEFAULT_CONTEXT, DEFAULT_TEMPERATURE
 from tritforge.runtime.inference import Inference
 from tritforge.runtime.programs import fits_in_memory, ready_isa
@@ -126,11 +127,19 @@ def prepare(
             reporter.warn(f"workers run i2_s kernels, not {layout}; the results are the same")
     else:
         kernels = f"{layout} kernels on {isa}" if layout else "llama.cpp's own kernels"
-        where = f"{kernels}, {threads_in_words(args.threads or usable_cores())}"
+        threads = _threads(home, args)
+        where = f"{kernels}, {threads_in_words(threads.generation)}"
+        where += f" ({threads.prompts} for prompts)" * (threads.prompts != threads.generation)
     reporter.note(f"{model.path}: {where}")
 
 
-def settings(args: Namespace, chosen: Chosen, sizes: Sizes, reporter: RichReporter) -> Inference:
+def _threads(home: Home, args: Namespace) -> Threads:
+    if engine_arguments.value_of(("-t", "--threads"), args.passed_on) is not None:  # it overrules both
+        return Threads(*[args.threads or fast_cores()] * 2)
+    return Threads(args.threads, args.threads) if args.threads else default_threads(home)
+
+
+def settings(home: Home, args: Namespace, chosen: Chosen, sizes: Sizes, reporter: RichReporter) -> Inference:
     if sizes.cramped and not fits_in_memory(chosen.model):
         reporter.warn(
             f"{chosen.model.path.name} is larger than the free memory, so it may not start; close other "
@@ -143,9 +152,10 @@ def settings(args: Namespace, chosen: Chosen, sizes: Sizes, reporter: RichReport
         else:
             reporter.note(f"{cramped.capitalize()}.")
     reasoning = engine_arguments.value_of(("-rea", "--reasoning"), args.passed_on)
+    threads = _threads(home, args)
     return Inference(
         chosen.model,
-        args.threads or usable_cores(),
+        threads.generation,
         args.temperature,
         sizes.context,
         chosen.kernel,
@@ -153,6 +163,7 @@ def settings(args: Namespace, chosen: Chosen, sizes: Sizes, reporter: RichReport
         args.verbose,
         args.passed_on,
         thinking=reasoning not in _OFF,
+        prompt_threads=threads.prompts if threads.prompts != threads.generation else None,
     )
 
 

@@ -67,7 +67,7 @@ def add_verbose(parser: ArgumentParser) -> None:
 
 def add_threads(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "-t", "--threads", type=whole_number(1, 512), metavar="N", help="default: the usable physical cores"
+        "-t", "--threads", type=whole_number(1, 512), metavar="N", help="default: one for each fast core"
     )
 
 

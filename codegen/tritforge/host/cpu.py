@@ -14,6 +14,7 @@ import psutil
 from tritforge.host.files import digest
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_LEAST_CAPACITY = 0.6  # of the fastest core's; a phone's middle cores have more, and its little ones less
 _WINDOWS_FEATURES = {"asimd": 19, "avx2": 40, "asimddp": 43}
 
 
@@ -23,7 +24,9 @@ def cpu_features() -> frozenset[str]:
     if sys.platform == "darwin" and platform.machine() == "arm64":
         listed = "asimd asimddp"  # every Apple processor
     elif sys.platform == "darwin":
-        listed = subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.leaf7_features").lower()
+        listed = subprocess.getoutput(
+            "/usr/sbin/sysctl -n machdep.cpu.features machdep.cpu.leaf7_features"
+        ).lower()
     elif sys.platform == "win32":
         present = ctypes.windll.kernel32.IsProcessorFeaturePresent
         listed = " ".join(name for name, number in _WINDOWS_FEATURES.items() if present(number))
@@ -65,15 +68,52 @@ def cache_bytes() -> int:
     return sum(sizes.values())
 
 
+def usable_threads(system: Path = Path("/sys")) -> int:
+    """The logical CPUs that this process may use, given its affinity and its container's CPU quota."""
+    if not hasattr(os, "sched_getaffinity"):
+        return psutil.cpu_count() or 1
+    return _within_quota(len(os.sched_getaffinity(0)), system)
+
+
 def usable_cores(system: Path = Path("/sys")) -> int:
-    """The physical cores that this process may use, given its affinity and its container's CPU quota."""
+    """The physical cores among them."""
     if not hasattr(os, "sched_getaffinity"):
         return psutil.cpu_count(logical=False) or 1
+    return _cores_of(os.sched_getaffinity(0), system)
+
+
+def fast_cores(system: Path = Path("/sys")) -> int:
+    """The usable cores without the efficiency cores, for which the others would wait at every barrier."""
+    if sys.platform == "darwin":
+        count = subprocess.getoutput("/usr/sbin/sysctl -n hw.perflevel0.physicalcpu")
+        return int(count) if count.isdigit() else usable_cores(system)
+    if not hasattr(os, "sched_getaffinity"):
+        return usable_cores(system)
+    # Intel lists its efficiency cores, and ARM gives each core a capacity.
+    atoms = {
+        cpu
+        for span in ",".join(_words(system / "devices/cpu_atom/cpus")).split(",")
+        if span
+        for cpu in range(int(span.partition("-")[0]), int(span.rpartition("-")[2]) + 1)
+    }
+    capacities = {
+        cpu: int((_words(system / f"devices/system/cpu/cpu{cpu}/cpu_capacity") or ["1"])[0])
+        for cpu in os.sched_getaffinity(0) - atoms or os.sched_getaffinity(0)
+    }
+    least = _LEAST_CAPACITY * max(capacities.values())
+    return _cores_of({cpu for cpu, capacity in capacities.items() if capacity >= least}, system)
+
+
+def _cores_of(cpus: set[int], system: Path) -> int:
     cores = set()
-    for cpu in os.sched_getaffinity(0):
+    for cpu in cpus:
         siblings = system / f"devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
         cores.add(siblings.read_text() if siblings.exists() else str(cpu))
-    return max(1, min([len(cores), *_cpu_quotas(system / "fs/cgroup")]))
+    return _within_quota(len(cores), system)
+
+
+def _within_quota(count: int, system: Path) -> int:
+    return max(1, min([count, *_cpu_quotas(system / "fs/cgroup")]))
 
 
 def threads_in_words(threads: int) -> str:

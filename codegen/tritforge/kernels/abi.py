@@ -2,8 +2,11 @@
 
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_float, c_int, c_size_t, c_void_p
 
-ABI_VERSION = 2  # the TF_ABI_VERSION that these structures mirror
+ABI_VERSION = 3  # the TF_ABI_VERSION that these structures mirror
 ALIGNMENT = 64
+MOST_MATRICES = 4
+GATES = (None, "silu", "relu2")  # in the order of tf_gate
+TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0")  # and of tf_type
 
 
 class Layout(Structure):
@@ -25,13 +28,7 @@ class Encoding(Structure):
 
 
 class Kernel(Structure):
-    _fields_ = (
-        ("name", c_char_p),
-        ("prepared_size", CFUNCTYPE(c_size_t, c_int, c_int)),
-        ("prepare", CFUNCTYPE(None, c_int, c_int, c_int, c_void_p, c_void_p)),
-        ("scratch_size", CFUNCTYPE(c_size_t, c_int, c_int, c_int)),
-        ("run", CFUNCTYPE(None, c_int, c_int, c_int, c_void_p, c_void_p, c_void_p, c_void_p)),
-    )
+    _fields_ = (("name", c_char_p),)
 
 
 class Choice(Structure):
@@ -43,6 +40,7 @@ class Choice(Structure):
         ("kernel", POINTER(Kernel)),
         ("job_rows", c_int),
         ("job_tokens", c_int),
+        ("prefetch", c_int),
     )
 
 
@@ -55,19 +53,73 @@ class Routing(Structure):
     )
 
 
+class Matrix(Structure):
+    _fields_ = (
+        ("m", c_int),
+        ("scale", c_float),
+        ("weights", c_void_p),
+        ("y", c_void_p),
+        ("y_stride", c_size_t),
+    )
+
+
 class Product(Structure):
     _fields_ = (
         ("choice", POINTER(Choice)),
-        *((name, c_int) for name in ("m", "k", "n", "threads", "packed")),
-        ("scale", c_float),
-        ("weights", c_void_p),
+        *((name, c_int) for name in ("k", "n", "threads", "packed", "count")),
+        ("matrices", Matrix * MOST_MATRICES),
         ("x", c_void_p),
         ("x_stride", c_size_t),
-        ("y", c_void_p),
-        ("y_stride", c_size_t),
         ("work", c_void_p),
         ("encoding", POINTER(Encoding)),
         ("routing", POINTER(Routing)),
+        ("norm", c_void_p),
+        ("epsilon", c_float),
+        ("gate", c_int),
+        ("residual", c_void_p),
+    )
+
+
+class Rows(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("type", c_int),
+        *((name, c_size_t) for name in ("token_stride", "head_stride", "sequence_stride")),
+    )
+
+
+class Attention(Structure):
+    _fields_ = (
+        *((name, c_int) for name in ("depth", "heads", "kv_heads", "tokens", "keys", "sequences", "threads")),
+        ("scale", c_float),
+        *((name, Rows) for name in ("q", "k", "v", "mask")),
+        *((name, c_void_p) for name in ("y", "work")),
+    )
+
+
+class Head(Structure):
+    _fields_ = (
+        *((name, c_int) for name in ("m", "k", "n", "threads", "type")),
+        *((name, c_void_p) for name in ("weights", "x", "y", "work")),
+    )
+
+
+class DeltaNet(Structure):
+    _fields_ = (
+        *((name, c_int) for name in ("size", "heads", "key_heads", "tokens", "sequences")),
+        *((name, Rows) for name in ("q", "k", "v", "gate", "beta")),
+        ("before", c_void_p),
+        ("after", c_void_p),
+        ("kept", c_int),
+        ("kept_stride", c_size_t),
+        ("y", c_void_p),
+    )
+
+
+class Convolution(Structure):
+    _fields_ = (
+        *((name, c_int) for name in ("channels", "tokens", "sequences")),
+        *((name, c_void_p) for name in ("x", "taps", "y")),
     )
 
 
@@ -83,4 +135,16 @@ class Library(Structure):
         ("repeat_share", CFUNCTYPE(None, POINTER(Product), c_int, POINTER(c_void_p), c_int, c_void_p)),
         ("encoding", CFUNCTYPE(c_void_p, c_char_p)),
         ("rotate", CFUNCTYPE(None, c_int, c_size_t, c_void_p, c_void_p, c_void_p)),
+        ("normalize", CFUNCTYPE(None, c_int, c_void_p, c_void_p, c_float, c_void_p)),
+        ("gate", CFUNCTYPE(None, c_int, c_int, c_void_p, c_void_p, c_void_p)),
+        ("attention_size", CFUNCTYPE(c_size_t, POINTER(Attention))),
+        ("attention_jobs", CFUNCTYPE(c_int, POINTER(Attention))),
+        ("attend", CFUNCTYPE(None, POINTER(Attention), c_int, c_int)),
+        ("attention_merges", CFUNCTYPE(c_int, POINTER(Attention))),
+        ("merge_share", CFUNCTYPE(None, POINTER(Attention), c_int)),
+        ("head_size", CFUNCTYPE(c_size_t, POINTER(Head))),
+        ("prepare_head", CFUNCTYPE(c_int, POINTER(Head), c_int)),
+        ("run_head", CFUNCTYPE(None, POINTER(Head), c_int)),
+        ("delta_net", CFUNCTYPE(None, POINTER(DeltaNet), c_int, c_int)),
+        ("convolve", CFUNCTYPE(None, POINTER(Convolution), c_int, c_int)),
     )

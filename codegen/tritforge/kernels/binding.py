@@ -24,6 +24,10 @@ def aligned(size: int) -> NDArray[np.uint8]:
     return memory[start : start + size]
 
 
+def address(array: NDArray[np.generic] | None) -> int | None:
+    return None if array is None else int(array.ctypes.data)
+
+
 def _whole_steps(rows: int) -> int:
     return -(-rows // ROW_STEP) * ROW_STEP
 
@@ -33,8 +37,8 @@ class CompiledKernel:
 
     def __init__(self, library: abi.Library, choice: abi.Choice) -> None:
         self.library, self.choice = library, choice
-        self._layout, self._kernel = choice.layout.contents, choice.kernel.contents
-        self.name: str = self._kernel.name.decode()
+        self._layout = choice.layout.contents
+        self.name: str = choice.kernel.contents.name.decode()
 
     def packed_size(self, shape: Matmul) -> int:
         return int(_whole_steps(shape.m) * self._layout.row_size(shape.k))
@@ -44,18 +48,6 @@ class CompiledKernel:
         source, packed = i2s.pack(weights), aligned(self.packed_size(shape))
         self._layout.pack(*shape, source.ctypes.data, 0, _whole_steps(shape.m), packed.ctypes.data)
         return packed
-
-    def sums(self, weights: NDArray[np.int8], q: NDArray[np.int8]) -> NDArray[np.int32]:
-        """The integer part alone: weights [m, k] and activations [tokens, k] give [tokens, m]."""
-        (m, k), n = weights.shape, len(q)
-        rows, packed = _whole_steps(m), self.pack(weights)
-        prepared = aligned(self._kernel.prepared_size(k, n))
-        for token, values in enumerate(np.ascontiguousarray(q)):
-            self._kernel.prepare(k, n, token, values.ctypes.data, prepared.ctypes.data)
-
-        scratch, sums = aligned(self._kernel.scratch_size(k, n, rows)), aligned(4 * n * rows)
-        self._kernel.run(k, n, rows, *(array.ctypes.data for array in (packed, prepared, scratch, sums)))
-        return sums.view(np.int32).reshape(n, rows)[:, :m]
 
     def product(
         self,
@@ -67,7 +59,7 @@ class CompiledKernel:
     ) -> NDArray[np.float32]:
         """The whole product, with the threads' shares done one after another."""
         y = np.full((len(x), len(weights)), np.nan, np.float32)
-        product = Product(self, np.ascontiguousarray(x), y, threads, scale, packed)
+        product = Product(self, np.ascontiguousarray(x), [y], threads, scale, packed)
         product.run(self.pack(weights) if packed else i2s.pack(weights))
         return y
 
@@ -117,29 +109,37 @@ class GroupKernel(CompiledKernel):
         """With `ids` [n, used], the file has experts, x is [n, used or 1, k], and y is [n, used, m]."""
         y = np.full((*((len(x),) if ids is None else ids.shape), file.shape[-2]), np.nan, np.float32)
         routes = None if ids is None else (len(file), ids)
-        product = Product(self, np.ascontiguousarray(x), y, threads, packed=packed, routes=routes)
+        product = Product(self, np.ascontiguousarray(x), [y], threads, packed=packed, routes=routes)
         product.run(self.repack(file) if packed else file)
         return y
 
 
 class Product:
-    """y = x times some packed weights, as the engine would ask for it."""
+    """Each y = x times some packed weights, as the engine would ask for it."""
 
     def __init__(
         self,
         kernel: CompiledKernel,
         x: NDArray[np.float32],
-        y: NDArray[np.float32],
+        ys: Sequence[NDArray[np.float32]],
         threads: int,
         scale: float = 1,
         packed: bool = True,  # or as the file has them
         routes: tuple[int, NDArray[np.int32]] | None = None,  # the number of experts, and each token's
+        *,
+        norm: tuple[NDArray[np.float32], float] | None = None,  # its weights and its epsilon
+        gate: str | None = None,
+        residual: NDArray[np.float32] | None = None,
     ) -> None:
-        self._library, self._arrays = kernel.library, (x, y, routes)
-        n, k, m = len(x), x.shape[-1], y.shape[-1]
-        self._fields = abi.Product(ctypes.pointer(kernel.choice), m, k, n, threads, packed, scale)
+        self._library, self._arrays = kernel.library, (x, ys, routes, norm, residual)
+        n, k, m = len(x), x.shape[-1], ys[0].shape[-1]
+        self._fields = abi.Product(ctypes.pointer(kernel.choice), k, n, threads, packed, len(ys))
         self._fields.x, self._fields.x_stride = x.ctypes.data, x[0].size
-        self._fields.y, self._fields.y_stride = y.ctypes.data, y[0].size
+        for number, y in enumerate(ys):
+            self._fields.matrices[number] = abi.Matrix(y.shape[-1], scale, None, y.ctypes.data, y[0].size)
+        self._fields.gate, self._fields.residual = abi.GATES.index(gate), address(residual)
+        if norm:
+            self._fields.norm, self._fields.epsilon = norm[0].ctypes.data, norm[1]
         if isinstance(kernel, GroupKernel):
             self._fields.encoding = ctypes.pointer(kernel.encoding)
         if routes:
@@ -149,8 +149,9 @@ class Product:
         self._work = aligned(self._library.work_size(self._fields))
         self._fields.work = self._work.ctypes.data
 
-    def run(self, packed: NDArray[np.uint8]) -> None:
-        self._fields.weights = packed.ctypes.data
+    def run(self, *packed: NDArray[np.uint8]) -> None:
+        for number, weights in enumerate(packed):
+            self._fields.matrices[number].weights = weights.ctypes.data
         jobs = [self._library.prepare_share(self._fields, thread) for thread in range(self._fields.threads)]
         for job in range(jobs[0]):
             self._library.run_job(self._fields, job, job % self._fields.threads)
@@ -169,13 +170,17 @@ class KernelLibrary:
         except (OSError, AttributeError) as error:
             raise BuildError(f"cannot load the kernels in {path}", str(error), remedy=remedy) from None
         entry.restype = POINTER(abi.Library)
-        self._library = entry().contents
+        self._library: abi.Library = entry().contents
         if self._library.abi_version != abi.ABI_VERSION:
             raise BuildError(
                 f"{path} has version {self._library.abi_version} of the kernels' interface, "
                 f"and this tritforge needs {abi.ABI_VERSION}",
                 remedy=remedy,
             )
+
+    @property
+    def functions(self) -> abi.Library:
+        return self._library
 
     def choose(self, layout: str, shape: Matmul, tokens: int) -> CompiledKernel:
         if layout in GROUP_LAYOUTS:  # each is named after one of its encodings
@@ -186,15 +191,6 @@ class KernelLibrary:
     def choose_for_file(self, encoding: str, shape: Matmul, tokens: int) -> GroupKernel:
         choice = self._library.choose(ENCODINGS[encoding].layout.encode(), *shape, tokens)
         return GroupKernel(self._library, abi.Choice.from_address(choice), encoding)
-
-    def rotate(
-        self, block: int, x: NDArray[np.float32], signs: NDArray[np.float32] | None
-    ) -> NDArray[np.float32]:
-        y = np.empty_like(x)
-        self._library.rotate(
-            block, x.size, x.ctypes.data, None if signs is None else signs.ctypes.data, y.ctypes.data
-        )
-        return y
 
     def packed_size(self, layout: str, shape: Matmul) -> int:
         return self.choose(layout, shape, 1).packed_size(shape)

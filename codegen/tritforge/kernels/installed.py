@@ -8,7 +8,7 @@ from tritforge.host.paths import KERNEL_LIBRARY, TEMPLATES, Home
 from tritforge.host.stamps import Stamp
 
 # A fused multiply-add would round activations differently from training.
-FLAGS: tuple[str, ...] = ("-std=c11", "-O3", "-ffp-contract=off", "-Wall", "-Wextra")
+FLAGS: tuple[str, ...] = ("-std=c11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-Wall", "-Wextra")
 if sys.platform != "win32":
     FLAGS += ("-fPIC", "-fvisibility=hidden")
 

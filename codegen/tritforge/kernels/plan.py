@@ -5,26 +5,29 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
-from tritforge.architectures.dimensions import Matmul
+from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.shapes.tiles import (
     ALL_LAYOUTS,
+    DIRECT,
     GROUP,
     GROUP_LAYOUTS,
+    LOOKED_UP,
     MOST_JOB_TOKENS,
-    MULTIPLIED,
     ROW_STEP,
+    TILE_ROWS,
     TOKEN_TABLES,
     Tile,
 )
 from tritforge.targets import Isa
 
 ANY_SHAPE = Matmul(0, 0)
+MOST_HEAD_SIZE = 256  # TF_MOST_DEPTH
+STATE_STEP = 32  # TF_STATE_STEP
 
-# Below this, decoding the weights again for each token costs less than unpacking them once.
-_UNPACKING_FROM = {"i2_s": 6, "q2_0": 6, "q1_0": 6, "tq1_0": 10}
 _TOKEN_TABLES_LEAST_ROWS = 512  # fewer do not repay building tables of ternary weights
-
+_LOOK_UP_TOKENS = {"tl1": 2, "tl2": 4, "tq1_0": 4}  # up to so many, turning a block into quads does not pay
 _ONE_TOKEN_JOB_WEIGHTS = 1 << 21  # long enough a stream that starting it costs little
+_PREFETCH = 4096  # bytes; enough to cover a trip to memory
 
 
 @dataclass(frozen=True, order=True)
@@ -35,22 +38,32 @@ class Kernel:
     isa: str
     rows: int
     tokens: int
-    token_tables: bool = False
+    method: str = ""
+    live_tables: int = 0
 
     @property
     def in_groups(self) -> bool:
         return self.layout in GROUP_LAYOUTS
 
     @property
+    def token_tables(self) -> bool:
+        return self.method == TOKEN_TABLES
+
+    @property
     def looks_up_nibbles(self) -> bool:
-        return self.layout in ("tq1_0", "q1_0") and self.tokens == 1
+        return self.layout in LOOKED_UP and self.tokens == 1
 
     @property
     def name(self) -> str:
-        """One rendering serves the batches of all layouts in groups, but for the tables of single bits."""
-        shared = self.in_groups and self.tokens > 1 and not (self.token_tables and self.layout == "q1_0")
-        tile = f"tables{self.tokens}" if self.token_tables else f"{self.rows}x{self.tokens}"
-        return f"{'groups' if shared else self.layout}_{tile}__{self.isa}"
+        """One rendering serves the batches of a family of layouts, but for the tables of single bits."""
+        shared = self.tokens > 1 and not (self.token_tables and self.layout == "q1_0")
+        family = "groups" if self.in_groups else "i2_s"
+        tile = (
+            f"tables{self.tokens}x{self.live_tables}"
+            if self.token_tables
+            else f"{self.method}{self.rows}x{self.tokens}"
+        )
+        return f"{family if shared else self.layout}_{tile}__{self.isa}"
 
 
 @dataclass(frozen=True)
@@ -60,12 +73,16 @@ class Choice:
     kernel: Kernel
     job_rows: int
     job_tokens: int
+    prefetch: int = _PREFETCH
 
 
 @dataclass(frozen=True)
 class Plan:
     isa: Isa
     choices: tuple[Choice, ...]  # the first match wins
+    # Attention and delta nets of these sizes get code of their own.
+    head_sizes: tuple[int, ...] = ()
+    state_sizes: tuple[int, ...] = ()
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -78,11 +95,12 @@ class Plan:
 
 
 class Matrices(NamedTuple):
-    """A model's matrices, its tiles, and the layouts in which it may be run."""
+    """A model's matrices, its tiles, the layouts in which it may be run, and the sizes of its other parts."""
 
     matmuls: Sequence[Matmul]
     tiles: Sequence[Tile]
     layouts: Sequence[str] = ALL_LAYOUTS
+    dimensions: Dimensions | None = None
 
 
 AnyMatrices = Matrices | tuple[Sequence[Matmul], Sequence[Tile]]
@@ -94,7 +112,8 @@ def make_plan(isa: Isa, models: Iterable[AnyMatrices]) -> Plan:
     A tile only ever reaches the matrix that it names, and any other matrix runs on default tiles.
     """
     listed: dict[str, dict[Matmul, Sequence[Tile]]] = {layout: {} for layout in ALL_LAYOUTS}
-    for matmuls, tiles, layouts in (Matrices(*model) for model in models):
+    planned = [Matrices(*model) for model in models]
+    for matmuls, tiles, layouts, _ in planned:
         for layout, shape in product(layouts, matmuls):
             listed[layout].setdefault(shape, tiles)
 
@@ -104,7 +123,10 @@ def make_plan(isa: Isa, models: Iterable[AnyMatrices]) -> Plan:
         for shape in [*sorted(tiles_by_shape), ANY_SHAPE]
         for tile in _own_rows(layout, isa, shape, tiles_by_shape.get(shape, ()))[::-1]
     ]
-    return Plan(isa, tuple(choices))
+    sizes = [model.dimensions for model in planned if model.dimensions]
+    heads = {each.head_dim for each in sizes if each.head_dim <= MOST_HEAD_SIZE}
+    states = {each.state_size for each in sizes if each.state_size and each.state_size % STATE_STEP == 0}
+    return Plan(isa, tuple(choices), tuple(sorted(heads)), tuple(sorted(states)))
 
 
 def _own_rows(layout: str, isa: Isa, shape: Matmul, tiles: Sequence[Tile]) -> list[Tile]:
@@ -139,41 +161,65 @@ def tiles_in_force(layout: str, isa: Isa, shape: Matmul, tiles: Iterable[Tile]) 
     return [replace(by_start[start], from_tokens=start, to_tokens=None) for start in sorted(by_start)]
 
 
-def register_tiles(layout: str, isa: Isa, shape: Matmul) -> tuple[Tile, Tile]:
-    """The default tiles for one token and for several."""
-    many = isa.template(layout)
+def register_tiles(layout: str, isa: Isa, shape: Matmul) -> tuple[Tile, Tile, Tile]:
+    """The default tiles for one token, for a few, and for many by multiplying."""
+    _, rows, tokens = isa.multiply
+    few_from = _LOOK_UP_TOKENS.get(layout, 1) + 1
     return (
         Tile(layout, isa.name, shape, 1, 32, 1),
-        Tile(layout, isa.name, shape, _UNPACKING_FROM.get(layout, 2), many.rows, many.tokens),
+        Tile(layout, isa.name, shape, few_from, rows, tokens, DIRECT),
+        Tile(layout, isa.name, shape, max(isa.unpacking_from, few_from), rows, tokens),
     )
 
 
+def table_tile(layout: str, isa: Isa, shape: Matmul) -> Tile:
+    """The default tile of token tables, which fill one vector with their tokens."""
+    tokens = max(16, isa.vector_bytes // 2)
+    return Tile(layout, isa.name, shape, _tables_from(layout, isa) or tokens, 16, tokens, TOKEN_TABLES)
+
+
+def _tables_from(layout: str, isa: Isa) -> int | None:
+    return isa.token_tables_from or (isa.bit_tables_from if layout == "q1_0" else None)
+
+
 def _default_tiles(layout: str, isa: Isa, shape: Matmul) -> list[Tile]:
-    one, many = register_tiles(layout, isa, shape)
-    # Looking up four bits at a time is faster than multiplying them, but for a dot-product instruction.
-    tiles = [one] if layout == "q1_0" and isa.token_tables_from else [one, many]
+    one, few, many = register_tiles(layout, isa, shape)
+    tiles = [one, few, many] if few.from_tokens < many.from_tokens else [one, many]
+    if layout == "q1_0":
+        # Looking up four bits at a time is faster than multiplying them, but for a dot-product instruction.
+        tiles = [one, replace(many, from_tokens=8)] if isa.extends else [one]
     tall = shape.m >= _TOKEN_TABLES_LEAST_ROWS or shape == ANY_SHAPE or layout == "q1_0"
-    if layout in MULTIPLIED and isa.token_tables_from and tall:
-        tiles.append(Tile(layout, isa.name, shape, isa.token_tables_from, 16, 16, TOKEN_TABLES))
-    return tiles
+    return [*tiles, table_tile(layout, isa, shape)] if _tables_from(layout, isa) and tall else tiles
+
+
+def _kernel_of(tile: Tile, isa: Isa) -> Kernel:
+    if tile.method == TOKEN_TABLES:  # about 21 KB of them suit an L1 cache
+        live = (11 if tile.tokens == 16 else 6) if tile.kernel == "q1_0" else 128 // tile.tokens
+        return Kernel(
+            tile.kernel, isa.base.name, tile.rows, tile.tokens, TOKEN_TABLES, tile.live_tables or live
+        )
+    method = tile.method if tile.method and tile.tokens > 1 else ""
+    kernel = Kernel(tile.kernel, isa.name, min(tile.rows, TILE_ROWS[-1]), tile.tokens, method)
+    return replace(kernel, isa=isa.base.name) if kernel.looks_up_nibbles else kernel
 
 
 def choice_of(tile: Tile, isa: Isa) -> Choice:
     """The tile's kernel, and its job sizes with the defaults filled in."""
-    token_tables = tile.method == TOKEN_TABLES
-    kernel = Kernel(tile.kernel, isa.name, tile.rows, tile.tokens, token_tables)
-    multiplies = tile.kernel in MULTIPLIED and not token_tables and not kernel.looks_up_nibbles
-    if not multiplies:
-        kernel = replace(kernel, isa=isa.base.name)
-    if tile.tokens == 1 and kernel.in_groups:
+    kernel = _kernel_of(tile, isa)
+    if kernel.token_tables:  # tables are built once a job: many rows repay it
+        job_rows, job_tokens = 3072, 64
+    elif tile.tokens > 1:  # weights are decoded once a job: many tokens repay it
+        job_rows, job_tokens = 2 * ROW_STEP, 256
+    elif kernel.in_groups:
         job_rows, job_tokens = 1024, 16
-    elif tile.tokens == 1:
+    else:
         steps = _ONE_TOKEN_JOB_WEIGHTS // (tile.shape.k or 4096) // ROW_STEP
-        job_rows, job_tokens = min(max(steps, 1), 16) * ROW_STEP, MOST_JOB_TOKENS
-    elif multiplies:  # weights are unpacked once a job: many tokens repay it
-        job_rows, job_tokens = ROW_STEP, MOST_JOB_TOKENS
-    else:  # tables are built once a job: many rows repay it
-        job_rows, job_tokens = (3072 if kernel.in_groups else 2048, 64) if token_tables else (1024, 48)
+        job_rows, job_tokens = min(max(steps, 2), 16) // 2 * 2 * ROW_STEP, 16
     return Choice(
-        tile.shape, tile.from_tokens, kernel, tile.job_rows or job_rows, tile.job_tokens or job_tokens
+        tile.shape,
+        tile.from_tokens,
+        kernel,
+        tile.job_rows or job_rows,
+        tile.job_tokens or job_tokens,
+        tile.prefetch or _PREFETCH,
     )

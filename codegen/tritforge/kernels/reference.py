@@ -35,15 +35,6 @@ def group_product(
     return y
 
 
-def rotate(block: int, x: NDArray[np.float32], signs: NDArray[np.float32] | None) -> NDArray[np.float32]:
-    """The normalised Hadamard transform of each block of x times signs, nearest pairs first."""
-    y = x * np.float32(block**-0.5) * (np.float32(1) if signs is None else signs)
-    for stage in range(block.bit_length() - 1):
-        first, second = y.reshape(-1, 2, 1 << stage).swapaxes(0, 1)
-        y = np.stack([first + second, first - second], axis=1)
-    return y.reshape(x.shape)
-
-
 def random_groups(
     encoding: Encoding, m: int, k: int, random: np.random.Generator
 ) -> tuple[NDArray[np.uint8], NDArray[np.int8], NDArray[np.float16]]:

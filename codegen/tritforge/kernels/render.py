@@ -9,15 +9,12 @@ from tritforge.errors import BuildError
 from tritforge.host.files import write_if_changed
 from tritforge.host.paths import TEMPLATES
 from tritforge.kernels.plan import Kernel, Plan
-from tritforge.shapes.tiles import LAYOUTS
+from tritforge.shapes.tiles import DIRECT
 from tritforge.targets import ISAS
 
 _MARK = "// Generated from templates/"
-# Version 0.1.0 exported these under other paths. Left beside today's, they would define everything twice.
-_MOVED = (
-    *("activations.c", "avx2.h", "common.h", "library.h", "product.c"),
-    *("i2_s/i2_s.h", "i2_s/in_place.c", "i2_s/layout.c", "tl/layout.c", "tl/tl.h"),
-)
+# Where earlier versions exported to. Their files, left beside today's, would define everything twice.
+_EXPORTED = ("*.[ch]", "i2_s/*", "tl/*", "common/*", "matmul/**/*")
 
 
 def render(plan: Plan) -> dict[str, str]:
@@ -35,23 +32,34 @@ def render(plan: Plan) -> dict[str, str]:
         return f"{_MARK}{template}; edit that.\n{text}"
 
     sources = {name: expand(name) for name in environment.list_templates(["c", "h"])}
-    sources["library.c"] = expand("common/library.c.j2", plan=plan, layouts=LAYOUTS)
+    sources["library.c"] = expand("common/library.c.j2", plan=plan)
     for kernel in plan.kernels:
-        family = "groups" if kernel.in_groups else "i2_s"
         sources[f"{kernel.name}.c"] = expand(
-            f"matmul/{_template_of(kernel, family)}",
+            f"matmul/{_template_of(kernel)}",
             name=kernel.name,
-            loops=f"matmul/{family}/kernel.c.j2",
+            scaled=kernel.in_groups,
+            direct=kernel.method == DIRECT,
             vector_bytes=ISAS[kernel.isa].vector_bytes,
             **asdict(kernel),
         )
+
+    isa = plan.isa
+    sources[f"head__{isa.name}.c"] = expand("head/kernel.c.j2", isa=isa.name, architecture=isa.architecture)
+    for depth in (*plan.head_sizes, "any"):
+        name = f"attention_{depth}__{isa.name}"
+        sources[f"{name}.c"] = expand(
+            "attention/kernel.c.j2", name=name, depth=depth, registers=isa.registers
+        )
+    for size in (*plan.state_sizes, "any"):
+        name = f"delta_net_{size}__{isa.name}"
+        sources[f"{name}.c"] = expand("delta_net/kernel.c.j2", name=name, size=size)
     return sources
 
 
-def _template_of(kernel: Kernel, family: str) -> str:
+def _template_of(kernel: Kernel) -> str:
     if kernel.token_tables:
-        return f"{family}/token_tables.c.j2"
-    return "groups/look_up.c.j2" if kernel.looks_up_nibbles else ISAS[kernel.isa].template(kernel.layout).path
+        return "token_tables.c.j2"
+    return "tl/look_up.c.j2" if kernel.looks_up_nibbles else f"multiply/{ISAS[kernel.isa].multiply.path}"
 
 
 def write_sources(sources: dict[str, str], folder: Path) -> None:
@@ -66,8 +74,8 @@ def export_sources(sources: dict[str, str], folder: Path) -> None:
             raise BuildError(
                 f"{folder / name} was not generated, and would be overwritten", remedy="give another folder"
             )
-    for earlier in (*folder.glob("*__*.c"), *(folder / name for name in _MOVED)):
-        if earlier.name not in sources and earlier.is_file() and _is_generated(earlier):
+    for earlier in [path for pattern in _EXPORTED for path in folder.glob(pattern) if path.is_file()]:
+        if earlier.relative_to(folder).as_posix() not in sources and _is_generated(earlier):
             earlier.unlink()
     write_sources(sources, folder)
 

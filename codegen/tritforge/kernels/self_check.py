@@ -12,8 +12,10 @@ from tritforge.formats.groups import ENCODINGS
 from tritforge.host import advice
 from tritforge.host.commands import run_logged
 from tritforge.host.files import write_if_changed
-from tritforge.kernels import reference
-from tritforge.kernels.binding import KernelLibrary
+from tritforge.kernels import layer_reference, reference
+from tritforge.kernels.binding import KernelLibrary, Product
+from tritforge.kernels.layer_binding import Layer
+from tritforge.kernels.layer_check import check_layer
 from tritforge.kernels.plan import Plan
 from tritforge.shapes.tiles import GROUP, GROUP_LAYOUTS, MOST_TILE_TOKENS, ROW_STEP
 
@@ -21,10 +23,10 @@ _ODD_WIDTH = 1372  # for the tiles that take any matrix: ends inside a block, a 
 
 
 def check_library(library: Path, plan: Plan, log: Path) -> None:
-    """Raise BuildError unless every row of the dispatch table gives the reference's sums."""
+    """Raise BuildError unless every product, and the rest of a layer, gives the reference's results."""
     cases = library.with_name("self-check.json")
     rows = [(c.kernel.layout, *c.shape, c.from_tokens, c.kernel.tokens) for c in plan.choices]
-    write_if_changed(cases, json.dumps(rows))
+    write_if_changed(cases, json.dumps([rows, plan.head_sizes, plan.state_sizes]))
     # In a process of its own: a miscompiled kernel may crash rather than miscount.
     run_logged(
         [sys.executable, "-m", __name__, library, cases],
@@ -56,17 +58,13 @@ def _check_choice(
     k = shape.k or _ODD_WIDTH
     weights = random.integers(-1, 2, (ROW_STEP + 3, k), np.int8)
     weights[0], weights[1] = 1, -1
-    q = random.integers(-128, 128, (tokens + 3, k), np.int8)
-    q[-1], q[-2], q[-3] = 127, -128, 0
-    expected = reference.sums(weights, q)
-    # Each count of tokens below the tile's has code of its own.
-    for n in (*range(1, min(tokens, MOST_TILE_TOKENS)), len(q)):
-        if not np.array_equal(kernel.sums(weights, q[:n]), expected[:n]):
+    x = random.standard_normal((tokens + 3, k), np.float32)
+    x[-1], x[-2], x[-3] = 1, -1, 0
+    expected = reference.product(weights, 0.3, x)
+    # Each count of tokens up to the tile's has code of its own.
+    for n in (*range(1, min(tokens, MOST_TILE_TOKENS) + 1), len(x)):
+        if not np.array_equal(kernel.product(weights, 0.3, x[:n], threads=2), expected[:n]):
             raise ArithmeticError(f"error: {kernel.name} gives wrong sums for {k} columns and {n} tokens")
-
-    x = random.standard_normal((tokens + 1, k), np.float32)
-    if not np.array_equal(kernel.product(weights, 0.3, x, threads=2), reference.product(weights, 0.3, x)):
-        raise ArithmeticError(f"error: {kernel.name} gives a wrong product for {k} columns")
     if not np.array_equal(
         kernel.product(weights, 0.3, x[:1], packed=False), reference.product(weights, 0.3, x[:1])
     ):
@@ -88,7 +86,7 @@ def _check_groups(
         kernel = library.choose_for_file(encoding.name, shape, from_tokens)
         file, codes, scales = reference.random_groups(encoding, m, k, random)
         expected = reference.group_product(codes, scales, x)
-        for n in (*range(1, min(tokens, MOST_TILE_TOKENS)), len(x)):
+        for n in (*range(1, min(tokens, MOST_TILE_TOKENS) + 1), len(x)):
             if not np.array_equal(kernel.product_of_file(file, x[:n], 2, packed=n != 2), expected[:n]):
                 raise ArithmeticError(
                     f"error: {kernel.name} multiplies {encoding.name} by {n} tokens wrongly"
@@ -103,19 +101,25 @@ def _check_groups(
             raise ArithmeticError(f"error: experts of {encoding.name} give a wrong product")
 
 
-def _check_rotation(library: KernelLibrary, random: np.random.Generator) -> None:
-    x, signs = random.standard_normal(2048, np.float32), random.choice(np.array([-1, 1], np.float32), 2048)
-    for block in (4, 128, 512, 1024):
-        if not np.array_equal(library.rotate(block, x, signs), reference.rotate(block, x, signs)):
-            raise ArithmeticError(f"error: blocks of {block} values are rotated wrongly")
+def _check_fusion(library: KernelLibrary, random: np.random.Generator) -> None:
+    weights = random.integers(-1, 2, (2, ROW_STEP + 3, _ODD_WIDTH), np.int8)
+    x, norm = random.standard_normal((3, _ODD_WIDTH), np.float32), random.random(_ODD_WIDTH, np.float32)
+    first, second = (reference.product(w, 0.1, layer_reference.normalize(x, norm, 1e-5)) for w in weights)
+    kernel, y = library.choose("i2_s", Matmul(0, 0), len(x)), np.empty_like(first)
+    packed = [kernel.pack(matrix) for matrix in weights]
+    Product(kernel, x, [y, y], 2, 0.1, norm=(norm, 1e-5), gate="silu").run(*packed)
+    Product(kernel, x, [y], 2, 0.1, norm=(norm, 1e-5), residual=y).run(packed[0])
+    if not np.array_equal(y, first + layer_reference.gate("silu", first, second)):
+        raise ArithmeticError("error: a product is wrong with its norm, gate and residual")
 
 
 def _check_all(library: KernelLibrary, cases: Path) -> None:
     random = np.random.default_rng(0)
     _check_activations(library, random)
-    _check_rotation(library, random)
+    rows, head_sizes, state_sizes = json.loads(cases.read_bytes())
+    check_layer(Layer(library), head_sizes, state_sizes, random)
     checked = set()
-    for layout, m, k, from_tokens, tokens in json.loads(cases.read_bytes()):
+    for layout, m, k, from_tokens, tokens in rows:
         in_groups = layout in GROUP_LAYOUTS
         case = (layout, library.choose(layout, Matmul(m, k), from_tokens).name, in_groups or k)
         if case not in checked:
@@ -123,6 +127,7 @@ def _check_all(library: KernelLibrary, cases: Path) -> None:
             (_check_groups if in_groups else _check_choice)(
                 library, layout, Matmul(m, k), from_tokens, tokens, random
             )
+    _check_fusion(library, random)
 
 
 if __name__ == "__main__":

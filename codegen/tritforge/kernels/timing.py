@@ -66,7 +66,7 @@ class Race:
             if layout not in weights:
                 weights[layout] = Weights(library, layout, 4 * size)
             self._rotations[layout] = weights[layout].rotation(size)
-        self._products = [Product(kernel, x, y, threads) for kernel in kernels]
+        self._products = [Product(kernel, x, [y], threads) for kernel in kernels]
         self._repeats = 1
         with ThreadPoolExecutor(threads) as pool:
             self._repeats = math.ceil(_SAMPLE_SECONDS / min(self._time(0, pool) for _ in range(3)))

@@ -13,7 +13,7 @@ from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import Tile
 from tritforge.targets import best_on_this_cpu, compiler_knows, how_to_compile
 
-_LEAST_WEIGHTS_TO_TUNE = 1 << 21  # a toy's matrices stay in the caches, and are fast on any tiles
+LEAST_WEIGHTS_TO_TUNE = 1 << 21  # a toy's matrices stay in the caches, and are fast on any tiles
 
 
 class Workshop:
@@ -29,7 +29,7 @@ class Workshop:
     def tune_quickly(self, layout: str, matmuls: Sequence[Matmul], listed: Sequence[Tile]) -> list[Outcome]:
         """Try to beat the listed tiles, for the matrices on which this machine has not tried before."""
         shapes = self._results.untuned(layout, matmuls, listed)
-        if not shapes or max(m * k for m, k in matmuls) < _LEAST_WEIGHTS_TO_TUNE:
+        if not shapes or max(m * k for m, k in matmuls) < LEAST_WEIGHTS_TO_TUNE:
             return []
         outcomes = search(self._home, self.machine, layout, shapes, listed, False, self._reporter)
         self._results.store(outcomes, listed)
@@ -47,7 +47,9 @@ class Workshop:
     def install(self, *first: Matrices) -> tuple[Plan, bool]:
         """Put the library into build/bin. Return its plan, and whether it had to be built."""
         rest = [
-            Matrices(model.matmuls, self.best_tiles(model.matmuls, model.tiles), model.layouts)
+            Matrices(
+                model.matmuls, self.best_tiles(model.matmuls, model.tiles), model.layouts, model.dimensions
+            )
             for model in self.catalog
         ]
         plan = make_plan(self.machine.isa, [*first, *rest])

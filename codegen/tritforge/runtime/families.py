@@ -29,6 +29,10 @@ def embeds(header: Header) -> bool:
     return bool(_value(header, "pooling_type"))
 
 
+def is_low_bit(header: Header) -> bool:
+    return header.has_i2s or _has_groups(header)
+
+
 def pools_in_parts(header: Header) -> bool:
     """Whether a text's vector is its last token's state, so that the text need not be one batch."""
     return _value(header, "pooling_type") == _LAST_TOKEN and _value(header, "attention.causal") is not False

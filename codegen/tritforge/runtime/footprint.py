@@ -9,7 +9,7 @@ from tritforge.formats.gguf_header import Array, Header
 BUFFERS = 400_000_000
 """Beside weights and caches: the programs, the tokenizer and the activations of a batch."""
 
-_GROUP_BYTES = {"q2_0": 34, "tq1_0": 30, "q1_0": 18}  # as each layout's kernels hold KERNEL_GROUP weights
+_GROUP_BYTES = {"q2_0": 34, "tq1_0": 29, "q1_0": 18}  # as each layout's kernels hold KERNEL_GROUP weights
 _BATCH = 512  # tokens that a window's cache holds beyond the window
 _F16, _F32 = 2, 4
 

@@ -19,6 +19,7 @@ class Inference:
     verbose: bool = False
     extra: Sequence[str] = ()
     thinking: bool = True  # unless `extra` switches it off
+    prompt_threads: int | None = None  # where they differ from `threads`
 
     @property
     def trained_tokens(self) -> int:
@@ -27,6 +28,8 @@ class Inference:
     def arguments(self, conversations: int = 1) -> list[str]:
         """All but `extra`, which goes last so that it overrules."""
         words = ["-m", str(self.model.path), "-t", str(self.threads)]
+        if self.prompt_threads:
+            words += ["-tb", str(self.prompt_threads)]
         words += sampling_arguments(self.model, self.temperature, self.thinking)
         words += ["-c", str(self.context * conversations)]
         # Backslashes in the user's text stay text. -fit would load the model twice, to plan for GPUs.

@@ -10,7 +10,7 @@ from tritforge.errors import EngineError
 from tritforge.host.network import Address
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home, program
-from tritforge.runtime.families import embeds, pools_in_parts, thinks
+from tritforge.runtime.families import embeds, is_low_bit, pools_in_parts, thinks
 from tritforge.runtime.inference import Inference
 from tritforge.runtime.service import Service
 
@@ -18,6 +18,18 @@ TOOL = "llama-server"
 KEY_VARIABLE = "TRITFORGE_API_KEY"
 UPSTREAM_KEY_VARIABLE = "LLAMA_API_KEY"
 DEFAULT_ANSWER_TOKENS = 4096
+
+# When the last 12 tokens have occurred before in a conversation, the 15 that followed them are the draft.
+# With the token before them, those fill one tile of the token tables.
+_SPECULATION = ("--spec-type", "ngram-simple", "--spec-ngram-simple-size-m", "15")
+_OWN_SPECULATION = re.compile(
+    r"--spec-(type|default|draft-model|draft-hf)|--(model|hf-repo)-draft|-(md|hfd|hfrd)"
+)
+_OWN_SPECULATION_VARIABLES = (
+    "LLAMA_ARG_SPEC_TYPE",
+    "LLAMA_ARG_SPEC_DRAFT_MODEL",
+    "LLAMA_ARG_SPEC_DRAFT_HF_REPO",
+)
 
 
 @dataclass(frozen=True)
@@ -59,12 +71,24 @@ def server(home: Home, inference: Inference, address: Address, wanted: Serving) 
     if embeds(inference.model):
         batch = [] if pools_in_parts(inference.model) else ["-b", "-ub"]
         command += ["--embeddings", *(word for flag in batch for word in (flag, str(inference.context)))]
+    elif _speculates(inference):
+        command += _SPECULATION
     env = {"TRITFORGE_SYSTEM_PROMPT": wanted.system_prompt or ""}  # see native/hooks/
     if wanted.api_key:
         env[UPSTREAM_KEY_VARIABLE] = wanted.api_key  # anyone can read a command line
     log = home.log(Log.SERVER, address.port)
     command += inference.extra
     return Service(command, address, _answers, log, inference.verbose, env, inference)
+
+
+def _speculates(inference: Inference) -> bool:
+    """Only our kernels give a draft the very logits of single tokens. A user's own choice replaces ours."""
+    chosen = any(_OWN_SPECULATION.fullmatch(word.replace("_", "-")) for word in inference.extra)
+    return (
+        is_low_bit(inference.model)
+        and not chosen
+        and os.environ.keys().isdisjoint(_OWN_SPECULATION_VARIABLES)
+    )
 
 
 def _alias(inference: Inference) -> str:

@@ -41,7 +41,8 @@ def run_sizes(header: Header, context: int | None = None, on_workers: bool = Fal
 def server_sizes(
     header: Header, context: int | None = None, conversations: int | None = None, on_workers: bool = False
 ) -> Sizes:
-    return _sizes(header, context, conversations, (_CHECKPOINTS, _FEWEST_CHECKPOINTS), on_workers)
+    """Speculation keeps one more checkpoint, to go back to after a wrong draft."""
+    return _sizes(header, context, conversations, (_CHECKPOINTS, _FEWEST_CHECKPOINTS), on_workers, spare=1)
 
 
 def _sizes(
@@ -50,6 +51,7 @@ def _sizes(
     conversations: int | None,
     checkpoints: tuple[int, ...],
     on_workers: bool,
+    spare: int = 0,
 ) -> Sizes:
     trained, wanted = trained_tokens(header), wanted_context(header)
     least = min(DEFAULT_CONTEXT, trained)
@@ -62,7 +64,7 @@ def _sizes(
     cache, room = cache_of(header), available_memory() - weight_bytes(header) - BUFFERS
 
     def needs(tokens: int, count: int, saved: int) -> int:
-        return count * (cache.nbytes(tokens) + saved * cache.checkpoint_bytes)
+        return count * (cache.nbytes(tokens) + (saved + spare) * cache.checkpoint_bytes)
 
     for count in [conversations] if conversations else range(DEFAULT_CONVERSATIONS, 0, -1):
         if needs(tokens, count, checkpoints[0]) <= room * _SHARE_FOR_CONVERSATIONS:

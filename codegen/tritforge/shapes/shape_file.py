@@ -14,16 +14,19 @@ from tritforge.formats.groups import ENCODINGS
 from tritforge.shapes.published import GATE_TYPES, I2_S, TABLE_TYPES, WEIGHT_TYPES, Published
 from tritforge.shapes.tiles import (
     ALL_LAYOUTS,
+    DIRECT,
     MOST_JOB_ROWS,
     MOST_JOB_TOKENS,
+    MOST_PREFETCH,
     MOST_TILE_TOKENS,
-    MULTIPLIED,
+    OLD_TL_ROWS,
     ROW_STEP,
     TILE_ROWS,
     TOKEN_TABLE_ROWS,
     TOKEN_TABLE_TOKENS,
     TOKEN_TABLES,
     Tile,
+    live_table_counts,
 )
 from tritforge.shapes.yaml_fields import Field, read_document
 from tritforge.targets import ISAS
@@ -187,7 +190,16 @@ def tile_fields(tile: Tile) -> dict[str, object]:
 def _tile(entry: Field, shapes: Sequence[Matmul]) -> Tile:
     fields = entry.mapping(
         ["kernel", "isa", "shape", "rows", "tokens"],
-        ["from_tokens", "to_tokens", "method", "job_rows", "job_tokens", "tuned_on"],
+        [
+            "from_tokens",
+            "to_tokens",
+            "method",
+            "live_tables",
+            "job_rows",
+            "job_tokens",
+            "prefetch",
+            "tuned_on",
+        ],
     )
     kernel = fields["kernel"].one_of(ALL_LAYOUTS)
     shape = Matmul(*(size.number(1 << 23) for size in fields["shape"].items("[rows, columns]", 2)))
@@ -195,19 +207,21 @@ def _tile(entry: Field, shapes: Sequence[Matmul]) -> Tile:
         own = ", ".join(str(list(matmul)) for matmul in shapes)
         fields["shape"].fail(f"expected one of this model's own matrices, {own}, found {list(shape)}")
 
-    method = fields["method"].one_of([TOKEN_TABLES]) if "method" in fields else None
-    if method and kernel not in MULTIPLIED:
-        fields["kernel"].expected(f"i2_s, q2_0, tq1_0 or q1_0 beside method: {method}")
+    method = fields["method"].one_of([DIRECT, TOKEN_TABLES]) if "method" in fields else None
+    tables = method == TOKEN_TABLES
+    if "live_tables" in fields and not tables:
+        fields["live_tables"].fail(f"expected only beside method: {TOKEN_TABLES}", "remove it, or set method")
+    heights = (*TILE_ROWS, OLD_TL_ROWS) if kernel in ("tl1", "tl2") else TILE_ROWS
     tokens = (
         int(fields["tokens"].one_of(TOKEN_TABLE_TOKENS))
-        if method
+        if tables
         else fields["tokens"].number(MOST_TILE_TOKENS)
     )
 
     def optional(key: str, most: int, step: int = 1) -> int | None:
         return fields[key].number(most, step) if key in fields else None
 
-    start = optional("from_tokens", MOST_JOB_TOKENS) or (tokens if method else min(tokens, 2))
+    start = optional("from_tokens", MOST_JOB_TOKENS) or (tokens if tables else min(tokens, 2))
     end = optional("to_tokens", MOST_JOB_TOKENS)
     if end and end < start:
         fields["to_tokens"].expected(f"at least from_tokens ({start})")
@@ -218,9 +232,13 @@ def _tile(entry: Field, shapes: Sequence[Matmul]) -> Tile:
         shape=shape,
         from_tokens=start,
         to_tokens=end,
-        rows=int(fields["rows"].one_of(TOKEN_TABLE_ROWS if method else TILE_ROWS[kernel])),
+        rows=int(fields["rows"].one_of(TOKEN_TABLE_ROWS if tables else heights)),
         tokens=tokens,
         method=method,
+        live_tables=int(fields["live_tables"].one_of(live_table_counts(kernel)))
+        if "live_tables" in fields
+        else None,
+        prefetch=optional("prefetch", MOST_PREFETCH, 128),
         job_rows=optional("job_rows", MOST_JOB_ROWS, ROW_STEP),
         job_tokens=optional("job_tokens", MOST_JOB_TOKENS),
         tuned_on=fields["tuned_on"].text(r"[ -~]{1,120}", "a CPU's name") if "tuned_on" in fields else None,

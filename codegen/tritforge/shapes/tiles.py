@@ -9,21 +9,28 @@ GROUP_LAYOUTS = ("q2_0", "tq1_0", "q1_0")  # for weights with a scale for each g
 ALL_LAYOUTS = (*LAYOUTS, *GROUP_LAYOUTS)
 GROUP = 128  # TF_GROUP
 
-# The layouts whose batches go to multiply-adds or to token tables.
-MULTIPLIED = ("i2_s", *GROUP_LAYOUTS)
+# The layouts whose single tokens are looked up by nibbles. The others are multiplied.
+LOOKED_UP = ("tl1", "tl2", "tq1_0", "q1_0")
 
-# The rows that a tile may hold in registers, for each kernel.
-TILE_ROWS = {layout: (16, 32) if layout in MULTIPLIED else (32, 64) for layout in ALL_LAYOUTS}
+TILE_ROWS = (16, 32)  # that a tile may hold in registers
+OLD_TL_ROWS = 64  # in files of version 0.1.0; they run as 32
 MOST_TILE_TOKENS = 8
 
-# A second way to run a batch, which takes one panel of rows and whole vectors of tokens.
-TOKEN_TABLES = "token_tables"
+# A batch is multiplied by unpacked weights, unless its tile names one of these methods.
+DIRECT = "direct"  # decodes the weights in registers, again for each tile of tokens
+TOKEN_TABLES = "token_tables"  # takes one panel of rows and whole vectors of tokens
 TOKEN_TABLE_ROWS = (16,)
 TOKEN_TABLE_TOKENS = (16, 32)
 
+MOST_PREFETCH = 1 << 14
 ROW_STEP = 64  # TF_ROW_STEP
 MOST_JOB_ROWS = 4096
 MOST_JOB_TOKENS = 4096
+
+
+def live_table_counts(layout: str) -> tuple[int, ...]:
+    """How many token tables may be in the cache at once. A block has 32 of them, or 22 for single bits."""
+    return (4, 6, 8, 11) if layout == "q1_0" else (4, 8, 16)
 
 
 @dataclass(frozen=True)
@@ -39,8 +46,10 @@ class Tile:
     rows: int
     tokens: int
     method: str | None = None
+    live_tables: int | None = field(default=None, kw_only=True)
     job_rows: int | None = None
     job_tokens: int | None = None
+    prefetch: int | None = field(default=None, kw_only=True)
     tuned_on: str | None = None  # absent from a tile that a person chose, which set-up then leaves alone
 
     @property

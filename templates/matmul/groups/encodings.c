@@ -1,13 +1,10 @@
-// From the six types that files use into the layouts of groups.h. d is an F16 scale; docs/formats.md has the rest.
+// From the six types that files use into the layouts of layouts.h. d is an F16 scale; docs/formats.md has the rest.
 //
 //   Q2_0    | d | 16 bytes |  twice a group      TQ2_0   | 64 bytes | d |            two groups
 //   PQ2_0   | d | 32 bytes |                     PTQ1_0  | 16 | 8 | 2 bytes | d |
 //   Q1_0    | d | 16 bytes |                     TQ1_0   | 32 | 16 | 4 bytes | d |   two groups
 
-#include "strips.h"
-
-// The same place in each row of a panel.
-typedef const uint8_t * const panel[PANEL_ROWS];
+#include "../packing.h"
 
 // Packs one group of a panel or, where the file's block has two, both of them.
 typedef void pack_blocks(panel rows, uint8_t * block);
@@ -18,35 +15,17 @@ static inline void copy_scales(panel rows, int at, uint8_t * block) {
     for (int row = 0; row < PANEL_ROWS; row++) memcpy(block + 2 * row, rows[row] + at, 2);
 }
 
-// 16 bytes of each row become four quads.
-static inline void copy_quads(panel rows, int at, uint8_t * quads) {
-    for (int row = 0; row < PANEL_ROWS; row += 4) {
-        four_words words[4];
-        for (int i = 0; i < 4; i++) words[i] = *(const four_words *) (rows[row + i] + at);
-        transpose_words(words);
-        for (int i = 0; i < 4; i++) *(four_words *) (quads + i * QUAD_BYTES + 4 * row) = words[i];
-    }
-}
-
-// 16 bytes of each row become 16 strips.
-static void copy_strips(panel rows, int at, strip * strips) {
-    strip bytes[PANEL_ROWS];
-    for (int row = 0; row < PANEL_ROWS; row++) bytes[row] = *(const strip *) (rows[row] + at);
-    transpose_bytes(PANEL_ROWS, bytes);
-    memcpy(strips, bytes, sizeof(bytes));
-}
-
 static inline void two_bit_block(panel rows, int scale, int first_half, int second_half, uint8_t * block) {
     copy_scales(rows, scale, block);
-    copy_quads(rows, first_half, block + SCALE_BYTES);
-    copy_quads(rows, second_half, block + SCALE_BYTES + 4 * QUAD_BYTES);
+    copy_quads(rows, first_half, block + SCALES_SIZE);
+    copy_quads(rows, second_half, block + SCALES_SIZE + 4 * QUAD_BYTES);
 }
 
 static void from_pq2_0(panel rows, uint8_t * block) { two_bit_block(rows, 0, 2, 18, block); }
 
 static void from_tq2_0(panel rows, uint8_t * block) {
     two_bit_block(rows, 64, 0, 16, block);
-    two_bit_block(rows, 64, 32, 48, block + BAND_PANELS * Q2_0_BLOCK);
+    two_bit_block(rows, 64, 32, 48, block + BAND_PANELS * tf_q2_0_layout.block_size);
 }
 
 static void from_q2_0(panel rows, uint8_t * block) {
@@ -57,14 +36,14 @@ static void from_q2_0(panel rows, uint8_t * block) {
         const int empty = is_zero(rows[row]) ? 0 : 1;
         memcpy(block + 2 * row, rows[row] + 18 * !empty, 2);
         for (int quad = 4 * empty; quad < 4 * empty + 4; quad++) {
-            memset(block + SCALE_BYTES + quad * QUAD_BYTES + 4 * row, FOUR_ZEROS, 4);
+            memset(block + SCALES_SIZE + quad * QUAD_BYTES + 4 * row, FOUR_ZEROS, 4);
         }
     }
 }
 
 static void from_q1_0(panel rows, uint8_t * block) {
     copy_scales(rows, 0, block);
-    copy_strips(rows, 2, (strip *) (block + SCALE_BYTES));
+    copy_strips(rows, 2, (strip *) (block + SCALES_SIZE));
 }
 
 // A byte is a fraction of 256, whose base-3 digits belong to columns `count` apart.
@@ -77,33 +56,17 @@ static inline void read_digits(const strip * bytes, int count, int digits, signe
     }
 }
 
-static void write_triples(const signed_strip * weights, uint8_t * block) {
-    strip strips[(TQ1_0_BLOCK - SCALE_BYTES) / PANEL_ROWS] = { { 0 } };
-    _Pragma("GCC unroll 43")
-    for (int triple = 0; triple < TRIPLES; triple++) {
-        signed_strip value = { 0 };
-        for (int place = 0; place < 3; place++) {
-            value += value + value;
-            if (triple_column(triple, place) < GROUP) value += weights[triple_column(triple, place)];
-        }
-        const signed_strip negative = (signed_strip) (value < 0);
-        strips[triple / 2] |= (strip) ((value ^ negative) - negative) << triple % 2 * 4;
-        strips[sign_strip(triple)] |= (strip) negative & (uint8_t) sign_bit(triple);
-    }
-    memcpy(block + SCALE_BYTES, strips, sizeof(strips));
-}
-
 static inline void base_3_blocks(panel rows, int groups, uint8_t * block) {
     const int    size = 26 * groups;
     strip        bytes[52];
-    signed_strip weights[2 * GROUP];
+    signed_strip weights[2 * BLOCK];
     for (int at = 0; at < size; at += 16) copy_strips(rows, smaller(at, size - 16), bytes + smaller(at, size - 16));
     read_digits(bytes, 16 * groups, 5, weights);
     read_digits(bytes + 16 * groups, 8 * groups, 5, weights + 80 * groups);
     read_digits(bytes + 24 * groups, 2 * groups, 4, weights + 120 * groups);
-    for (int group = 0; group < groups; group++, block += BAND_PANELS * TQ1_0_BLOCK) {
+    for (int group = 0; group < groups; group++, block += BAND_PANELS * tf_tq1_0_layout.block_size) {
         copy_scales(rows, size, block);
-        write_triples(weights + group * GROUP, block);
+        write_triples(weights + group * BLOCK, block + SCALES_SIZE);
     }
 }
 
@@ -113,8 +76,8 @@ static void from_tq1_0(panel rows, uint8_t * block) { base_3_blocks(rows, 2, blo
 static void pack(const group_encoding * encoding, pack_blocks * from, int m, int k, const uint8_t * file,
                  int first_row, int count, uint8_t * packed) {
     static const uint8_t zeros[66];
-    const group_job job = { .layout = (const group_layout *) encoding->public.layout, .groups = k / GROUP };
-    const int    groups = encoding->block_weights / GROUP;
+    const size_t block_size = ((const block_layout *) encoding->public.layout)->block_size;
+    const int    groups = encoding->block_weights / BLOCK;
     const size_t stride = file_row_size(encoding, k);
     for (int first = 0; first < count; first += PANEL_ROWS) {
         const uint8_t * rows[PANEL_ROWS];
@@ -126,27 +89,26 @@ static void pack(const group_encoding * encoding, pack_blocks * from, int m, int
         }
         // Sixteen short streams are more than a core follows by itself, so the next panel is fetched in order.
         size_t ahead = (first_row + first + PANEL_ROWS) * stride;
-        for (int group = 0; group < job.groups; group += groups) {
+        for (int group = 0; group < k / BLOCK; group += groups) {
             for (int line = 0; line < PANEL_ROWS * encoding->block_bytes; line += 64) prefetch(file, ahead + line);
             ahead += PANEL_ROWS * encoding->block_bytes;
-            from(rows, packed + block_at(&job, first, group));
+            from(rows, packed + block_at(block_size, k / BLOCK, first, group));
             for (int row = 0; row < PANEL_ROWS; row++) rows[row] += advance[row];
         }
     }
 }
 
 static void read_row(const group_encoding * encoding, int k, const uint8_t * packed, int row, float * weights) {
-    const group_job job = { .layout = (const group_layout *) encoding->public.layout, .groups = k / GROUP };
-    for (int group = 0; group < job.groups; group++, weights += GROUP) {
+    const block_layout * layout = (const block_layout *) encoding->public.layout;
+    for (int group = 0; group < k / BLOCK; group++, weights += BLOCK) {
         uint8_t buffer[8 * QUAD_BYTES];
-        float   scales[PANEL_ROWS];
-        const uint8_t * block = packed + block_at(&job, row, group);
-        const uint8_t * bytes = job.layout->quads(block, buffer) + 4 * (row % PANEL_ROWS);
-        read_scales(block, scales);
+        const uint8_t * block = packed + block_at(layout->block_size, k / BLOCK, row, group);
+        const uint8_t * bytes = layout->quads(block, buffer) + 4 * (row % PANEL_ROWS);
+        const float     scale = one_f16(block + 2 * (row % PANEL_ROWS));
         for (int j = 0; j < 32; j++) {
             for (int field = 0; field < 4; field++) {
                 const int code = bytes[j / 4 * QUAD_BYTES + j % 4] >> 2 * field & 3;
-                weights[encoding->planar ? 32 * field + j : 4 * j + field] = (float) (code - 1) * scales[row % PANEL_ROWS];
+                weights[encoding->order == PLANES_UP ? 32 * field + j : 4 * j + field] = (float) (code - 1) * scale;
             }
         }
     }
@@ -157,8 +119,8 @@ static inline int has_no_code_3(size_t count, int stride, const uint8_t * codes,
     four_words both_bits = { 0 };
     for (size_t block = 0; block < count; block++) {
         for (int at = 0; at < size; at += 16) {
-            const four_words words = *(const four_words *) (codes + block * stride + at);
-            both_bits |= words & words >> 1;
+            const four_words four = *(const four_words *) (codes + block * stride + at);
+            both_bits |= four & four >> 1;
         }
     }
     return !((both_bits[0] | both_bits[1] | both_bits[2] | both_bits[3]) & 0x55555555);
@@ -166,7 +128,7 @@ static inline int has_no_code_3(size_t count, int stride, const uint8_t * codes,
 
 static int q2_0_is_regular(size_t weights, const uint8_t * file) {
     int regular = 1;
-    for (const uint8_t * end = file + weights / GROUP * 36; file != end; file += 36) {
+    for (const uint8_t * end = file + weights / BLOCK * 36; file != end; file += 36) {
         regular &= has_no_code_3(2, 18, file + 2, 16) && (!memcmp(file, file + 18, 2) || is_zero(file) || is_zero(file + 18));
     }
     return regular;
@@ -181,7 +143,7 @@ static int always_regular(size_t weights, const uint8_t * file) {
 }
 
 // Q2_0's blocks are taken in pairs.
-#define ENCODING(name, layout, is_regular, weights, bytes, planar)                                          \
+#define ENCODING(name, layout, is_regular, weights, bytes, order)                                           \
     static const group_encoding name;                                                                       \
     static void pack_##name(int m, int k, const uint8_t * file, int first_row, int rows, void * packed) {   \
         pack(&name, from_##name, m, k, file, first_row, rows, packed);                                      \
@@ -190,14 +152,14 @@ static int always_regular(size_t weights, const uint8_t * file) {
         read_row(&name, k, packed, row, to);                                                                \
     }                                                                                                       \
     static const group_encoding name = {                                                                    \
-        { #name, &tf_##layout##_layout.public, is_regular, pack_##name, row_of_##name }, weights, bytes, planar }
+        { #name, &tf_##layout##_layout.public, is_regular, pack_##name, row_of_##name }, weights, bytes, order }
 
-ENCODING(q2_0,   q2_0,  q2_0_is_regular,  128, 36, 0);
-ENCODING(pq2_0,  q2_0,  pq2_0_is_regular, 128, 34, 0);
-ENCODING(tq2_0,  q2_0,  tq2_0_is_regular, 256, 66, 1);
-ENCODING(ptq1_0, tq1_0, always_regular,   128, 28, 0);
-ENCODING(tq1_0,  tq1_0, always_regular,   256, 54, 0);
-ENCODING(q1_0,   q1_0,  always_regular,   128, 18, 0);
+ENCODING(q2_0,   q2_0,  q2_0_is_regular,  128, 36, IN_TURN);
+ENCODING(pq2_0,  q2_0,  pq2_0_is_regular, 128, 34, IN_TURN);
+ENCODING(tq2_0,  q2_0,  tq2_0_is_regular, 256, 66, PLANES_UP);
+ENCODING(ptq1_0, tq1_0, always_regular,   128, 28, IN_TURN);
+ENCODING(tq1_0,  tq1_0, always_regular,   256, 54, IN_TURN);
+ENCODING(q1_0,   q1_0,  always_regular,   128, 18, IN_TURN);
 
 const tf_encoding * tf_find_encoding(const char * name) {
     static const group_encoding * const all[] = { &q2_0, &pq2_0, &tq2_0, &ptq1_0, &tq1_0, &q1_0 };

@@ -4,22 +4,26 @@
 //   row:   | block 0 | block 1 | ... |                   k must be a whole number of blocks
 //   byte:  | plane 0 | plane 1 | plane 2 | plane 3 |     byte j holds columns j, j + 32, j + 64 and j + 96
 
-#include "../../common/library.h"
+#include "../kernel.h"
+
+#define BLOCK_BYTES (BLOCK / 4)
+#define AHEAD       2048
 
 #define RUN 8  // blocks whose products fit int16 lanes: 16 to a lane, each at least 2 * 8 * -128
 
 // times_codes sums codes, which are the weights + 1, times activations over at most RUN blocks.
 #if defined(__AVX2__)
-#include "../../common/avx2.h"
+#include <immintrin.h>
 
 static inline __m256i multiply_add(__m256i sum, __m256i w, char mask, const int8_t * x) {
-    return _mm256_add_epi16(sum, _mm256_maddubs_epi16(_mm256_and_si256(w, _mm256_set1_epi8(mask)), load(x)));
+    const __m256i values = _mm256_load_si256((const __m256i *) x);
+    return _mm256_add_epi16(sum, _mm256_maddubs_epi16(_mm256_and_si256(w, _mm256_set1_epi8(mask)), values));
 }
 
 static inline int32_t times_codes(int blocks, const uint8_t * w, const int8_t * x) {
     __m256i once = _mm256_setzero_si256(), fourfold = _mm256_setzero_si256();
     for (int block = 0; block < blocks; block++, w += BLOCK_BYTES, x += BLOCK) {
-        prefetch(w, PREFETCH_DISTANCE);
+        prefetch(w, AHEAD);
         const __m256i bottom = _mm256_loadu_si256((const __m256i *) w), top = _mm256_srli_epi16(bottom, 4);
         fourfold = multiply_add(fourfold, top,    0x0C, x);
         once     = multiply_add(once,     top,    0x03, x + 32);
@@ -47,7 +51,7 @@ static inline int32x4_t multiply_add(int32x4_t sum, uint8x16_t plane, const int8
 static inline int32_t times_codes(int blocks, const uint8_t * w, const int8_t * x) {
     int32x4_t top = vdupq_n_s32(0), bottom = vdupq_n_s32(0);
     for (int block = 0; block < blocks; block++, w += BLOCK_BYTES, x += BLOCK) {
-        prefetch(w, PREFETCH_DISTANCE);
+        prefetch(w, AHEAD);
         for (int j = 0; j < 32; j += 16) {
             const uint8x16_t bytes = vld1q_u8(w + j);
             top    = multiply_add(top,    vshrq_n_u8(bytes, 6), x + j);
@@ -71,38 +75,38 @@ static inline int32_t times_codes(int blocks, const uint8_t * w, const int8_t * 
 }
 #endif
 
-// Prepared activations: for each token its k values as they come, then their total.
-static size_t token_size(int k) { return (size_t) k + TF_ALIGNMENT; }
-static size_t prepared_size(int k, int n) { return n * token_size(k); }
+// Prepared activations are each token's values as they come.
+static size_t prepared_size(int blocks, int n) { return (size_t) n * blocks * BLOCK; }
 
-static void prepare(int k, int n, int token, const int8_t * q, void * prepared) {
-    (void) n;
-    int8_t *      x     = (int8_t *) prepared + token * token_size(k);
-    const int32_t total = total_of(k, q);
-    memcpy(x, q, k);
-    memcpy(x + k, &total, sizeof(total));
+static void prepare(int blocks, int n, int token, int block, const int8_t * q, float scale, void * prepared) {
+    (void) n, (void) scale;
+    memcpy((int8_t *) prepared + prepared_size(blocks, token) + block * BLOCK, q, BLOCK);
 }
 
-static size_t scratch_size(int k, int n, int rows) {
-    (void) k, (void) n, (void) rows;
-    return 0;
+static size_t scratch_size(int n, int rows) {
+    (void) rows;
+    return sizeof(int32_t) * n * (BAND_ROWS + 1);
 }
 
-// Takes any number of rows.
-static void run(int k, int n, int rows, const void * i2s, const void * prepared, void * scratch, int32_t * sums) {
-    (void) scratch;
-    const int blocks = k / BLOCK;
-    for (int row = 0; row < rows; row++) {
-        const uint8_t * w = (const uint8_t *) i2s + (size_t) row * blocks * BLOCK_BYTES;
-        for (int token = 0; token < n; token++) {
-            const int8_t * x = (const int8_t *) prepared + token * token_size(k);
-            int32_t total, sum = 0;
-            memcpy(&total, x + k, sizeof(total));
-            for (int block = 0; block < blocks; block += RUN) {
-                sum += times_codes(smaller(RUN, blocks - block), w + block * BLOCK_BYTES, x + block * BLOCK);
+static void run(const job * j) {
+    const int8_t * tokens = j->prepared;
+    int32_t * sums = j->scratch, * starts = sums + j->n * BAND_ROWS;
+    memset(sums, 0, scratch_size(j->n, 0));
+    for (int piece = 0; piece < j->n * j->blocks; piece++) starts[piece / j->blocks] -= sum_of_block(tokens + piece * BLOCK);
+
+    for (int number = 0; number < j->band_count; number++) {
+        for (int row = 0; row < j->bands[number].real_rows; row++) {
+            const uint8_t * w = j->bands[number].weights + (size_t) row * j->blocks * BLOCK_BYTES;
+            for (int token = 0; token < j->n; token++) {
+                const int8_t * x = tokens + prepared_size(j->blocks, token);
+                int32_t sum = starts[token];
+                for (int block = 0; block < j->blocks; block += RUN) {
+                    sum += times_codes(smaller(RUN, j->blocks - block), w + block * BLOCK_BYTES, x + block * BLOCK);
+                }
+                sums[token * BAND_ROWS + row] = sum;
             }
-            sums[(size_t) token * rows + row] = sum - total;
         }
+        for (int token = 0; token < j->n; token++) tf_finish(j, number, token, sums + token * BAND_ROWS);
     }
 }
 

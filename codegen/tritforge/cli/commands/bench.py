@@ -18,7 +18,7 @@ from tritforge.bench.traffic import BANDWIDTH_TOOL
 from tritforge.cli import bench_tables, options
 from tritforge.cli.console import RichReporter, console
 from tritforge.convert.options import EMBD_TYPES
-from tritforge.host.cpu import usable_cores
+from tritforge.host.cpu import fast_cores
 from tritforge.host.paths import Home
 from tritforge.pipeline import require_tools
 
@@ -114,7 +114,7 @@ def _peer(text: str) -> Peer:
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
-    threads = args.threads or usable_cores()
+    threads = args.threads or fast_cores()
     work = Workload(args.n_prompt, args.n_token, args.depth, threads, args.rounds, args.repetitions)
     if not work.trials():
         args.parser.error("-p 0 and -n 0 leave nothing to measure")

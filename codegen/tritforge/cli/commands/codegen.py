@@ -27,6 +27,6 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     isa = ISAS[args.isa] if args.isa else best_on_this_cpu()
     folder = args.output or Home.find().output(Output.CODEGEN) / isa.name
 
-    sources = render(make_plan(isa, [Matrices(model.matmuls, model.tiles, model.layouts)]))
+    sources = render(make_plan(isa, [Matrices(model.matmuls, model.tiles, model.layouts, model.dimensions)]))
     export_sources(sources, folder)
     reporter.done(f"{len(sources)} files in {folder}, to be compiled with {' '.join(FLAGS + isa.flags)}")

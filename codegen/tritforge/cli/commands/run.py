@@ -64,13 +64,13 @@ def _embed(home: Home, args: Namespace, chosen: inference.Chosen, reporter: Rich
         args.parser.error(f"{chosen.model.path.name} is an embedding model, and has no text; {how}")
     inference.prepare(home, args, chosen, [EMBEDDING_TOOL], reporter)
     limit = Sizes(args.ctx_size or trained_tokens(chosen.model), 1)  # only what a text needs is allocated
-    embed(home, inference.settings(args, chosen, limit, reporter), args.prompt, reporter)
+    embed(home, inference.settings(home, args, chosen, limit, reporter), args.prompt, reporter)
 
 
 def _generate(home: Home, args: Namespace, chosen: inference.Chosen, reporter: RichReporter) -> None:
     inference.prepare(home, args, chosen, FIRST_TOOLS, reporter)
     sizes = run_sizes(chosen.model, args.ctx_size, bool(chosen.workers))
-    settings = inference.settings(args, chosen, sizes, reporter)
+    settings = inference.settings(home, args, chosen, sizes, reporter)
     chat = args.conversation or (args.prompt is None and not args.passed_on)  # which may hold a prompt
     if chat and not settings.model.has_chat_template:
         reporter.warn("this model has no chat template, so it may be a base model; try -p without -cnv")

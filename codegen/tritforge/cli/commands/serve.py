@@ -93,7 +93,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         reporter.warn(f"this model was trained on {trained} tokens, so -c is cut to that")
         context = trained
     sizes = server_sizes(chosen.model, context, args.parallel, bool(chosen.workers))
-    settings = inference.settings(args, chosen, sizes, reporter)
+    settings = inference.settings(home, args, chosen, sizes, reporter)
     if args.parallel is None and sizes.conversations < DEFAULT_CONVERSATIONS:
         reporter.note(
             f"To save memory, requests are answered {sizes.conversations} at a time, with {sizes.context} "

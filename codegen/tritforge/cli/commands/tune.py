@@ -1,4 +1,4 @@
-"""Search for the fastest tiles of a model on this CPU, and build them into the kernel library."""
+"""Search for the fastest tiles of a model and numbers of threads on this CPU, and use them from now on."""
 
 import json
 from argparse import ArgumentParser, Namespace
@@ -12,11 +12,13 @@ from tritforge.cli import options
 from tritforge.cli.console import RichReporter, console
 from tritforge.errors import ModelError
 from tritforge.host import advice
+from tritforge.host.cpu import threads_in_words
 from tritforge.host.paths import Home
 from tritforge.kernels.plan import choice_of, tiles_in_force
 from tritforge.kernels.tuning.candidates import tile_for
 from tritforge.kernels.tuning.search import Outcome
 from tritforge.kernels.tuning.winners import with_winners
+from tritforge.kernels.workshop import LEAST_WEIGHTS_TO_TUNE
 from tritforge.shapes.catalog import load_catalog
 from tritforge.shapes.saving import editable, save_new_model, save_tiles
 from tritforge.shapes.shape_file import tile_fields
@@ -64,8 +66,16 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     build = pipeline.BuildOptions(isa=args.isa, shape_folders=args.shapes, threads=args.threads)
     layouts = list(dict.fromkeys(args.quant_type or model.layouts[:1]))
     _check_layouts(model, layouts)
-    isa, outcomes = pipeline.tune(home, model.matmuls, model.tiles, layouts, build, reporter)
+    isa, outcomes = pipeline.tune(
+        home, model.matmuls, model.tiles, layouts, build, reporter, model.dimensions
+    )
     (_print_json if args.json else _print_table)(outcomes, isa)
+    # A toy's matrices stay in the caches, and say nothing about the next model.
+    if args.threads is None and max(m * k for m, k in model.matmuls) >= LEAST_WEIGHTS_TO_TUNE:
+        generation, prompts = pipeline.tune_threads(home, model.matmuls, layouts[0], reporter)
+        reporter.note(
+            f"Models will generate on {threads_in_words(generation)}, and read prompts on {prompts}."
+        )
     if args.save:
         with pipeline.exclusive(home, reporter):
             _save(home, model, isa, outcomes, args, reporter)
@@ -114,7 +124,8 @@ def _save(
 
 def _job(tile: Tile, isa: Isa) -> str:
     choice = choice_of(tile, isa)
-    return f"{choice.job_rows} x {choice.job_tokens if choice.job_tokens < 512 else 'all'}"
+    job = f"{choice.job_rows} x {choice.job_tokens if choice.job_tokens < 512 else 'all'}"
+    return f"{job}, {tile.prefetch} bytes ahead" if tile.prefetch else job
 
 
 def _in_words(tile: Tile, isa: Isa) -> str:

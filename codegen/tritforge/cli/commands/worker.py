@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.cli.listening import run_until_stopped
-from tritforge.host.cpu import threads_in_words, usable_cores
+from tritforge.host.cpu import fast_cores, threads_in_words
 from tritforge.host.network import Address, vacant
 from tritforge.host.paths import Home
 from tritforge.pipeline import require_tools
@@ -28,7 +28,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
             f"RPC has no authentication: whoever reaches {address} can take over this account; "
             "use it on a trusted network only, or leave out --host and use an SSH tunnel"
         )
-    home, threads = Home.find(), args.threads or usable_cores()
+    home, threads = Home.find(), args.threads or fast_cores()
     isa = require_tools(home, [TOOL], reporter)
     address = vacant(address)  # again: a build takes minutes
     ready = f"a worker with our kernels on {isa}, {threads_in_words(threads)}"

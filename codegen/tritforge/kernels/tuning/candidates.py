@@ -4,9 +4,12 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from tritforge.kernels.plan import choice_of, register_tiles
-from tritforge.shapes.tiles import MOST_TILE_TOKENS, MULTIPLIED, TILE_ROWS, TOKEN_TABLES, Tile
+from tritforge.kernels.plan import choice_of, register_tiles, table_tile
+from tritforge.shapes.tiles import MOST_TILE_TOKENS, TILE_ROWS, TOKEN_TABLE_TOKENS, Tile, live_table_counts
 from tritforge.targets import Isa
+
+_PREFETCH_DISTANCES = (512, 1024, 2048, 4096, 8192)
+_MOST_TABLE_LANES = 256  # live tables times their tokens; more than these 41 KB fit no L1 cache
 
 
 class BatchRange(NamedTuple):
@@ -27,49 +30,58 @@ def tile_for(tiles: list[Tile], batches: BatchRange) -> Tile:
 def candidates(incumbent: Tile, isa: Isa, batches: BatchRange, thorough: bool) -> list[Tile]:
     """The incumbent, then its distinct rivals. Those of a quick search need few kernels compiled."""
     layout, shape = incumbent.kernel, incumbent.shape
-    one, many = (replace(t, from_tokens=batches.from_tokens) for t in register_tiles(layout, isa, shape))
-    heights = TILE_ROWS[layout] if thorough else (one.rows,)
+    one, direct, unpacked = register_tiles(layout, isa, shape)
     if batches.timed_at == 1:
-        job_sizes = (None, 64, 128, 256, 512, 1024)  # the default too, where the incumbent is a listed tile
-        rivals = [replace(one, rows=r, job_rows=j) for r, j in product(heights, job_sizes)]
+        rivals = _single_tokens(one, thorough)
     else:
-        rivals = [many, *_other_registers(many, thorough), *_token_tables(many, batches, thorough)]
+        rivals = _registers(unpacked, thorough)
+        rivals += _registers(direct, thorough) if batches.timed_at <= 24 else []
+        rivals += _token_tables(table_tile(layout, isa, shape), thorough) if batches.timed_at >= 8 else []
         rivals += [one] if batches.timed_at <= (24 if layout == "q1_0" else 8) else []
+    rivals = [replace(tile, from_tokens=batches.from_tokens) for tile in rivals]
 
     distinct: dict[object, Tile] = {}
     for tile in (incumbent, *rivals):
         choice = choice_of(tile, isa)
         job = (min(choice.job_rows, shape.m), min(choice.job_tokens, batches.timed_at))
-        distinct.setdefault((choice.kernel, job), tile)
+        distinct.setdefault((choice.kernel, job, choice.prefetch), tile)
     return list(distinct.values())
 
 
-def _other_registers(default: Tile, thorough: bool) -> list[Tile]:
-    multiplies = default.kernel in MULTIPLIED
-    shapes = [(default.rows, default.tokens)]
-    if thorough:
-        low, high = TILE_ROWS[default.kernel]
-        area = default.rows * default.tokens
-        shapes += [(low, min(area // low + more, MOST_TILE_TOKENS)) for more in (-1, 1)] + [
-            (high, area // high + more) for more in (0, 1)
-        ]
-    job_sizes = (64, 256) if multiplies else (512, 1024, 2048)
+def _single_tokens(default: Tile, thorough: bool) -> list[Tile]:
+    heights = TILE_ROWS if thorough else (default.rows,)
+    # None is the default, which competes too where the incumbent is a listed tile.
+    job_sizes = (None, 128, 256, 512, 1024)
     return [
-        replace(default, rows=rows, tokens=tokens, job_rows=job_rows)
-        for (rows, tokens), job_rows in product(shapes, job_sizes)
-        if 2 <= tokens <= MOST_TILE_TOKENS
+        *(replace(default, rows=rows, job_rows=size) for rows, size in product(heights, job_sizes)),
+        *(replace(default, rows=rows, prefetch=far) for rows, far in product(heights, _PREFETCH_DISTANCES)),
     ]
 
 
-def _token_tables(default: Tile, batches: BatchRange, thorough: bool) -> list[Tile]:
-    if default.kernel not in MULTIPLIED or batches.timed_at < 16:
-        return []
-    widths = (16, 32) if thorough and batches.from_tokens >= 32 else (16,)
+def _registers(default: Tile, thorough: bool) -> list[Tile]:
+    if not thorough:
+        return [default]
+    (low, high), area = TILE_ROWS, default.rows * default.tokens
+    shapes = [(low, min(area // low + more, MOST_TILE_TOKENS)) for more in (-2, 0)] + [(high, area // high)]
     return [
-        replace(
-            default, method=TOKEN_TABLES, rows=16, tokens=tokens, job_rows=job_rows, job_tokens=job_tokens
-        )
-        for tokens, job_rows, job_tokens in product(
-            widths, (512, 1024, 2048), (32, 64, 128) if thorough else (64,)
-        )
+        default,
+        *(replace(default, rows=rows, tokens=tokens) for rows, tokens in shapes if tokens >= 2),
+        *(replace(default, prefetch=far) for far in _PREFETCH_DISTANCES[1:]),
+        replace(default, job_rows=512),
+    ]
+
+
+def _token_tables(default: Tile, thorough: bool) -> list[Tile]:
+    """On AVX-512, 16 tokens take vectors of 256 bits, and 32 take 512."""
+    counts = live_table_counts(default.kernel)
+    if not thorough:
+        return [default, replace(default, job_rows=1024), replace(default, live_tables=counts[0])]
+    return [
+        default,
+        *(
+            replace(default, tokens=tokens, live_tables=live, job_rows=job_rows, job_tokens=job_tokens)
+            for tokens, live in product(TOKEN_TABLE_TOKENS, counts)
+            if tokens * live <= _MOST_TABLE_LANES
+            for job_rows, job_tokens in product((1024, 2048, 4096), (32, 64, 128))
+        ),
     ]

@@ -1,0 +1,106 @@
+"""The self-check of everything in a layer but the low-bit products."""
+
+from collections.abc import Sequence
+
+import gguf
+import numpy as np
+
+from tritforge.kernels import abi
+from tritforge.kernels import layer_reference as reference
+from tritforge.kernels.layer_binding import Layer, Stored
+from tritforge.kernels.layer_reference import Floats
+
+_ODD_HEAD_SIZE, _ODD_STATE_SIZE = 44, 96  # for the code that takes any size
+TOLERANCE = 2e-5  # float32 against double precision, for values of about 1
+
+
+def check_layer(
+    layer: Layer, head_sizes: Sequence[int], state_sizes: Sequence[int], random: np.random.Generator
+) -> None:
+    """Raise ArithmeticError at the first wrong result."""
+    _check_rows(layer, random)
+    for depth in (*head_sizes, _ODD_HEAD_SIZE):
+        _check_attention(layer, depth, random)
+    _check_head(layer, random)
+    for size in (*state_sizes, _ODD_STATE_SIZE):
+        _check_delta_net(layer, size, random)
+
+
+def stored_as(type_name: str, values: Floats) -> tuple[Stored, Floats]:
+    """In one of ggml's types, and what that leaves of them."""
+    kind = gguf.GGMLQuantizationType[type_name]
+    rows = gguf.quantize(values, kind)
+    return (type_name, rows), gguf.dequantize(rows, kind).astype(np.float32)
+
+
+def _require(right: bool | np.bool_, fault: str) -> None:
+    if not right:
+        raise ArithmeticError(f"error: {fault}")
+
+
+def _check_rows(layer: Layer, random: np.random.Generator) -> None:
+    x, other = random.standard_normal((2, 2048), np.float32)
+    for block in (4, 128, 512, 1024):
+        found, expected = layer.rotate(block, x, np.sign(other)), reference.rotate(block, x, np.sign(other))
+        _require(np.array_equal(found, expected), f"blocks of {block} values are rotated wrongly")
+
+    x, other = x[:1371] * np.float32(30), other[:1371]
+    for weights in (other, None):
+        found, expected = layer.normalize(x, weights, 1e-5), reference.normalize(x, weights, 1e-5)
+        _require(np.array_equal(found, expected), "the norm is wrong")
+    for name in filter(None, abi.GATES):
+        _require(
+            np.array_equal(layer.gate(name, x, other), reference.gate(name, x, other)), f"{name} is wrong"
+        )
+
+
+def _check_attention(layer: Layer, depth: int, random: np.random.Generator) -> None:
+    tokens, keys = 7, 290
+    mask = np.where(np.arange(keys) <= np.arange(keys - tokens, keys)[:, None], 0, -np.inf)[None]
+    mask[..., 3:150] = -np.inf
+    halves = mask.astype(np.float16)
+    for type_name in ("F16", "Q8_0") if depth % 32 == 0 else ("F16",):
+        (k, k_floats), (v, v_floats) = (
+            stored_as(type_name, cache)
+            for cache in random.standard_normal((2, 1, keys, 1, depth), np.float32)
+        )
+        for group in (1, 2, 3, 4):  # each has code of its own for one token
+            q = random.standard_normal((1, tokens, group, depth), np.float32)
+            batch = layer.attention(q, k, v, halves, depth**-0.5, 1)
+            error = np.abs(batch - reference.attention(q, k_floats, v_floats, halves, depth**-0.5)).max()
+            alone = layer.attention(q[:, :1], k, v, halves[:, :1], depth**-0.5, 2)
+            _require(
+                error < TOLERANCE and np.array_equal(alone, batch[:, :1]),
+                f"attention is wrong for heads of {depth} values in {type_name}",
+            )
+
+
+def _check_head(layer: Layer, random: np.random.Generator) -> None:
+    x = random.standard_normal((7, 160), np.float32)
+    for type_name in abi.TYPES:
+        stored, weights = stored_as(type_name, random.standard_normal((35, 160), np.float32) / np.float32(12))
+        batch = layer.head(stored, x, 2)
+        error = np.abs(batch - reference.head(weights, x, type_name.startswith("Q"))).max()
+        _require(
+            error < TOLERANCE and np.array_equal(layer.head(stored, x[:1], 1), batch[:1]),
+            f"a head in {type_name} is wrong",
+        )
+
+
+def _check_delta_net(layer: Layer, size: int, random: np.random.Generator) -> None:
+    q, k = random.standard_normal((2, 2, 3, 2, size), np.float32) / np.float32(size**0.5)
+    gates, beta = random.random((2, 2, 3, 4, 1), np.float32)
+    inputs = (q, k, random.standard_normal((2, 3, 4, size), np.float32), -gates, beta)
+    before = random.standard_normal((2, 4, size, size), np.float32)
+    (y, after), (expected, states) = (
+        layer.delta_net(inputs, before, 2, 3),
+        reference.delta_net(*inputs, before),
+    )
+    _require(
+        np.abs(y - expected).max() < TOLERANCE and np.abs(after - states[:0:-1]).max() < TOLERANCE,
+        f"the delta net is wrong for heads of {size} values",
+    )
+    x, taps = random.standard_normal((2, size, 40), np.float32), random.standard_normal((size, 4), np.float32)
+    _require(
+        np.array_equal(layer.convolve(x, taps, 2), reference.convolve(x, taps)), "the convolution is wrong"
+    )

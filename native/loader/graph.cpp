@@ -1,0 +1,46 @@
+// Getting a low-bit model's graph ready for our kernels, before ggml gives its nodes their memory.
+
+#include "tritforge-load.h"
+
+#include "../ggml/node-flags.h"
+
+#include <algorithm>
+
+using namespace tritforge;
+
+namespace {
+
+constexpr ptrdiff_t FARTHEST = 96;  // nodes between two products with the same tokens
+
+bool is_low_bit_product(const ggml_tensor * op) { return is_i2s_product(op) || is_group_product(op); }
+
+// Moves up the products that have the same tokens as the first node, so that they can run as one stack.
+// Returns the last of them.
+ggml_tensor ** gather_products(ggml_tensor ** first, ggml_tensor ** end) {
+    const ggml_tensor * tokens = (*first)->src[1];
+    ggml_tensor **      last   = first;
+    for (ggml_tensor ** node = first + 1; node != end && node - first < FARTHEST; node++) {
+        if ((*node)->op == GGML_OP_MUL_MAT && (*node)->src[1] == tokens && is_low_bit_product(*node)) {
+            std::rotate(++last, node, node + 1);
+        } else if (!does_nothing(*node) && root_of(*node) == root_of(tokens)) {
+            break;  // it changes them in place
+        }
+    }
+    return last;
+}
+
+}  // namespace
+
+ggml_cgraph * tritforge_mark_graph(ggml_cgraph * graph) {
+    ggml_tensor ** const first = ggml_graph_nodes(graph), ** const end = first + ggml_graph_n_nodes(graph);
+    if (std::none_of(first, end, is_low_bit_product)) {
+        return graph;
+    }
+    std::for_each(first, end, [](ggml_tensor * node) { node->flags |= OF_TERNARY_MODEL; });
+    for (ggml_tensor ** node = first; node != end; node++) {
+        if ((*node)->op == GGML_OP_MUL_MAT && is_low_bit_product(*node)) {
+            node = gather_products(node, end);
+        }
+    }
+    return graph;
+}
