@@ -47,7 +47,7 @@ target_sources(llama PRIVATE ${llama_sources})
 target_include_directories(llama PRIVATE . loader)
 set_source_files_properties(${llama_sources} TARGET_DIRECTORY llama PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-target_sources(llama-completion-impl PRIVATE hooks/chat.cpp hooks/turns.cpp)
+target_sources(llama-completion-impl PRIVATE hooks/chat.cpp hooks/turns.cpp hooks/flush-log.cpp)
 target_sources(server-context PRIVATE hooks/server.cpp hooks/turns.cpp)
 target_sources(llama-perplexity-impl PRIVATE hooks/flush-log.cpp)
 target_sources(ggml-rpc PRIVATE hooks/rpc.cpp)
