@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.architectures.operations import Floats
 from tritforge.kernels import abi
 from tritforge.kernels.binding import KernelLibrary, address, aligned
-from tritforge.kernels.layer_reference import Floats
 
 Stored = tuple[str, NDArray[np.generic]]
 """The name of one of ggml's types, and rows in that type."""

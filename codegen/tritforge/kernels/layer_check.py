@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import gguf
 import numpy as np
 
+from tritforge.architectures.operations import Floats
 from tritforge.kernels import abi
 from tritforge.kernels import layer_reference as reference
 from tritforge.kernels.layer_binding import Layer, Stored
-from tritforge.kernels.layer_reference import Floats
 
 _ODD_HEAD_SIZE, _ODD_STATE_SIZE = 44, 96  # for the code that takes any size
 TOLERANCE = 2e-5  # float32 against double precision, for values of about 1

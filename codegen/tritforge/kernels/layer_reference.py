@@ -6,7 +6,9 @@ The norm, the gates, the rotation and the convolution are exact to the bit. The 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from tritforge.architectures.operations import Floats
+from tritforge.kernels.reference import quantize
+
 Doubles = NDArray[np.float64]
 
 
@@ -56,9 +58,8 @@ def attention(q: Floats, k: Floats, v: Floats, mask: NDArray[np.float16], scale:
 def head(weights: Floats, x: Floats, in_blocks: bool) -> Doubles:
     """Weights in blocks meet activations that are rounded to int8, with a scale for each 32."""
     if in_blocks:
-        blocks = x.reshape(-1, 32)
-        scales = np.float32(127) / np.maximum(np.abs(blocks).max(axis=1, keepdims=True), np.float32(1e-5))
-        x = (np.rint(blocks * scales) / scales).reshape(x.shape)
+        q, scales = quantize(x.reshape(-1, 32))
+        x = (q.astype(np.float32) / scales[:, None]).reshape(x.shape)
     return x.astype(np.float64) @ weights.astype(np.float64).T
 
 

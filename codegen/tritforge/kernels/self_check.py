@@ -65,9 +65,7 @@ def _check_choice(
     for n in (*range(1, min(tokens, MOST_TILE_TOKENS) + 1), len(x)):
         if not np.array_equal(kernel.product(weights, 0.3, x[:n], threads=2), expected[:n]):
             raise ArithmeticError(f"error: {kernel.name} gives wrong sums for {k} columns and {n} tokens")
-    if not np.array_equal(
-        kernel.product(weights, 0.3, x[:1], packed=False), reference.product(weights, 0.3, x[:1])
-    ):
+    if not np.array_equal(kernel.product(weights, 0.3, x[:1], packed=False), expected[:1]):
         raise ArithmeticError(f"error: weights of {k} columns that are not repacked give a wrong product")
 
 

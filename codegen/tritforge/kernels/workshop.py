@@ -13,7 +13,12 @@ from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import Tile
 from tritforge.targets import best_on_this_cpu, compiler_knows, how_to_compile
 
-LEAST_WEIGHTS_TO_TUNE = 1 << 21  # a toy's matrices stay in the caches, and are fast on any tiles
+_LEAST_WEIGHTS_TO_TUNE = 1 << 21
+
+
+def is_toy(matmuls: Sequence[Matmul]) -> bool:
+    """Its matrices stay in the caches, so they are fast on any tiles and say nothing about other models."""
+    return max(m * k for m, k in matmuls) < _LEAST_WEIGHTS_TO_TUNE
 
 
 class Workshop:
@@ -29,7 +34,7 @@ class Workshop:
     def tune_quickly(self, layout: str, matmuls: Sequence[Matmul], listed: Sequence[Tile]) -> list[Outcome]:
         """Try to beat the listed tiles, for the matrices on which this machine has not tried before."""
         shapes = self._results.untuned(layout, matmuls, listed)
-        if not shapes or max(m * k for m, k in matmuls) < LEAST_WEIGHTS_TO_TUNE:
+        if not shapes or is_toy(matmuls):
             return []
         outcomes = search(self._home, self.machine, layout, shapes, listed, False, self._reporter)
         self._results.store(outcomes, listed)

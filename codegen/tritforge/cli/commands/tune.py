@@ -18,7 +18,7 @@ from tritforge.kernels.plan import choice_of, tiles_in_force
 from tritforge.kernels.tuning.candidates import tile_for
 from tritforge.kernels.tuning.search import Outcome
 from tritforge.kernels.tuning.winners import with_winners
-from tritforge.kernels.workshop import LEAST_WEIGHTS_TO_TUNE
+from tritforge.kernels.workshop import is_toy
 from tritforge.shapes.catalog import load_catalog
 from tritforge.shapes.saving import editable, save_new_model, save_tiles
 from tritforge.shapes.shape_file import tile_fields
@@ -70,8 +70,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         home, model.matmuls, model.tiles, layouts, build, reporter, model.dimensions
     )
     (_print_json if args.json else _print_table)(outcomes, isa)
-    # A toy's matrices stay in the caches, and say nothing about the next model.
-    if args.threads is None and max(m * k for m, k in model.matmuls) >= LEAST_WEIGHTS_TO_TUNE:
+    if args.threads is None and not is_toy(model.matmuls):
         generation, prompts = pipeline.tune_threads(home, model.matmuls, layouts[0], reporter)
         reporter.note(
             f"Models will generate on {threads_in_words(generation)}, and read prompts on {prompts}."
