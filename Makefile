@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint engine sanitize cross test-slow test-ui
+.PHONY: test lint engine sanitize cross test-slow test-ui test-gpu test-ollama test-zig
+.PHONY: wheel wheel-windows test-wheel test-windows cross-macos
 
 test: lint engine
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
@@ -17,7 +18,7 @@ lint: .venv/.dev-tools
 engine: .venv/.dev-tools
 	TRITFORGE_HOME="$${TRITFORGE_HOME:-.}/build/tests" $(BIN)/tritforge build --all
 
-# These four take minutes more, and `make test` leaves them out.
+# The rest take minutes more, and `make test` leaves them out.
 sanitize cross: engine
 	$(BIN)/pytest -m $@
 
@@ -27,6 +28,39 @@ test-slow: engine
 test-ui: engine
 	$(BIN)/python -m pip install --quiet -e '.[test-ui]'
 	$(BIN)/pytest -m ui
+
+test-gpu test-ollama test-zig: engine
+	$(BIN)/pytest -m $(@:test-%=%)
+
+# $(call prebuild,NAME,SYSTEM ARCHITECTURE) builds what a wheel holds, in a home of its own.
+RELEASE := $(CURDIR)/build/release
+prebuild = TRITFORGE_HOME="$(RELEASE)/$(1)" $(BIN)/python release/prebuild.py "$(RELEASE)/$(1)/prebuilt" $(2)
+pack = TRITFORGE_PREBUILT="$(RELEASE)/$(1)/prebuilt" $(BIN)/python -m build --wheel
+
+wheel: .venv/.dev-tools
+	$(call prebuild,here)
+ifeq ($(shell uname),Linux)
+	$(BIN)/python -m pip install --quiet -e '.[wheel]'
+	rm -rf "$(RELEASE)/here/dist"
+	$(call pack,here) --outdir "$(RELEASE)/here/dist"
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist "$(RELEASE)"/here/dist/*.whl
+else
+	$(call pack,here)
+endif
+
+wheel-windows: .venv/.dev-tools
+	$(call prebuild,windows,Windows x86_64)
+	$(call pack,windows)
+
+test-wheel: wheel
+	$(BIN)/pytest -m wheel
+
+test-windows: wheel-windows
+	$(BIN)/pytest -m windows
+
+cross-macos: .venv/.dev-tools
+	$(call prebuild,macos,Darwin aarch64)
+	$(BIN)/pytest -m macos
 
 .venv/.dev-tools: pyproject.toml requirements.txt
 	PYTHONPATH=codegen $(PYTHON) -m tritforge.cli.bootstrap

@@ -1,7 +1,12 @@
 # llama.cpp with our own sources added, set up to build quickly. `tritforge build` configures this with:
 #   LLAMA_SOURCE               the unpacked and patched tree
 #   TRITFORGE_KERNEL_LIBRARY   the file name of the kernel library, which is built apart
+#   TRITFORGE_ZIG              the folder of the ziglang package, if that is the compiler
 cmake_minimum_required(VERSION 3.24)
+if(TRITFORGE_ZIG)
+    set(CMAKE_USER_MAKE_RULES_OVERRIDE ${CMAKE_CURRENT_SOURCE_DIR}/cmake/zig.cmake)
+    set(level_prefix -Xclang=)  # Zig takes a plain -O0 for a wish for sanitizers and debugging data
+endif()
 project(tritforge-engine C CXX)
 
 # Defaults, which --cmake-arg overrides.
@@ -16,6 +21,20 @@ option(TRITFORGE_QUICK_BUILD "Optimise only the code that runs for every token" 
 set(LLAMA_BUILD_SERVER ON)  # known to CMake, and compiled when it is asked for
 set(GGML_RPC ON)
 set(BUILD_SHARED_LIBS ON)
+set(CMAKE_PLATFORM_NO_VERSIONED_SONAME ON)  # a wheel cannot hold links
+
+# A DLL holds 65,535 names at most, and these libraries export every name that they have.
+if(WIN32)
+    enable_language(RC)
+    add_compile_definitions(_WIN32_WINNT=0x0A00)
+    function(add_library name)
+        unset(kind)
+        if(name MATCHES "^llama-(common|.*-impl)$")
+            set(kind STATIC)
+        endif()
+        _add_library(${name} ${kind} ${ARGN})
+    endfunction()
+endif()
 
 # bin/ must work wherever it is copied, since the kernels are looked for beside the library that was loaded.
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
@@ -36,24 +55,37 @@ file(GLOB type_sources CONFIGURE_DEPENDS types/*.cpp)
 target_sources(ggml-base PRIVATE ${type_sources})
 target_include_directories(ggml-base PRIVATE types)
 
+target_include_directories(ggml PRIVATE hooks)
+
+# A wheel has one CPU back end for each kind of processor.
+list(TRANSFORM GGML_CPU_VARIANTS PREPEND ggml-cpu- OUTPUT_VARIABLE cpu_backends)
+if(NOT cpu_backends)
+    set(cpu_backends ggml-cpu)
+endif()
 file(GLOB ggml_sources CONFIGURE_DEPENDS ggml/*.cpp)
-target_sources(ggml-cpu PRIVATE ${ggml_sources})
-target_include_directories(ggml-cpu PRIVATE ggml ../templates)
-target_compile_definitions(ggml-cpu PRIVATE TRITFORGE_KERNEL_LIBRARY="${TRITFORGE_KERNEL_LIBRARY}")
-target_link_libraries(ggml-cpu PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+foreach(target ${cpu_backends})
+    target_sources(${target} PRIVATE ${ggml_sources})
+    target_include_directories(${target} PRIVATE ggml ../templates)
+    target_compile_definitions(${target} PRIVATE TRITFORGE_KERNEL_LIBRARY="${TRITFORGE_KERNEL_LIBRARY}")
+    target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+endforeach()
 
 file(GLOB llama_sources CONFIGURE_DEPENDS loader/*.cpp tokenizer/*.cpp)
 target_sources(llama PRIVATE ${llama_sources})
 target_include_directories(llama PRIVATE . loader)
 set_source_files_properties(${llama_sources} TARGET_DIRECTORY llama PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-target_sources(llama-completion-impl PRIVATE hooks/chat.cpp hooks/turns.cpp hooks/flush-log.cpp)
-target_sources(server-context PRIVATE hooks/server.cpp hooks/turns.cpp)
-target_sources(llama-perplexity-impl PRIVATE hooks/flush-log.cpp)
+target_sources(server-context PRIVATE hooks/requests.cpp hooks/server.cpp hooks/turns.cpp)
 target_sources(ggml-rpc PRIVATE hooks/rpc.cpp)
-set_source_files_properties(hooks/server.cpp hooks/turns.cpp TARGET_DIRECTORY server-context PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+foreach(target llama-completion llama-perplexity llama-server)
+    target_sources(${target} PRIVATE hooks/flush-log.cpp)
+endforeach()
+foreach(target llama-server ggml-rpc-server)
+    target_sources(${target} PRIVATE hooks/lifeline.cpp)
+    target_link_libraries(${target} PRIVATE Threads::Threads)
+endforeach()
 set_source_files_properties(${LLAMA_SOURCE}/common/fit.cpp TARGET_DIRECTORY llama-common PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_SOURCE_DIR}/hooks)
-foreach(target llama-completion-impl ggml-rpc server-context)
+foreach(target ggml-rpc server-context llama-server-impl)
     target_include_directories(${target} PRIVATE hooks)
 endforeach()
 
@@ -64,25 +96,25 @@ foreach(main ${programs})
     target_link_libraries(tritforge-${name} PRIVATE llama)
     target_compile_features(tritforge-${name} PRIVATE cxx_std_17)
 endforeach()
-target_link_libraries(tritforge-bandwidth PRIVATE -pthread)
+target_link_libraries(tritforge-bandwidth PRIVATE Threads::Threads)
 target_link_libraries(tritforge-embed PRIVATE llama-common)
 
 # Most of llama.cpp runs once, at start-up, and compiles in a third of the time unoptimised.
 # ggml's arithmetic is always a full release build.
 function(optimise target level)
     set_source_files_properties(${ARGN} TARGET_DIRECTORY ${target}
-        PROPERTIES COMPILE_OPTIONS ${level} SKIP_PRECOMPILE_HEADERS ON)
+        PROPERTIES COMPILE_OPTIONS ${level_prefix}${level} SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 if(TRITFORGE_QUICK_BUILD)
     foreach(target llama llama-common cpp-httplib llama-completion-impl llama-bench-impl llama-perplexity-impl
                    llama-quantize-impl llama-tokenize ggml-rpc mtmd server-context llama-server-impl)
-        target_compile_options(${target} PRIVATE -O0)
+        target_compile_options(${target} PRIVATE ${level_prefix}-O0)
     endforeach()
 
     # Or an unoptimised copy of a C++ template, in a library that is loaded earlier, would serve these too.
-    if(NOT APPLE AND NOT WIN32)
-        foreach(target llama llama-common ggml-base ggml-cpu)
+    if(NOT APPLE AND NOT WIN32 AND NOT TRITFORGE_ZIG)
+        foreach(target llama llama-common ggml-base ${cpu_backends})
             target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
         endforeach()
     endif()
@@ -107,5 +139,7 @@ if(TRITFORGE_QUICK_BUILD)
     set_target_properties(llama-common PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
     # So do the server's files, on the JSON library's templates.
-    set_target_properties(server-context llama-server-impl PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+    set_target_properties(server-context llama-server-impl PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
+
+include(cmake/platforms.cmake)

@@ -192,7 +192,9 @@ typedef struct tf_library {
 } tf_library;
 
 // The library's only symbol.
-#ifndef _WIN32
+#ifdef _WIN32
+__declspec(dllexport)
+#else
 __attribute__((visibility("default")))
 #endif
 const tf_library * tritforge_kernels(void);

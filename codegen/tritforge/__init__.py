@@ -5,16 +5,20 @@ The names in `__all__` are the public interface. Every submodule is private and 
 
 from typing import TYPE_CHECKING
 
-from tritforge.errors import BuildError, DownloadError, ModelError, ShapeError, TritforgeError
+from tritforge.errors import BuildError, DownloadError, EngineError, ModelError, ShapeError, TritforgeError
 
 __all__ = [
+    "Answer",
     "BuildError",
     "DownloadError",
+    "EngineError",
+    "Model",
     "ModelError",
     "ReadyModel",
     "ShapeError",
     "TritforgeError",
     "__version__",
+    "load",
     "setup",
 ]
 
@@ -22,14 +26,17 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tritforge.api import ReadyModel, setup
+    from tritforge.loaded import Answer, Model, load
 else:
     # On first use: the launchers import this package before its requirements are installed.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from tritforge import api
+        from importlib import import_module
 
-        return getattr(api, name)
+        return getattr(
+            import_module(f"tritforge.{'api' if name in ('ReadyModel', 'setup') else 'loaded'}"), name
+        )
 
     def __dir__() -> "list[str]":
         return sorted({*globals(), *__all__})

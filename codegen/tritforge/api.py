@@ -1,4 +1,4 @@
-"""The functions that other programs may rely on, which the package exports."""
+"""`tritforge.setup`. The rest of what the package exports is in loaded.py."""
 
 import os
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from tritforge.errors import ModelError, from_os_error
 from tritforge.formats.gguf_header import read_header
 from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
-from tritforge.host.progress import Reporter
+from tritforge.host.progress import Collector
 from tritforge.runtime.families import DEFAULT_CONTEXT
 from tritforge.runtime.sizing import run_sizes
 from tritforge.store.naming import resolve
@@ -30,14 +30,6 @@ class ReadyModel:
     """What the command line would have warned of, such as token ids that differ."""
     context: int = field(default=DEFAULT_CONTEXT, compare=False)
     """The tokens of context that `tritforge run` would give it: enough for an answer, within the memory."""
-
-
-class _Collector(Reporter):
-    def __init__(self) -> None:
-        self.warnings: list[str] = []
-
-    def warn(self, message: str) -> None:
-        self.warnings.append(message)
 
 
 def setup(
@@ -61,7 +53,7 @@ def setup(
     check_options(quant, embd_type)  # before a download
     folders = [shapes] if isinstance(shapes, str | os.PathLike) else shapes
 
-    collector = _Collector()
+    collector = Collector()
     try:
         with advice.coming_in_by(advice.WayIn(python=True)):
             place = Home.find(root=home)

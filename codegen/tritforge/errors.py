@@ -48,7 +48,7 @@ class BuildError(TritforgeError):
 
 
 class EngineError(TritforgeError):
-    """A run, a server or a worker could not start, or ended early."""
+    """A run, a server or a worker could not start, ended early, or refused a request."""
 
 
 def from_os_error(error: OSError) -> TritforgeError:

@@ -11,21 +11,26 @@ from tritforge.convert.model import Model
 from tritforge.convert.options import group_matmuls, layout_of
 from tritforge.convert.preparing import Conversion, prepare
 from tritforge.engine import build as engine
+from tritforge.engine import shipped as shipped_engine
 from tritforge.engine.build import EngineOptions
-from tritforge.engine.installed import FIRST_TOOLS, sources_digest
+from tritforge.engine.gpu import ensure_backend
+from tritforge.engine.installed import FIRST_TOOLS, Gpu, is_usable, sources_digest
 from tritforge.formats.gguf_header import Header, read_header
-from tritforge.host.compilers import find_compilers
+from tritforge.host.compilers import Compilers
 from tritforge.host.cpu import fast_cores
 from tritforge.host.files import digest, write_if_changed
+from tritforge.host.gpus import choose_backend
 from tritforge.host.locking import locked
 from tritforge.host.outputs import Output
 from tritforge.host.paths import KERNEL_LIBRARY, Home
 from tritforge.host.progress import Reporter
 from tritforge.host.stamps import Stamp
 from tritforge.host.threads import Threads, remember_threads
+from tritforge.host.zig import obtain_compilers
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.installed import installed_isa
 from tritforge.kernels.plan import Matrices, Plan
+from tritforge.kernels.shipped import ShippedKernels
 from tritforge.kernels.tuning.search import Machine, Outcome
 from tritforge.kernels.tuning.threads import search_threads
 from tritforge.kernels.workshop import Workshop
@@ -59,6 +64,8 @@ class ModelRequest:
     pretuned: bool = False
     revision: str | None = None
     below: Path | None = None  # where a download goes
+    as_default: bool = True
+    refresh: bool = False  # a download is brought up to the hub's newest commit
 
 
 @dataclass(frozen=True)
@@ -75,8 +82,8 @@ class SetUp:
 
 def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: Reporter) -> SetUp:
     # Whatever can be refused quickly is refused before the minutes of the engine's build.
-    workshop = _workshop(home, options, reporter)
     with exclusive(home, reporter):
+        workshop = _kernels(home, options, reporter)
         source = _obtain(home, request, reporter)
         model, quant, gguf = prepare(source, request.conversion, reporter)
         label = (request.model and request.model.repo) or source.resolve().name
@@ -107,20 +114,19 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
 
         tools = [*FIRST_TOOLS, *[LOGITS_PROGRAM] * trial.may_have_arm_layout(header)]
         tools += [EMBEDDING_TOOL] * trial.is_bitnet_embedding(header)
-        new_engine = engine.ensure_engine(home, tools, workshop.machine.compilers, options.engine, reporter)
+        new_engine = _engine(home, tools, options, reporter)
         selection = Selection(gguf.path, layout if layout != layout_of(header, None) else None, quant)
         _check(home, model, header, selection.kernel, reporter)
-        remember(home, selection)
+        remember(home, selection, request.as_default)
     did_work = gguf.converted or bool(outcomes) or new_kernels or new_engine
     return SetUp(selection, searched.get(layout or "", ()), listed, tiles, outcomes, plan, layout, did_work)
 
 
 def build(home: Home, tools: Sequence[str], options: BuildOptions, reporter: Reporter) -> bool:
     """Build the kernels of every listed model, and these tools. Return whether there was anything to do."""
-    workshop = _workshop(home, options, reporter)
     with exclusive(home, reporter):
-        _, new_kernels = _install(home, workshop, options)
-        new_engine = engine.ensure_engine(home, tools, workshop.machine.compilers, options.engine, reporter)
+        _, new_kernels = _install(home, _kernels(home, options, reporter), options)
+        new_engine = _engine(home, tools, options, reporter)
     return new_kernels or new_engine
 
 
@@ -134,8 +140,8 @@ def tune(
     dimensions: Dimensions | None = None,
 ) -> tuple[Isa, list[Outcome]]:
     """Search thoroughly, and build the winners into the kernel library."""
-    workshop = _workshop(home, options, reporter)
     with exclusive(home, reporter):
+        workshop = _workshop(home, options, load_catalog(options.shape_folders, home), reporter)
         outcomes = [outcome for layout in layouts for outcome in workshop.tune(layout, matmuls, listed)]
         tiles = workshop.best_tiles(matmuls, listed)
         _install(home, workshop, options, Matrices(matmuls, tiles, _alike(layouts), dimensions))
@@ -156,11 +162,17 @@ def require_tools(home: Home, tools: Sequence[str], reporter: Reporter) -> str:
     if isa := ready_isa(home, tools):
         return isa
     options = present_options(home)
-    workshop = _workshop(home, options, reporter)
     with exclusive(home, reporter):
-        isa = installed_isa(home) or _install(home, workshop, options)[0].isa.name
-        engine.ensure_engine(home, tools, workshop.machine.compilers, options.engine, reporter)
+        isa = installed_isa(home) or _install(home, _kernels(home, options, reporter), options)[0].isa.name
+        _engine(home, tools, options, reporter)
     return isa
+
+
+def build_for_gpu(home: Home, reporter: Reporter) -> Gpu:
+    backend, options = choose_backend(), present_options(home)
+    require_tools(home, FIRST_TOOLS, reporter)
+    with exclusive(home, reporter):
+        return ensure_backend(home, backend, _compilers(home, options, reporter), options.engine, reporter)
 
 
 def present_options(home: Home) -> BuildOptions:
@@ -172,10 +184,30 @@ def exclusive(home: Home, reporter: Reporter) -> AbstractContextManager[None]:
     return locked(home.lock, lambda: reporter.note("Waiting for another set-up to finish..."))
 
 
-def _workshop(home: Home, options: BuildOptions, reporter: Reporter) -> Workshop:
-    compilers = options.engine.compilers or find_compilers()
+def _compilers(home: Home, options: BuildOptions, reporter: Reporter) -> Compilers:
+    return options.engine.compilers or obtain_compilers(home, reporter)
+
+
+def _workshop(
+    home: Home, options: BuildOptions, catalog: Sequence[ListedModel], reporter: Reporter
+) -> Workshop:
+    compilers = _compilers(home, options, reporter)
     machine = Machine(choose_isa(compilers, options.isa), compilers, options.threads or fast_cores())
-    return Workshop(home, machine, load_catalog(options.shape_folders, home), reporter)
+    return Workshop(home, machine, catalog, reporter)
+
+
+def _kernels(home: Home, options: BuildOptions, reporter: Reporter) -> Workshop | ShippedKernels:
+    catalog = load_catalog(options.shape_folders, home)
+    shipped = ShippedKernels.find(home, catalog, options.isa, reporter)
+    return shipped or _workshop(home, options, catalog, reporter)
+
+
+def _engine(home: Home, tools: Sequence[str], options: BuildOptions, reporter: Reporter) -> bool:
+    if options.engine.keep and is_usable(home, tools):
+        return False
+    if shipped_engine.has(tools) and not options.engine.cmake_args:
+        return shipped_engine.install(home)
+    return engine.ensure_engine(home, tools, _compilers(home, options, reporter), options.engine, reporter)
 
 
 def _alike(layouts: Collection[str]) -> list[str]:
@@ -183,7 +215,9 @@ def _alike(layouts: Collection[str]) -> list[str]:
     return [each for kind in (LAYOUTS, GROUP_LAYOUTS) if set(kind) & set(layouts) for each in kind]
 
 
-def _install(home: Home, workshop: Workshop, options: BuildOptions, *first: Matrices) -> tuple[Plan, bool]:
+def _install(
+    home: Home, workshop: Workshop | ShippedKernels, options: BuildOptions, *first: Matrices
+) -> tuple[Plan, bool]:
     installed = workshop.install(*first)
     record_tiles(home, options.shape_folders)
     return installed
@@ -198,6 +232,7 @@ def _obtain(home: Home, request: ModelRequest, reporter: Reporter) -> Path:
         quant=request.conversion.quant,
         revision=request.revision,
         below=request.below,
+        refresh=request.refresh,
         needs_weights=bool(request.conversion.embd_type or request.conversion.ternarize),
     )
 

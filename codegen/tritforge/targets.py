@@ -1,8 +1,9 @@
 """The instruction sets that have kernels, and which of them this CPU and compiler can use."""
 
-import os
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from tritforge.errors import BuildError
@@ -41,6 +42,12 @@ class Isa:
     def flags(self) -> tuple[str, ...]:
         hidden = set(self.usual) - cpu_features() if self.is_on_this_cpu else set()
         return (*self.needed_flags, *(f"-m{name}" for name in self.usual if name not in hidden))
+
+    @property
+    def for_any_machine(self) -> "Isa":
+        """As a wheel has it: whatever the building CPU hides, these features are used, and so needed."""
+        flags = (*self.needed_flags, *(f"-m{name}" for name in self.usual))
+        return replace(self, features=self.features + self.usual, needed_flags=flags, usual=())
 
     @property
     def base(self) -> "Isa":
@@ -187,9 +194,11 @@ def choose_isa(compilers: Compilers, name: str | None = None) -> Isa:
 def compiler_knows(compiler: tuple[str, ...], isa: Isa) -> bool:
     if isa.probe is None:
         return True
-    command = [*compiler, *isa.flags, "-x", "c", "-c", "-", "-o", os.devnull]
-    probe = f'void probe(void) {{ __asm__("{isa.probe}"); }}'
-    return subprocess.run(command, input=probe.encode(), capture_output=True).returncode == 0
+    flags = Compilers(compiler, ()).spelled(isa.flags)
+    with TemporaryDirectory() as folder:
+        Path(folder, "probe.c").write_text(f'void probe(void) {{ __asm__("{isa.probe}"); }}', "utf-8")
+        command = [*compiler, *flags, "-c", "probe.c", "-o", "probe.o"]
+        return subprocess.run(command, cwd=folder, capture_output=True).returncode == 0
 
 
 def how_to_compile(compilers: Compilers, isa: Isa) -> str:

@@ -56,7 +56,9 @@ struct buffer_type final : ggml::cpu::extra_buffer_type {
             return nullptr;
         }
         switch (op->op) {
-            case GGML_OP_MUL_MAT:        return rotation_for(op) ? rotation_for(op) : head_for(op);
+            case GGML_OP_MUL_MAT:
+                if (auto * rotation = rotation_for(op)) return rotation;
+                return head_for(op);
             case GGML_OP_FLASH_ATTN_EXT: return attention_for(op);
             case GGML_OP_RMS_NORM:       return norm_for(op);
             case GGML_OP_GLU:            return gate_for(op);

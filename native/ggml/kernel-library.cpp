@@ -1,14 +1,9 @@
 #include "kernel-library.h"
 
+#include "../hooks/tritforge-folder.h"
 #include "tritforge-ggml.h"
 
 #include "ggml-impl.h"
-
-#ifdef _WIN32
-#include <windows.h>
-#else
-#include <dlfcn.h>
-#endif
 
 #include <stdexcept>
 #include <string>
@@ -17,23 +12,41 @@ namespace tritforge {
 
 static const std::string remedy = "; run `tritforge build`";
 
+// Of a wheel's kernels, those that go with this back end, which ggml has chosen for the CPU.
+#if defined(__AVX512VNNI__)
+#define SUITED "avx512_vnni"
+#elif defined(__AVX512BW__)
+#define SUITED "avx512"
+#elif defined(__AVXVNNI__)
+#define SUITED "avx_vnni"
+#elif defined(__AVX2__)
+#define SUITED "avx2"
+#elif defined(__ARM_FEATURE_MATMUL_INT8)
+#define SUITED "neon_i8mm"
+#elif defined(__ARM_FEATURE_DOTPROD)
+#define SUITED "neon_dot"
+#elif defined(__aarch64__)
+#define SUITED "neon"
+#else
+#define SUITED "portable"
+#endif
+
+static std::filesystem::path library_file() {
+    const std::filesystem::path built   = tritforge_own_folder() / TRITFORGE_KERNEL_LIBRARY;
+    const std::filesystem::path shipped = built.parent_path() / (SUITED "-" TRITFORGE_KERNEL_LIBRARY);
+    return exists(built) || !exists(shipped) ? built : shipped;
+}
+
 // The entry point of the library that lies beside this one, or null if it has none.
 static void * find_entry(std::string & path) {
+    const std::filesystem::path file = library_file();
+    path = file.u8string();
 #ifdef _WIN32
-    HMODULE self = nullptr;
-    wchar_t name[32768];
-    GGML_ASSERT(GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, (LPCWSTR) &remedy, &self));
-    const std::wstring own(name, GetModuleFileNameW(self, name, sizeof(name) / sizeof(name[0])));
-    path = TRITFORGE_KERNEL_LIBRARY;
-    if (HMODULE handle = LoadLibraryW((own.substr(0, own.rfind(L'\\') + 1) + L"" TRITFORGE_KERNEL_LIBRARY).c_str())) {
+    if (HMODULE handle = LoadLibraryW(file.c_str())) {
         return (void *) GetProcAddress(handle, "tritforge_kernels");
     }
     const std::string cause = path + ": error " + std::to_string(GetLastError());
 #else
-    Dl_info self;
-    GGML_ASSERT(dladdr((void *) &find_entry, &self));
-    path = self.dli_fname;
-    path = path.substr(0, path.rfind('/') + 1) + TRITFORGE_KERNEL_LIBRARY;
     if (void * handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
         return dlsym(handle, "tritforge_kernels");
     }

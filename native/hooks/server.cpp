@@ -45,6 +45,15 @@ void tritforge_add_system_prompt(std::vector<common_chat_msg> & messages) {
 
 common_chat_session tritforge_start_chat(const common_chat_templates * templates, const llama_vocab * vocab,
                                          common_chat_templates_inputs inputs, const common_chat_session_params & params) {
+    if (inputs.tool_choice == COMMON_CHAT_TOOL_CHOICE_REQUIRED) {
+        if (inputs.tools.empty() || !inputs.json_schema.empty()) {
+            throw std::invalid_argument("A forced 'tool_choice' needs 'tools', and no 'response_format'");
+        }
+        if (!common_chat_templates_get_caps(templates).value("supports_tool_calls", false)) {
+            throw std::invalid_argument("This model's chat template has no tool calls, so none can be forced; "
+                                        "ask for a JSON schema with 'response_format'");
+        }
+    }
     for (;;) {
         try {
             return common_chat_session(templates, vocab, inputs, params);
@@ -60,6 +69,36 @@ common_chat_session tritforge_start_chat(const common_chat_templates * templates
             }
         }
     }
+}
+
+static bool writes(const common_chat_prompt & prompt, const std::string & token) {
+    return std::any_of(prompt.parts.begin(), prompt.parts.end(), [&](const common_chat_prompt_part & part) {
+        return !part.is_input && part.text.find(token) != std::string::npos;
+    });
+}
+
+// llama.cpp strips a leading BOS. One that is left in a single turn is the template's choice of another place.
+static bool places_bos(const common_chat_templates * templates, const std::string & bos) try {
+    common_chat_templates_inputs inputs;
+    inputs.messages.emplace_back();
+    inputs.messages[0].role    = "user";
+    inputs.messages[0].content = "Hello";
+    inputs.force_pure_content  = true;
+    return writes(common_chat_templates_apply(templates, inputs).prompt, bos);
+} catch (const std::exception &) {
+    return false;
+}
+
+llama_tokens tritforge_chat_tokens(const common_chat_session & session, const common_chat_templates * templates,
+                                   const llama_vocab * vocab) {
+    llama_tokens tokens = common_tokenize(vocab, session.prompt().str(), false, true);
+    if (llama_vocab_get_add_bos(vocab)) {
+        const std::string bos = common_token_to_piece(vocab, llama_vocab_bos(vocab), true);
+        if (!(writes(session.prompt(), bos) && places_bos(templates, bos))) {
+            tokens.insert(tokens.begin(), llama_vocab_bos(vocab));
+        }
+    }
+    return tokens;
 }
 
 void tritforge_require_text_model(const llama_model * model) {

@@ -5,7 +5,9 @@
 // A slow reader would flatter whatever is compared with it, so several ways of reading are tried, and the
 // fastest is then timed afresh. Prints one line of JSON.
 
+#ifdef __linux__
 #include <sys/mman.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -112,8 +114,8 @@ class buffer {
   public:
     buffer(size_t threads, size_t chunks) : threads(threads), chunks(chunks) {
         // One chunk more to align it, and one for the last prefetches.
-        void * mapping = mmap(nullptr, (chunks + 2) * CHUNK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (mapping == MAP_FAILED) {
+        void * mapping = malloc((chunks + 2) * CHUNK);
+        if (!mapping) {
             fail("not enough memory for the buffer");
         }
         base = (char *) (((uintptr_t) mapping + CHUNK - 1) / CHUNK * CHUNK);

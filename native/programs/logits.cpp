@@ -74,6 +74,14 @@ llama_context_ptr create_context(llama_model * model, const std::vector<Sequence
     return context;
 }
 
+void apply_adapter(llama_model * model, llama_context * context, const std::string & path) {
+    llama_adapter_lora * adapter = llama_adapter_lora_init(model, path.c_str());  // the model frees it
+    float scale = 1;
+    if (!adapter || llama_set_adapters_lora(context, &adapter, 1, &scale) != 0) {
+        throw std::runtime_error("cannot load " + path);
+    }
+}
+
 void write_logits(llama_context * context, const Sequence & ids, int steps, std::ostream & output) {
     const size_t row_bytes = sizeof(float) * llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(context)));
     const llama_batch_ext_ptr batch(llama_batch_ext_init(context));
@@ -102,8 +110,8 @@ void write_logits(llama_context * context, const Sequence & ids, int steps, std:
 }  // namespace
 
 int main(int argc, char ** argv) try {
-    if (argc != 6 && argc != 7) {
-        std::fprintf(stderr, "usage: %s MODEL IDS OUTPUT THREADS STEPS [KERNEL]\n", argv[0]);
+    if (argc < 6 || argc > 8) {
+        std::fprintf(stderr, "usage: %s MODEL IDS OUTPUT THREADS STEPS [KERNEL [ADAPTER]]\n", argv[0]);
         return 2;
     }
     const std::vector<Sequence> sequences = read_sequences(argv[2]);
@@ -112,8 +120,11 @@ int main(int argc, char ** argv) try {
 
     llama_log_set(log_message, nullptr);
     llama_backend_init();
-    const llama_model_ptr model = load_model(argv[1], argc == 7 ? argv[6] : nullptr);
+    const llama_model_ptr model = load_model(argv[1], argc > 6 ? argv[6] : nullptr);
     const llama_context_ptr context = create_context(model.get(), sequences, threads);
+    if (argc == 8) {
+        apply_adapter(model.get(), context.get(), argv[7]);
+    }
     std::ofstream output(argv[3], std::ios::binary);
     for (const Sequence & ids : sequences) {
         write_logits(context.get(), ids, steps, output);

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tritforge import __version__
 from tritforge.engine.source import PIN
-from tritforge.host.compilers import find_compilers
 from tritforge.host.cpu import cpu_name, threads_in_words
 from tritforge.host.paths import KERNEL_LIBRARY, Home
 
@@ -39,4 +38,4 @@ def _compiler_of(library: Path) -> str:
         return f"clang {clang[1].decode()}"
     if gcc := re.search(rb"GCC: \([^)\0]*\) ([\d.]+)", data):
         return f"GCC {gcc[1].decode()}"
-    return find_compilers().version()
+    return "compiler unknown"

@@ -17,7 +17,7 @@ from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
 from tritforge.formats.groups import ENCODINGS
 from tritforge.host.outputs import Log
-from tritforge.host.paths import KERNEL_LIBRARY, Home
+from tritforge.host.paths import KERNEL_LIBRARY, Home, program
 from tritforge.host.progress import Reporter
 from tritforge.kernels.binding import KernelLibrary
 
@@ -121,7 +121,7 @@ def _entries(home: Home, lineup: Lineup, files: Files, dialects: Mapping[str, Di
         if quant in lineup.quants:
             role = "baseline" if quant == subject.baseline else "ours"
             environment = _STOCK_KERNELS if quant == subject.baseline == STOCK_TYPE else {}
-            command = [str(home.bin / "llama-bench"), "-m", str(file), *mode]
+            command = [str(program(home.bin, "llama-bench")), "-m", str(file), *mode]
             entries.append(Entry(quant, role, command, Dialect(), environment))
     for peer in lineup.peers:
         if missing := sorted(peer.placeholders - {"name", *files.by_quant}):

@@ -13,7 +13,7 @@ MARK = "peak resident bytes: "
 
 def main(output: str, *command: str) -> str | None:
     if sys.platform == "win32":
-        return "error: measuring memory needs Linux or macOS; use WSL"
+        return _on_windows(output, command)
     child = os.fork()
     if child == 0:
         try:
@@ -29,6 +29,21 @@ def main(output: str, *command: str) -> str | None:
     if status := os.waitstatus_to_exitcode(ending):
         return f"stopped by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
     sys.stdout.write(f"\n{MARK}{usage.ru_maxrss * (1 if sys.platform == 'darwin' else 1024)}\n")
+    return None
+
+
+def _on_windows(output: str, command: tuple[str, ...]) -> str | None:
+    import ctypes
+    import subprocess
+
+    kernel = ctypes.CDLL("kernel32")
+    with open(output, "wb") as file, subprocess.Popen(command, stdout=file) as child:  # noqa: PTH123
+        handle = ctypes.c_void_p(kernel.OpenProcess(0x1000, False, child.pid))  # to ask about it
+        if child.wait():
+            return f"exit status {child.returncode}"
+    counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS, whose second word is the peak
+    kernel.K32GetProcessMemoryInfo(handle, counters, ctypes.sizeof(counters))
+    sys.stdout.write(f"\n{MARK}{counters[1]}\n")
     return None
 
 

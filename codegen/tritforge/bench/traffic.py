@@ -15,7 +15,7 @@ from tritforge.formats.ggml_types import I2_S, KERNEL_GROUP, LAYOUT_OF_TYPE
 from tritforge.formats.gguf_header import Header, TensorInfo
 from tritforge.host.commands import run_logged
 from tritforge.host.cpu import available_memory, cache_bytes
-from tritforge.host.paths import Home
+from tritforge.host.paths import Home, program
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.shapes.tiles import ALL_LAYOUTS
 
@@ -97,7 +97,7 @@ def read_bandwidth(home: Home, threads: int, log: Path) -> float:
     """Bytes a second, by the fastest of several ways of reading. Takes a second or two."""
     size = min(max(_LEAST_BUFFER, _BUFFER_OVER_CACHES * cache_bytes()), available_memory() // 2)
     output = run_logged(
-        [home.bin / BANDWIDTH_TOOL, str(threads), str(size >> 20)],
+        [program(home.bin, BANDWIDTH_TOOL), str(threads), str(size >> 20)],
         log,
         "the memory's read bandwidth could not be measured",
         remedy="close other programs, and try again",

@@ -107,7 +107,8 @@ def no_weights(place: str, names: Iterable[str]) -> ModelError:
         return pickled_weights(place, pickled[0])
     if any(name.lower() == ADAPTER_CONFIG for name in names):
         return ModelError(
-            f"{place} holds an adapter, not a model", remedy="merge it into its base model first"
+            f"{place} holds an adapter, not a model",
+            remedy="run its base model, and give this folder to --lora",
         )
     return ModelError(
         f"{place} holds no model: no .safetensors, .gguf or llama2.c .bin file",

@@ -44,7 +44,8 @@ def launch(command: str) -> int:
 
 def has_requirements(listing: Path = ROOT / "requirements.txt") -> bool:
     for line in listing.read_text("utf-8").splitlines():
-        if name := re.match(r"[\w.-]+", line):
+        line, _, marker = line.partition(";")  # which only ever names a platform
+        if (name := re.match(r"[\w.-]+", line)) and (not marker or f'"{sys.platform}"' in marker):
             try:
                 version = _numbers(metadata.version(name[0]))
             except metadata.PackageNotFoundError:

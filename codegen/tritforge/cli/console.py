@@ -1,6 +1,7 @@
 """Tables on standard output; progress and messages on standard error."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from rich.text import Text
 
 from tritforge.cli.faults import printable
 from tritforge.host.progress import Advance, Reporter
+from tritforge.runtime.streams import harmless
 
 _PLAIN_UPDATE_SECONDS = 20
 
@@ -36,19 +38,34 @@ class RichReporter(Reporter):
     def warn(self, message: str) -> None:
         self._say(message, "warning: ", "yellow")
 
+    def fault(self, message: str) -> None:
+        """One that does not end the command."""
+        self._say(message, "error: ", "red")
+
+    def aside(self, text: str) -> None:
+        """A model's reasoning, as it comes."""
+        self._console.print(Text(harmless(text), "dim"), end="")
+
+    @property
+    def is_live(self) -> bool:
+        return self._console.is_interactive
+
+    def log(self, line: str) -> None:
+        print(harmless(line), end="", file=sys.stderr, flush=True)
+
     def done(self, message: str) -> None:
         self._say(message, "Ready: ", "bold green")
 
     @contextmanager
     def step(self, title: str) -> Iterator[Advance]:
         started = time.monotonic()
-        with self._bar(title) if self._console.is_interactive else self._lines(title) as advance:
+        with self.bar(title) if self._console.is_interactive else self._lines(title) as advance:
             yield advance
         if self._console.is_interactive:
             self._say(f"{title} ({time.monotonic() - started:.0f} s)", "ok ", "green")
 
     @contextmanager
-    def _bar(self, title: str) -> Iterator[Advance]:
+    def bar(self, title: str) -> Iterator[Advance]:
         from rich import progress  # slow to import, and a warm start has no steps
 
         columns = (
@@ -60,18 +77,18 @@ class RichReporter(Reporter):
         )
         with progress.Progress(*columns, console=self._console, transient=True, refresh_per_second=4) as bar:
             task = bar.add_task(printable(title), total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=total)
+            yield lambda done, total: bar.update(task, completed=done, total=total or None)
 
     @contextmanager
     def _lines(self, title: str) -> Iterator[Advance]:
         """For a pipe or a CI log: a line now and then."""
         self._say(f"{title}...")
-        last = time.monotonic()
+        started = last = time.monotonic()
 
         def advance(done: float, total: float) -> None:
             nonlocal last
-            if total and time.monotonic() - last >= _PLAIN_UPDATE_SECONDS:
+            if time.monotonic() - last >= _PLAIN_UPDATE_SECONDS:
                 last = time.monotonic()
-                self._say(f"{title}... {done / total:.0%}")
+                self._say(f"{title}... {done / total:.0%}" if total else f"{title}... {last - started:.0f} s")
 
         yield advance

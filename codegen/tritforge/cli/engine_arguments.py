@@ -3,9 +3,9 @@
 import os
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 
 from tritforge.cli.options import temperature, whole_number
+from tritforge.runtime.inference import value_of
 from tritforge.runtime.streams import decode
 
 _LIMITS: dict[tuple[str, ...], Callable[[str], float]] = {
@@ -22,15 +22,11 @@ _PARALLEL = ("-np", "--parallel")
 
 
 def text(word: str) -> str:
-    if (decoded := decode(os.fsencode(word))) is None:
+    if (
+        decoded := decode(word.encode(errors="surrogatepass" if os.name == "nt" else "surrogateescape"))
+    ) is None:
         raise ArgumentTypeError("expected UTF-8 text")
     return decoded
-
-
-def value_of(names: Sequence[str], words: Sequence[str]) -> str | None:
-    """The last value that is given to a flag, which is the one that llama.cpp uses."""
-    given = [value for flag, value in pairwise(words) if flag.replace("_", "-") in names]
-    return given[-1] if given else None
 
 
 def check(args: Namespace, conversations: int = 1) -> None:

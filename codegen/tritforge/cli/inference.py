@@ -2,32 +2,32 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+from tritforge import readying
 from tritforge.checkpoint.locating import is_gguf_file
-from tritforge.cli import engine_arguments, options
+from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.convert.options import NAMED_KERNELS, QUANT_TYPES, layout_of
-from tritforge.convert.recipe import origin_of
 from tritforge.convert.runnable import check_runnable
-from tritforge.errors import ModelError
+from tritforge.engine.installed import Gpu
 from tritforge.formats.gguf_header import Header
-from tritforge.host import advice
 from tritforge.host.cpu import fast_cores, threads_in_words
 from tritforge.host.network import Address
 from tritforge.host.paths import Home
 from tritforge.host.threads import Threads, default_threads
 from tritforge.runtime.families import DEFAULT_CONTEXT, DEFAULT_TEMPERATURE
-from tritforge.runtime.inference import Inference
-from tritforge.runtime.programs import fits_in_memory, ready_isa
+from tritforge.runtime.inference import Inference, value_of
+from tritforge.runtime.programs import fits_in_memory
 from tritforge.runtime.rpc import check_workers, resolve_workers
+from tritforge.runtime.server import alias
 from tritforge.runtime.sizing import Sizes
 from tritforge.shapes.tiles import LAYOUTS
+from tritforge.store.derived import for_gpu
 from tritforge.store.edits import find_edit, shape_folders
-from tritforge.store.last_model import Selection, recall, remember
-from tritforge.store.naming import Reference, resolve
-from tritforge.store.sources import find_ready
+from tritforge.store.last_model import Selection
+from tritforge.store.naming import resolve
 
 _OFF = ("off", "disabled", "false", "0")  # as llama.cpp reads a switch
 
@@ -37,10 +37,13 @@ class Chosen:
     model: Header
     kernel: str | None
     workers: Sequence[Address]
+    threads: Threads
+    adapters: Sequence[Path] = ()
+    gpu: Gpu | None = None
 
 
 def add_model(parser: ArgumentParser) -> None:
-    parser.add_argument(
+    model = parser.add_argument(
         "-m",
         "--model",
         metavar="MODEL",
@@ -48,6 +51,7 @@ def add_model(parser: ArgumentParser) -> None:
         help=f"{options.MODEL_FORMS}, set up first if need be; MODEL:TAG chooses among GGUF files; "
         "default: the model set up last",
     )
+    options.complete_models(model)
     parser.add_argument(
         "-q",
         "--quant-type",
@@ -85,19 +89,25 @@ def add_settings(parser: ArgumentParser) -> None:
         metavar="HOST:PORT,...",
         help="spread the layers over these workers",
     )
+    options.add_lora(parser)
+    options.add_gpu(parser, "put the layers that fit on the GPU")
     options.add_verbose(parser)
 
 
-def choose(home: Home, args: Namespace, reporter: RichReporter) -> Chosen:
-    """The model, set up if need be."""
+def choose(home: Home, args: Namespace, reporter: RichReporter, selection: Selection | None = None) -> Chosen:
+    """The model that the arguments name, set up if need be; or else this one."""
+    if args.gpu and args.rpc:
+        args.parser.error("--rpc puts every layer on workers, so leave out --gpu")
     workers = resolve_workers(args.rpc)
     check_workers(workers)
-    selection = _select(home, args, reporter)
+    gpu = readying.require_gpu(home, reporter) if args.gpu else None
+    selection = selection or _select(home, args, reporter)
     model, kernel = check_runnable(selection.path), args.kernel or selection.kernel
     if kernel and (layout := layout_of(model, kernel)) not in (None, kernel):
         reporter.warn(f"the {kernel} kernels are for I2_S files, and this one runs on {layout}")
         kernel = None
-    return Chosen(model, kernel, workers)
+    adapters = readying.adapters_for(home, args.lora, model, reporter)
+    return Chosen(model, kernel, workers, _threads(home, args), adapters, gpu)
 
 
 def refuse_for_embeddings(args: Namespace, model: Header, given: dict[str, bool], instead: str) -> None:
@@ -115,7 +125,7 @@ def prepare(
 ) -> None:
     """Build whatever is missing, and say what will run."""
     model, workers = chosen.model, chosen.workers
-    isa = ready_isa(home, tools) or _build(home, tools, reporter)
+    isa = readying.require_tools(home, tools, reporter)
     check_workers(workers)  # a build takes minutes
 
     layout = layout_of(model, chosen.kernel)
@@ -127,14 +137,16 @@ def prepare(
             reporter.warn(f"workers run i2_s kernels, not {layout}; the results are the same")
     else:
         kernels = f"{layout} kernels on {isa}" if layout else "llama.cpp's own kernels"
-        threads = _threads(home, args)
+        if chosen.gpu:
+            kernels = f"what fits on {', '.join(chosen.gpu.devices.values())}, and the rest on {isa}"
+        threads = chosen.threads
         where = f"{kernels}, {threads_in_words(threads.generation)}"
         where += f" ({threads.prompts} for prompts)" * (threads.prompts != threads.generation)
     reporter.note(f"{model.path}: {where}")
 
 
 def _threads(home: Home, args: Namespace) -> Threads:
-    if engine_arguments.value_of(("-t", "--threads"), args.passed_on) is not None:  # it overrules both
+    if value_of(("-t", "--threads"), args.passed_on) is not None:  # it overrules both
         return Threads(*[args.threads or fast_cores()] * 2)
     return Threads(args.threads, args.threads) if args.threads else default_threads(home)
 
@@ -145,16 +157,16 @@ def settings(home: Home, args: Namespace, chosen: Chosen, sizes: Sizes, reporter
             f"{chosen.model.path.name} is larger than the free memory, so it may not start; close other "
             "programs, choose a smaller file, or use --rpc"
         )
-    elif sizes.cramped and engine_arguments.value_of(("-c", "--ctx-size"), args.passed_on) is None:
+    elif sizes.cramped and value_of(("-c", "--ctx-size"), args.passed_on) is None:
         cramped = f"the free memory leaves room for only {sizes.context} tokens of context"
         if sizes.cuts_off_thinking(chosen.model):
             reporter.warn(f"{cramped}, so long thinking may be cut off; close other programs, or set -c")
         else:
             reporter.note(f"{cramped.capitalize()}.")
-    reasoning = engine_arguments.value_of(("-rea", "--reasoning"), args.passed_on)
-    threads = _threads(home, args)
+    reasoning = value_of(("-rea", "--reasoning"), args.passed_on)
+    threads = chosen.threads
     return Inference(
-        chosen.model,
+        for_gpu(home, chosen.model, reporter) if chosen.gpu else chosen.model,
         threads.generation,
         args.temperature,
         sizes.context,
@@ -164,6 +176,9 @@ def settings(home: Home, args: Namespace, chosen: Chosen, sizes: Sizes, reporter
         args.passed_on,
         thinking=reasoning not in _OFF,
         prompt_threads=threads.prompts if threads.prompts != threads.generation else None,
+        adapters=chosen.adapters,
+        gpu=chosen.gpu,
+        name=alias(chosen.model.path),
     )
 
 
@@ -172,41 +187,4 @@ def _select(home: Home, args: Namespace, reporter: RichReporter) -> Selection:
     quant = None if model and model.tag else args.quant_type
     if quant and (not model or (model.path and is_gguf_file(model.path))):
         args.parser.error("-q needs -m ORG/NAME or a folder; for a file, choose the kernels with --kernel")
-    if not model:
-        return _default(home, reporter)
-    if ready := find_ready(model, quant):
-        if model.repo:  # asking for a download makes it the default, whether or not it was here
-            with suppress(OSError):  # a home that cannot be written can still run
-                remember(home, ready)
-        return ready
-    return _set_up(home, model, quant, reporter)
-
-
-def _default(home: Home, reporter: RichReporter) -> Selection:
-    selection = recall(home)
-    if selection is None:
-        reporter.note("No model has been set up yet, so the bundled toy model is set up now.")
-        return _set_up(home, None, None, reporter)
-    if not selection.path.exists():
-        again = advice.set_up(("-md", selection.path.parent), ("-q", selection.quant or "i2_s"))
-        raise ModelError(
-            f"the model set up last, {selection.path}, does not exist",
-            remedy="give -m another"
-            + (f", or make it again with {again}" if origin_of(selection.path) else ""),
-        )
-    return selection
-
-
-# What makes things is imported only to make them: with NumPy, it would double a warm start.
-def _set_up(home: Home, model: Reference | None, quant: str | None, reporter: RichReporter) -> Selection:
-    from tritforge import pipeline
-    from tritforge.convert.preparing import Conversion
-
-    request = pipeline.ModelRequest(model, Conversion(quant, reuse=True))
-    return pipeline.set_up(home, request, pipeline.present_options(home), reporter).selection
-
-
-def _build(home: Home, tools: Sequence[str], reporter: RichReporter) -> str:
-    from tritforge import pipeline
-
-    return pipeline.require_tools(home, tools, reporter)
+    return readying.select(home, model or None, quant, reporter)

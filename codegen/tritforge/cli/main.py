@@ -1,9 +1,12 @@
 """The `tritforge` command. Each launcher is one of its subcommands."""
 
+import os
+import re
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from types import ModuleType
 from typing import NoReturn
 
@@ -15,8 +18,8 @@ from tritforge.host.paths import Home
 from tritforge.store.edits import kept_flags
 
 COMMANDS = (
-    *("setup", "run", "serve", "worker", "models", "doctor", "verify"),
-    *("convert", "tune", "bench", "build", "clean", "codegen", "synth"),
+    *("run", "serve", "pull", "list", "show", "rm", "models", "setup", "worker", "doctor", "verify"),
+    *("perplexity", "convert", "export", "tune", "bench", "build", "clean", "codegen", "synth", "completion"),
 )
 
 
@@ -35,6 +38,11 @@ class _Parser(ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None, launcher: str | None = None) -> int:
     """`launcher` is the subcommand that a script such as setup_env.py stands for."""
+    for stream in (sys.stdout, sys.stderr):
+        if sys.platform == "win32" and isinstance(
+            stream, TextIOWrapper
+        ):  # a pipe would get the old code page
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     args = _parse(list(sys.argv[1:] if arguments is None else arguments), launcher)
     named = [getattr(args, name, None) for name in ("model_dir", "model", "source")]
     model = next((text for text in named if isinstance(text, str)), None)
@@ -59,7 +67,7 @@ def _parse(words: list[str], launcher: str | None) -> Namespace:
     else:
         _add_version(parser)
         parser.description = "Run ternary (1.58-bit) language models on the CPU."
-        parser.epilog = "example: tritforge run -m tiiuae/Falcon-E-1B-Instruct"
+        parser.epilog = "example: tritforge run tiiuae/Falcon-E-1B-Instruct"
         commands = parser.add_subparsers(metavar="COMMAND", required=True)
         for name in own[:1] if own[:1] and own[0] in COMMANDS else COMMANDS:  # importing all takes a while
             _describe(
@@ -68,7 +76,16 @@ def _parse(words: list[str], launcher: str | None) -> Namespace:
                 f"tritforge {name}",
             )
 
-    args = parser.parse_args(own, Namespace(passed_on=passed_on))
+    if "_ARGCOMPLETE" in os.environ:  # the shell is asking
+        from argcomplete import autocomplete
+
+        autocomplete(parser)
+    args, rest = parser.parse_known_args(own, Namespace(passed_on=passed_on))
+    # argparse takes a command's words in one go, and a question may follow the flags.
+    if args.command == "run" and not any(re.fullmatch(r"-\S+", word) for word in rest):
+        args.words, rest = [*args.words, *rest], []
+    if rest:
+        args.parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if passed_on and args.command not in ("run", "serve"):
         args.parser.error("only run and serve take arguments after --; pass CMake's with --cmake-arg")
     return args

@@ -1,14 +1,14 @@
 """Arguments that several commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import Action, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 
 from tritforge.convert.options import EMBD_TYPES, QUANT_TYPES
 from tritforge.host.network import LOOPBACK, Address
-from tritforge.host.paths import users_path
+from tritforge.host.paths import Home, users_path
 
-MODEL_FORMS = "a folder, a GGUF file, a hub id or a listed name"
+MODEL_FORMS = "a folder, a GGUF file, a hub id, or a stored or listed name"
 _MOST_TEMPERATURE = 1e30  # llama.cpp divides float32 logits by it
 
 
@@ -21,6 +21,40 @@ def path(text: str) -> Path:
 def model(text: str) -> str:
     path(text)
     return text
+
+
+def complete_models(argument: Action) -> None:
+    """Tell the shell's completion that it names a model."""
+
+    def names(prefix: str, **others: object) -> list[str]:
+        from tritforge.shapes.catalog import load_catalog
+        from tritforge.store.inventory import stored_models
+
+        known = [model.name for model in stored_models(Home.find())]
+        return known + [model.name for model in load_catalog()]  # with no match, the shell offers paths
+
+    vars(argument)["completer"] = names
+
+
+def add_model_word(
+    parser: ArgumentParser, nargs: str | None = None, forms: str = MODEL_FORMS, more: str = ""
+) -> None:
+    complete_models(parser.add_argument("model", type=model, nargs=nargs, metavar="MODEL", help=forms + more))
+
+
+def add_lora(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--lora",
+        type=path,
+        action="append",
+        default=[],
+        metavar="ADAPTER",
+        help="apply this LoRA adapter, a PEFT folder or a GGUF file; repeatable",
+    )
+
+
+def add_gpu(parser: ArgumentParser, does: str) -> None:
+    parser.add_argument("--gpu", action="store_true", help=f"{does}, through CUDA, Metal or Vulkan")
 
 
 def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:

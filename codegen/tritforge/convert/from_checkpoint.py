@@ -19,6 +19,7 @@ from tritforge.convert.encode import Encoder
 from tritforge.convert.gguf_file import Chunks, PlannedFile, PlannedTensor
 from tritforge.convert.lossless import plan_matrix
 from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, GROUP_TYPES, TYPE_IDS
+from tritforge.convert.sampling import write_sampling
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
 from tritforge.formats.ggml_types import BF16, F16, F32, I2_S, Q8_0, TQ2_0, TYPES
@@ -45,6 +46,8 @@ def plan(checkpoint: Checkpoint, quant: str, embd_type: str | None, reporter: Re
     writer.add_uint32(FORMAT_VERSION_KEY, FORMAT_VERSION)
     write_keys(writer, config.architecture.name, config.architecture.gguf_keys(config))
     vocabulary.write_vocabulary(writer, _read_vocabulary(checkpoint))
+    if not checkpoint.llama2c_tokenizer:
+        write_sampling(writer, checkpoint.folder)
     tensors = _tensors(checkpoint, type_id, embd_type, Encoder(checkpoint.folder, reporter))
     if checkpoint.dialect is not Dialect.GROUPS:
         return PlannedFile(writer, list(tensors))
@@ -106,10 +109,10 @@ def _projection(
 ) -> PlannedTensor:
     def ternary() -> Ternary:
         values, scale = source.ternary()
-        return Ternary(_in_pairs(values, pair_head_dim), scale)
+        return Ternary(in_pairs(values, pair_head_dim), scale)
 
     def floats() -> Floats:
-        return _in_pairs(source.floats(), pair_head_dim)
+        return in_pairs(source.floats(), pair_head_dim)
 
     def float_slabs() -> Chunks:
         weights = floats()
@@ -127,7 +130,7 @@ def _projection(
     )
 
 
-def _in_pairs(rows: NDArray[Element], head_dim: int) -> NDArray[Element]:
+def in_pairs(rows: NDArray[Element], head_dim: int) -> NDArray[Element]:
     """Checkpoints rotate a head's halves against each other; llama.cpp's `llama` rotates adjacent rows."""
     if not head_dim:
         return rows

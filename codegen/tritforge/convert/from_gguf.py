@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
@@ -27,7 +29,8 @@ from tritforge.formats.gguf_header import ARRAY, Array, Header, TensorInfo
 from tritforge.host import advice
 from tritforge.host.progress import Reporter
 
-_TABLES = ("token_embd.weight", "output.weight")
+_SPLIT_KEY = "tokenizer.ggml.pre"
+TABLES = ("token_embd.weight", "output.weight")
 _DECODABLE = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", *map(str.upper, groups.ENCODINGS))
 # The format version is copied, never added: a published file's copy still needs the engine's corrections.
 _REWRITTEN_KEYS = (
@@ -51,20 +54,13 @@ def plan(
     type_id = TYPE_IDS[quant]
     _check_source(source, type_id)
     architecture, sizes = gguf_architecture(source), gguf_dimensions(source)
-    metadata, exact_split = dict(source.metadata), None
     if type_id == TQ2_0:
         check_stock_can_run(source.path, architecture, sizes, tied=source.is_tied)
-    # Stock llama.cpp rejects the first name and splits the second as Llama 3. Its `falcon` differs from
-    # these only in keeping up to three digits together, which their vocabularies never merge.
-    if type_id != I2_S and source.has_i2s and metadata.get("tokenizer.ggml.pre") in ("falcon_e", "falcon3"):
-        exact_split, metadata["tokenizer.ggml.pre"] = metadata["tokenizer.ggml.pre"], "falcon"
+    metadata = for_stock(source) if type_id != I2_S and source.has_i2s else source.metadata
+    writer = _with_keys(source, metadata)
+    if (exact_split := source.metadata.get(_SPLIT_KEY)) != metadata.get(_SPLIT_KEY):
         reporter.note("The pre-tokenizer is written as falcon, the nearest that stock llama.cpp has.")
-    writer = gguf.GGUFWriter(None, source.architecture)
-    for key, value in metadata.items():
-        if key not in _REWRITTEN_KEYS:
-            _copy_key(writer, source, key, value)
-    if exact_split:
-        writer.add_string("tokenizer.tritforge.pre", exact_split)  # our engine still splits by this name
+        writer.add_string("tokenizer.tritforge.pre", str(exact_split))  # our engine still splits by this name
     encoder = Encoder(source.path, reporter)
     projections = {
         f"blk.{index}.{tensor.gguf_name}"
@@ -76,7 +72,7 @@ def plan(
     by_type = projection_type(source) in LAYOUT_OF_TYPE and type_id != I2_S
 
     def tensor(info: TensorInfo) -> PlannedTensor:
-        if info.name in _TABLES and info.type_id != I2_S:
+        if info.name in TABLES and info.type_id != I2_S:
             return _table(info, type_id, embd_type, encoder)
         is_low_bit = info.type_id in LAYOUT_OF_TYPE if by_type else info.name in projections
         if len(info.shape) < 2 or not (is_low_bit or info.type_id == I2_S):
@@ -86,6 +82,25 @@ def plan(
         return _in_groups(info, type_id, encoder)
 
     return PlannedFile(writer, list(map(tensor, source.tensors)))
+
+
+def for_stock(source: Header) -> dict[str, Any]:
+    """Stock llama.cpp rejects the first name and splits the second as Llama 3. Its `falcon` differs from
+    these only in keeping up to three digits together, which their vocabularies never merge."""
+    is_falcon = source.metadata.get(_SPLIT_KEY) in ("falcon_e", "falcon3")
+    return source.metadata | ({_SPLIT_KEY: "falcon"} if is_falcon else {})
+
+
+def write_header_alone(source: Header, path: Path) -> None:
+    PlannedFile(_with_keys(source, source.metadata), []).write_header(path)
+
+
+def _with_keys(source: Header, metadata: dict[str, Any]) -> gguf.GGUFWriter:
+    writer = gguf.GGUFWriter(None, source.architecture)
+    for key, value in metadata.items():
+        if key not in _REWRITTEN_KEYS:
+            _copy_key(writer, source, key, value)
+    return writer
 
 
 def _check_source(source: Header, type_id: int) -> None:

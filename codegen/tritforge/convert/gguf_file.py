@@ -69,7 +69,7 @@ class PlannedFile:
             self.writer.add_string(KERNEL_KEY, quant)
 
     def write(self, path: Path, advance: Advance) -> None:
-        self._write_header(path)
+        self.write_header(path)
         alignment = self.writer.data_alignment
         done, total = 0, sum(tensor.nbytes for tensor in self.tensors)
         with path.open("ab") as file:
@@ -83,7 +83,7 @@ class PlannedFile:
                 file.write(bytes(-tensor.nbytes % alignment))
         checksum.seal(path)
 
-    def _write_header(self, path: Path) -> None:
+    def write_header(self, path: Path) -> None:
         for tensor in self.tensors:
             # With any dtype but uint8, gguf takes the shape and type on trust, and so accepts any type.
             raw_type = cast(gguf.GGMLQuantizationType, tensor.type_id)

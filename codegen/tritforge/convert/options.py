@@ -23,7 +23,7 @@ FORMAT_VERSION_KEY = "tritforge.format_version"
 FORMAT_VERSION = 1
 """Raise this when an older engine would misread the files."""
 
-CONVERTER_VERSION = 2
+CONVERTER_VERSION = 3
 """Raise this when the same source gives a different file, so that existing files are converted again."""
 
 

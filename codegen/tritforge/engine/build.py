@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
@@ -19,9 +18,11 @@ from tritforge.host.compilers import ANOTHER_COMPILER, Compilers
 from tritforge.host.cpu import build_jobs, cpu_signature
 from tritforge.host.files import digest, replacing
 from tritforge.host.outputs import Log, Output
-from tritforge.host.paths import KERNEL_LIBRARY, NATIVE, Home, program
+from tritforge.host.paths import NATIVE, Home, program
+from tritforge.host.platforms import HERE, Platform
 from tritforge.host.progress import Advance, Reporter
 from tritforge.host.stamps import Stamp
+from tritforge.host.zig import compile_runtime
 
 _NINJA = program(Path(ninja.BIN_DIR), "ninja")
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "LDFLAGS")
@@ -34,6 +35,7 @@ class EngineOptions:
     keep: bool = False  # a usable build stays, whatever compilers and flags made it
     compilers: Compilers | None = None  # these two stand in for the environment's
     flags: dict[str, str] | None = None
+    platform: Platform = HERE
 
 
 def last_options(home: Home) -> EngineOptions:
@@ -52,8 +54,7 @@ def ensure_engine(
     """Make build/bin hold these tools, and those it held before. Return whether anything was built."""
     built = read_stamp(home)
     tools = sorted({*tools, *built_tools(home)})
-    flags = options.flags or {variable: os.environ.get(variable, "") for variable in _FLAG_VARIABLES}
-    settings = digest(compilers.identity(), options.cmake_args, list(flags.values()))
+    flags, settings = _settings(compilers, options)
     if built and (options.keep or built.settings == settings) and is_usable(home, tools):
         return False
 
@@ -61,24 +62,64 @@ def ensure_engine(
     wanted = Built(
         sources_digest(), cpu_signature(), settings, list(options.cmake_args), tools, commands, flags
     )
-    source = ensure_source(home, options.archive, reporter)
-    if chat_page.TARGET in tools:
-        chat_page.ensure_chat_page(home, source, reporter)
-    # CMake remembers paths and old options, so each set of them has its own folder.
-    folder = home.output(Output.ENGINE_OBJECTS) / digest(
-        source, NATIVE, cmake.CMAKE_BIN_DIR, wanted.cpu, settings
-    )
-    log = home.log(Log.ENGINE)
-    log.unlink(missing_ok=True)
-    with reporter.step("Configuring llama.cpp"):
-        _configure(source, folder, wanted, log)
-    with reporter.step("Building llama.cpp") as advance:
-        _compile(folder, tools, log, advance)
-    _publish(folder / "bin", home, wanted)
+    publish(compile_targets(home, tools, compilers, options, reporter), home, wanted)
     return True
 
 
-def _configure(source: Path, folder: Path, wanted: Built, log: Path) -> None:
+def compile_targets(
+    home: Home,
+    targets: list[str],
+    compilers: Compilers,
+    options: EngineOptions,
+    reporter: Reporter,
+    title: str = "llama.cpp",
+) -> list[Path]:
+    """Return the programs and libraries that the build then holds."""
+    flags, settings = _settings(compilers, options)
+    source = ensure_source(home, options.archive, reporter)
+    if chat_page.TARGET in targets:
+        chat_page.ensure_chat_page(home, source, reporter)
+    # CMake remembers paths and old options, so each set of them has its own folder.
+    folder = home.output(Output.ENGINE_OBJECTS) / digest(
+        source, NATIVE, cmake.CMAKE_BIN_DIR, cpu_signature(), settings
+    )
+    log = home.log(Log.ENGINE)
+    log.unlink(missing_ok=True)
+    compile_runtime(home, compilers, "c++", reporter)
+    with reporter.step(f"Configuring {title}"):
+        _configure(
+            source, folder, [*_toolchain(compilers, options.platform), *options.cmake_args], flags, log
+        )
+    with reporter.step(f"Building {title}") as advance:
+        _compile(folder, targets, log, advance)
+    return [file for file in sorted((folder / "bin").iterdir()) if file.suffix not in (".a", ".lib", ".pdb")]
+
+
+def _settings(compilers: Compilers, options: EngineOptions) -> tuple[dict[str, str], str]:
+    flags = options.flags or {variable: os.environ.get(variable, "") for variable in _FLAG_VARIABLES}
+    return flags, digest(compilers.identity(), options.cmake_args, list(flags.values()))
+
+
+def _toolchain(compilers: Compilers, platform: Platform) -> list[str]:
+    def listed(command: tuple[str, ...]) -> str:
+        return ";".join([Path(command[0]).as_posix(), *command[1:]])
+
+    settings = {
+        "CMAKE_C_COMPILER": listed(compilers.c),
+        "CMAKE_CXX_COMPILER": listed(compilers.cxx),
+        "TRITFORGE_KERNEL_LIBRARY": platform.kernel_library,
+    }
+    if platform != HERE:
+        settings |= {"CMAKE_SYSTEM_NAME": platform.system, "CMAKE_SYSTEM_PROCESSOR": platform.processor}
+    if zig := compilers.zig:
+        tools = ("AR", "RANLIB", "RC_COMPILER", "INSTALL_NAME_TOOL")  # or CMake would look for them
+        settings |= {f"CMAKE_{tool}": zig.as_posix() for tool in tools}
+        settings |= {"TRITFORGE_ZIG": zig.resolve().parent.as_posix()}
+        settings |= {"GGML_OPENMP": "OFF", "GGML_ACCELERATE": "OFF"}  # Zig has neither
+    return [f"-D{name}={value}" for name, value in settings.items()]
+
+
+def _configure(source: Path, folder: Path, arguments: list[str], flags: dict[str, str], log: Path) -> None:
     if Stamp.CONFIGURED.path(folder).exists():
         return  # ninja reruns CMake when its inputs change
     shutil.rmtree(folder, ignore_errors=True)  # an interrupted run caches failed checks as results
@@ -89,13 +130,12 @@ def _configure(source: Path, folder: Path, wanted: Built, log: Path) -> None:
             f"-DCMAKE_MAKE_PROGRAM={_NINJA.as_posix()}",
             "-DCMAKE_BUILD_TYPE=Release",
             f"-DLLAMA_SOURCE={source.as_posix()}",
-            f"-DTRITFORGE_KERNEL_LIBRARY={KERNEL_LIBRARY}",
-            *wanted.cmake_args,
+            *arguments,
         ],
         log,
         "CMake could not configure llama.cpp",
         remedy="check CC, CXX and any CMake arguments",
-        env=dict(zip(("CC", "CXX"), map(shlex.join, wanted.compilers), strict=True)) | wanted.flags,
+        env=flags,
     )
     Stamp.CONFIGURED.write(folder, {})
 
@@ -115,11 +155,11 @@ def _compile(folder: Path, tools: list[str], log: Path, advance: Advance) -> Non
     )
 
 
-def _publish(outputs: Path, home: Home, built: Built) -> None:
+def publish(files: list[Path], home: Home, built: Built) -> None:
     """Copy by renaming, which programs that are running survive. A failed build never gets this far."""
     Stamp.ENGINE.remove(home.bin)
-    files = sorted(outputs.iterdir(), key=lambda file: -len(file.name))  # libx.so.1 before its links
+    files = [file for file in files if not file.is_symlink()]  # left by a build with versioned names
     for file in files:
         with replacing(home.bin / file.name) as partial:
-            shutil.copy2(file, partial, follow_symlinks=False)
+            shutil.copy2(file, partial)
     Stamp.ENGINE.write(home.bin, asdict(replace(built, files=[file.name for file in files])))

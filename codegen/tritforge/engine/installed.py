@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 from tritforge.engine.source import PIN
 from tritforge.host.cpu import cpu_signature
@@ -10,10 +11,11 @@ from tritforge.host.files import digest, file_sha256
 from tritforge.host.paths import KERNEL_ABI, NATIVE, THIRDPARTY, Home
 from tritforge.host.stamps import Stamp
 
-FIRST_TOOLS = ("llama-completion",)
+SERVER, COMPLETION = "llama-server", "llama-completion"
+FIRST_TOOLS = (SERVER,)
 ALL_TOOLS = (
     *FIRST_TOOLS,
-    "llama-server",
+    COMPLETION,
     "ggml-rpc-server",
     "llama-bench",
     "llama-perplexity",
@@ -24,7 +26,7 @@ ALL_TOOLS = (
     "tritforge-embed",
 )
 
-_SOURCES = (".cpp", ".h", ".inc", ".patch")
+_SOURCES = (".c", ".cpp", ".h", ".inc", ".patch", ".cmake", ".rc", ".manifest")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,27 @@ class Built:
     @property
     def is_current(self) -> bool:
         return (self.sources, self.cpu) == (sources_digest(), cpu_signature())
+
+
+@dataclass(frozen=True)
+class Gpu:
+    library: Path
+    devices: dict[str, str]  # llama.cpp's name for each, and its maker's
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"GGML_BACKEND_PATH": str(self.library)}
+
+
+def read_gpu(home: Home) -> Gpu | None:
+    """The GPU's back end, if it is built from today's sources."""
+    stamp = Stamp.GPU.read(home.bin)
+    library = home.bin / "gpu" / stamp.get("library", "")
+    return (
+        Gpu(library, stamp["devices"])
+        if stamp.get("sources") == sources_digest() and library.is_file()
+        else None
+    )
 
 
 def is_usable(home: Home, tools: Sequence[str]) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import sys
 import tarfile
@@ -13,6 +12,7 @@ from tritforge.errors import BuildError, DownloadError
 from tritforge.host.commands import run_logged
 from tritforge.host.files import digest, file_sha256, replacing, write_if_changed
 from tritforge.host.outputs import Log, Output
+from tritforge.host.package_index import index_of_uv
 from tritforge.host.paths import THIRDPARTY, Home, users_path
 from tritforge.host.progress import Reporter
 from tritforge.host.stamps import Stamp
@@ -51,7 +51,7 @@ def ensure_source(home: Home, local_archive: Path | None, reporter: Reporter) ->
         try:
             _unpack(archive, fresh)
             for patch in patches:
-                _apply(patch, fresh, home.log(Log.PATCH))
+                _apply(patch, fresh)
             Stamp.PATCHED.remove(tree)
             _move_changes(fresh, tree)
         finally:
@@ -91,7 +91,6 @@ def _verified(archive: Path) -> Path:
 
 
 def _download(target: Path, folder: Path, log: Path) -> None:
-    """Fetch through pip, which knows the user's mirrors, proxies and certificates."""
     shutil.rmtree(folder, ignore_errors=True)
     # pip runs an archive's build backend to read its metadata, so it must check the hash first.
     write_if_changed(folder / "pin.txt", f"{PIN.requirement} --hash=sha256:{PIN.sha256}\n")
@@ -104,18 +103,12 @@ def _download(target: Path, folder: Path, log: Path) -> None:
             f"pip could not download {PIN.archive}",
             remedy=f"check the network, or name a copy in {ARCHIVE_VARIABLE}",
             error=DownloadError,
-            env=_index_of_uv(),
+            env=index_of_uv(),
         )
         with replacing(target) as partial:
             _verified(folder / PIN.archive).replace(partial)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _index_of_uv() -> dict[str, str]:
-    """Where uv made the environment, it may be the only one that was told of a mirror."""
-    index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
-    return {"PIP_INDEX_URL": index} if index and "PIP_INDEX_URL" not in os.environ else {}
 
 
 def _unpack(archive: Path, folder: Path) -> None:
@@ -129,22 +122,15 @@ def _unpack(archive: Path, folder: Path) -> None:
                 (folder / name).write_bytes(content.read())
 
 
-def _apply(patch: Path, tree: Path, log: Path) -> None:
-    if not shutil.which("git"):
-        raise BuildError("git is needed to patch llama.cpp and was not found", remedy="install it")
-    touched = [tree / name for name in re.findall(r"^\+\+\+ b/(\S+)", patch.read_text("utf-8"), re.M)]
-    before = [file_sha256(file) for file in touched]
-    # Inside a checkout, git would skip the patch and report success; so hide the checkout, then look.
-    run_logged(
-        ["git", "-c", "core.autocrlf=false", "apply", "--whitespace=nowarn", patch],
-        log,
-        f"{patch.name} does not apply to llama.cpp",
-        remedy="restore the patch, or rewrite it for the pinned version",
-        cwd=tree,
-        env={"GIT_DIR": str(tree / "no-repository")},
-    )
-    if any(file_sha256(file) == old for file, old in zip(touched, before, strict=True)):
-        raise BuildError(f"git skipped part of {patch.name}", remedy="check your git configuration", log=log)
+def _apply(patch: Path, tree: Path) -> None:
+    import patch_ng  # every run imports this module, for the pin
+
+    changes = patch_ng.fromstring(patch.read_bytes())
+    if not (changes and changes.apply(root=os.fsencode(tree))):
+        raise BuildError(
+            f"{patch.name} does not apply to llama.cpp",
+            remedy="restore the patch, or rewrite it for the pinned version",
+        )
 
 
 def _move_changes(fresh: Path, tree: Path) -> None:

@@ -6,6 +6,7 @@ Standard library only, since the launchers report faults before anything is inst
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -61,7 +62,7 @@ def option(flag: str, value: str | Path | None = None) -> str:
     if flag in ("-md", "-hr") and way.flags and flag not in way.flags and "-m" in way.flags:
         words[0] = "-m"
     if not way.python and (way.flags is None or words[0] in way.flags):
-        return shlex.join(words)
+        return joined(words)
     model = ["-md", way.model] if way.model and flag not in ("-md", "-hr") else []
     return command("setup", *model, *words)
 
@@ -87,7 +88,11 @@ def command_line(name: str, *words: str | Path) -> str:
         start = [shown(beside_python), name]
     else:
         start = ["tritforge", name]
-    return shlex.join([*start, *(shown(word) if isinstance(word, Path) else word for word in words)])
+    return joined([*start, *(shown(word) if isinstance(word, Path) else word for word in words)])
+
+
+def joined(words: list[str]) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def shown(path: Path) -> str:

@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,9 @@ from tritforge.host.locking import held_locks
 Command = Sequence[str | Path]
 
 STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
-if sys.platform != "win32":
+if sys.platform == "win32":
+    STOP_SIGNALS.append(signal.SIGBREAK)
+else:
     STOP_SIGNALS.append(signal.SIGHUP)
 
 _PR_SET_PDEATHSIG = 1
@@ -49,7 +52,7 @@ def run_logged(
         with subprocess.Popen(
             words,
             cwd=cwd,
-            env={**os.environ, **(env or {})},
+            env={**os.environ, "PYTHONIOENCODING": "utf-8", **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -94,6 +97,8 @@ def first_error(output: str) -> str:
 
 def ending(status: int) -> str:
     """How a process ended, in words."""
+    if status >= 0xC0000000:  # Windows gives a crash's code
+        return f"a crash with code {status:#x}"
     return f"stopped by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
 
 
@@ -108,9 +113,17 @@ def stop(process: "subprocess.Popen[Any]", patience_seconds: float = 10) -> None
         process.wait()
 
 
+def wait(process: "subprocess.Popen[Any]") -> int:
+    """On Windows, Ctrl-C cannot break into a wait that has no time limit."""
+    while sys.platform == "win32" and process.poll() is None:
+        time.sleep(0.1)
+    return process.wait()
+
+
 def become(command: list[str]) -> NoReturn:
     """Go on as another program. Windows can only wait for one."""
     if sys.platform == "win32":
+        signal.signal(signal.SIGINT, lambda number, frame: None)  # Ctrl-C reaches both, and is the child's
         raise SystemExit(subprocess.call(command))
     os.execv(command[0], command)
 

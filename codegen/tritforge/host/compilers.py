@@ -1,9 +1,12 @@
 """The C and C++ compilers of this machine."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +26,19 @@ class Compilers:
     c: tuple[str, ...]
     cxx: tuple[str, ...]
 
+    @property
+    def zig(self) -> Path | None:
+        """Zig's program, if that is the compiler."""
+        return Path(self.c[0]) if Path(self.c[0]).stem == "zig" else None
+
+    def spelled(self, flags: Sequence[str]) -> list[str]:
+        """Zig names an ARM architecture as a feature of a generic CPU."""
+
+        def for_zig(version: re.Match[str]) -> str:
+            return f"-mcpu=generic+v{version[1].replace('.', '_')}a"
+
+        return [re.sub(r"^-march=armv([\d.]+)-a", for_zig, flag) if self.zig else flag for flag in flags]
+
     def identity(self) -> str:
         """Changes when a compiler is replaced or upgraded."""
         words = (*self.c, *self.cxx)
@@ -34,9 +50,15 @@ class Compilers:
         return said.partition("\n")[0]
 
 
+class NoCompilerError(BuildError):
+    """None is named, and the system has none."""
+
+
 def find_compilers() -> Compilers:
-    """The compilers that CC and CXX name. One of them alone implies its sibling."""
+    """The compilers that CC and CXX name, or else the system's. One of them alone implies its sibling."""
     c, cxx = _from_environment("CC"), _from_environment("CXX")
+    if not (c or cxx or _system_has_compilers()):
+        raise NoCompilerError("no C++ compiler was found", remedy=_INSTALL)
     cxx = cxx or _sibling(c, 0) or _first_found("c++", "g++", "clang++")
     if not cxx:
         raise BuildError("no C++ compiler was found", remedy=_INSTALL)
@@ -44,6 +66,15 @@ def find_compilers() -> Compilers:
     if not c:
         raise BuildError("no C compiler was found", remedy=_INSTALL)
     return Compilers(c, cxx)
+
+
+def _system_has_compilers() -> bool:
+    if sys.platform == "win32":
+        return False  # what is on its PATH may be for 32 bits, or need Visual Studio
+    found = _first_found("c++", "g++", "clang++")
+    if sys.platform == "darwin" and found == ("/usr/bin/c++",):  # without Apple's tools it opens a dialog
+        return subprocess.run(["/usr/bin/xcode-select", "-p"], capture_output=True).returncode == 0
+    return bool(found)
 
 
 def _from_environment(variable: str) -> tuple[str, ...]:

@@ -1,35 +1,28 @@
 """This machine's CPU, and how much of it this process may use."""
 
-import ctypes
 import os
 import platform
 import re
-import subprocess
 import sys
 from functools import cache
 from pathlib import Path
 
 import psutil
 
+from tritforge.host import macos, windows
 from tritforge.host.files import digest
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _LEAST_CAPACITY = 0.6  # of the fastest core's; a phone's middle cores have more, and its little ones less
-_WINDOWS_FEATURES = {"asimd": 19, "avx2": 40, "asimddp": 43}
 
 
 @cache
 def cpu_features() -> frozenset[str]:
     """This CPU's vector extensions, as Linux spells them."""
-    if sys.platform == "darwin" and platform.machine() == "arm64":
-        listed = "asimd asimddp"  # every Apple processor
-    elif sys.platform == "darwin":
-        listed = subprocess.getoutput(
-            "/usr/sbin/sysctl -n machdep.cpu.features machdep.cpu.leaf7_features"
-        ).lower()
+    if platform.system() == "Darwin":
+        listed = macos.features()
     elif sys.platform == "win32":
-        present = ctypes.windll.kernel32.IsProcessorFeaturePresent
-        listed = " ".join(name for name, number in _WINDOWS_FEATURES.items() if present(number))
+        listed = windows.features()
     else:
         listed = _cpu_info("flags") or _cpu_info("Features")
     return frozenset(re.findall(r"\b(?:avx|amx|sse|fma|f16c|bmi|asimd|sve|sme(?!p)|i8mm|bf16)\w*", listed))
@@ -37,8 +30,8 @@ def cpu_features() -> frozenset[str]:
 
 def cpu_name() -> str:
     """As plain text of at most 80 characters. ARM processors give only the number of their design."""
-    if sys.platform == "darwin":
-        name = subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.brand_string")
+    if platform.system() == "Darwin":
+        name = macos.sysctl().get("machdep.cpu.brand_string", "")
     elif sys.platform == "win32":
         name = platform.processor()
     else:
@@ -84,9 +77,8 @@ def usable_cores(system: Path = Path("/sys")) -> int:
 
 def fast_cores(system: Path = Path("/sys")) -> int:
     """The usable cores without the efficiency cores, for which the others would wait at every barrier."""
-    if sys.platform == "darwin":
-        count = subprocess.getoutput("/usr/sbin/sysctl -n hw.perflevel0.physicalcpu")
-        return int(count) if count.isdigit() else usable_cores(system)
+    if platform.system() == "Darwin":
+        return macos.fast_cores() or usable_cores(system)
     if not hasattr(os, "sched_getaffinity"):
         return usable_cores(system)
     # Intel lists its efficiency cores, and ARM gives each core a capacity.

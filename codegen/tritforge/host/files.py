@@ -26,13 +26,25 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         with partial.open("rb+" if os.name == "nt" else "rb") as written:
             os.fsync(written.fileno())
-        partial.replace(path)
+        _rename_over(partial, path)
     except OSError as error:
         # A failed write() does not know its file, and "No space left on device" needs one.
         error.filename = error.filename or str(path)
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _rename_over(new: Path, path: Path) -> None:
+    try:
+        new.replace(path)
+    except PermissionError:
+        if os.name != "nt" or path.suffix not in (".exe", ".dll"):
+            raise
+        path.replace(
+            path.with_name(f"{path.name}.{os.getpid()}.old")
+        )  # one that is running can only be moved
+        new.replace(path)
 
 
 def is_partial(path: Path, name: str) -> bool:

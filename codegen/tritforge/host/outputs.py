@@ -12,25 +12,32 @@ class Output(Enum):
     CODEGEN = "build/codegen"
     CROSS_BUILD = "build/cross"
     ENGINE_OBJECTS = "build/engine"
+    GPU_COPIES = "build/gpu-copies"
     KERNEL_OBJECTS = "build/kernels"
+    LORA_COPIES = "build/adapters"
     MODEL_CHECKS = "build/token-checks"
+    RELEASE = "build/release"
+    ROUTER = "build/router"
     SANITIZED_BUILD = "build/sanitize"
     SOURCE_TREE = "thirdparty/llama.cpp-{}"
     TEST_BUILD = "build/tests"
     TUNING = "build/tuning"
+    ZIG = "build/zig"
 
 
 class Log(Enum):
     """`{}` stands for a port."""
 
     BENCH = "bench.log"
+    CHAT_HISTORY = "chat-history.txt"
     CHAT_PAGE = "chat-page.log"
     CHECK = "check.log"
     DOWNLOAD = "download.log"
     ENGINE = "engine.log"
     INSTALL = "install.log"
     KERNELS = "kernels.log"
-    PATCH = "patch.log"
+    PATCH = "patch.log"  # of earlier releases
+    PERPLEXITY = "perplexity.log"
     RUN = "run.log"
     SERVER = "server-{}.log"
     TUNING = "tuning.log"

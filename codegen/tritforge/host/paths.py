@@ -1,11 +1,11 @@
 """Where the project's own files are, and where its outputs go."""
 
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from tritforge.host.outputs import VARYING_PARTS, Log, Output
+from tritforge.host.platforms import HERE
 
 # A wheel carries the checkout's folders under data/.
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -17,12 +17,13 @@ NATIVE = ROOT / "native"
 THIRDPARTY = ROOT / "thirdparty"
 BUNDLED_MODEL = ROOT / "demo" / "tiny-ternary-chat"
 
-PROGRAM_SUFFIX = ".exe" if sys.platform == "win32" else ""
-LIBRARY_SUFFIX = {"darwin": ".dylib", "win32": ".dll"}.get(sys.platform, ".so")
+PREBUILT = ROOT / "prebuilt"  # only a platform wheel has it
+
+LIBRARY_SUFFIX = HERE.library_suffix
 
 # All that the kernels and the engine know of each other: a header, and a file name in build/bin.
 KERNEL_ABI = TEMPLATES / "tritforge_kernels.h"
-KERNEL_LIBRARY = "libtritforge-kernels" + LIBRARY_SUFFIX
+KERNEL_LIBRARY = HERE.kernel_library
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def users_path(text: str | os.PathLike[str]) -> Path:
 
 
 def program(folder: Path, name: str) -> Path:
-    return folder / (name + PROGRAM_SUFFIX)
+    return folder / (name + HERE.program_suffix)
 
 
 def _default_home() -> Path:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 Advance = Callable[[float, float], None]
-"""Takes the work done so far and the total, in any one unit."""
+"""Takes the work done so far and the total, in any one unit. A total of 0 is unknown."""
 
 
 class Reporter:
@@ -20,6 +20,19 @@ class Reporter:
 
     def warn(self, message: str) -> None:
         """Say one line about something that may be wrong."""
+
+    def log(self, line: str) -> None:
+        """Pass on a line of a tool's log, which the user has asked to see."""
+
+
+class Collector(Reporter):
+    """For Python programs, which get the warnings as a list."""
+
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
 
 
 SILENT = Reporter()

@@ -13,8 +13,10 @@ class Stamp(Enum):
     CONFIGURED = ".configured"
     DEFAULT_MODEL = ".last-model.json"
     ENGINE = "engine.json"
+    GPU = "gpu.json"
     KERNELS = "kernels.json"
     PATCHED = ".patched"
+    PREBUILT = "prebuilt.json"
     TILES = "tiles.json"
     VENV = ".tritforge"
 

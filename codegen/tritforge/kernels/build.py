@@ -27,17 +27,23 @@ def ensure_kernels(home: Home, plan: Plan, compilers: Compilers, reporter: Repor
     log.unlink(missing_ok=True)
     with reporter.step(f"Compiling {plan.isa.name} kernels") as advance:
         library = compile_library(plan, compilers, folder, log, advance)
-    with reporter.step("Checking the kernels against the reference"):
-        check_library(library, plan, log)
-    with replacing(home.bin / KERNEL_LIBRARY) as partial:
-        shutil.copy(library, partial)
-    stamp_library(home, plan.isa.name, recipe)
+    install_library(home, library, plan, recipe, reporter)
     return True
 
 
-def compile_library(plan: Plan, compilers: Compilers, folder: Path, log: Path, advance: Advance) -> Path:
+def install_library(home: Home, library: Path, plan: Plan, recipe: str, reporter: Reporter) -> None:
+    with reporter.step("Checking the kernels against the reference"):
+        check_library(library, plan, home.log(Log.KERNELS))
+    with replacing(home.bin / KERNEL_LIBRARY) as partial:
+        shutil.copy(library, partial)
+    stamp_library(home, plan.isa.name, recipe)
+
+
+def compile_library(
+    plan: Plan, compilers: Compilers, folder: Path, log: Path, advance: Advance, name: str = KERNEL_LIBRARY
+) -> Path:
     """Objects are named for all that went into them, so a new tile compiles one file and the table."""
-    sources, command = render(plan), [*compilers.c, *FLAGS, *plan.isa.flags]
+    sources, command = render(plan), [*compilers.c, *FLAGS, *compilers.spelled(plan.isa.flags)]
     write_sources(sources, folder / "src")
     headers = [text for name, text in sources.items() if name.endswith(".h")]
     objects = {
@@ -63,11 +69,13 @@ def compile_library(plan: Plan, compilers: Compilers, folder: Path, log: Path, a
     finally:
         pool.shutdown(cancel_futures=True)
 
-    library = folder / KERNEL_LIBRARY
+    library = folder / name
     run_logged(
-        [*command, "-shared", *objects.values(), "-o", library],
+        # Short names, since Windows limits a command line. Zig would build its runtime anew for the ISA.
+        [*compilers.c, "-shared", *(file.name for file in objects.values()), "-o", library],
         log,
         "the kernels did not link",
         remedy=ANOTHER_COMPILER,
+        cwd=folder / "objects",
     )
     return library

@@ -21,6 +21,10 @@ def is_toy(matmuls: Sequence[Matmul]) -> bool:
     return max(m * k for m, k in matmuls) < _LEAST_WEIGHTS_TO_TUNE
 
 
+def matrices_of(model: ListedModel, tiles: Sequence[Tile]) -> Matrices:
+    return Matrices(model.matmuls, tiles, model.layouts, model.dimensions)
+
+
 class Workshop:
     """Callers hold the build lock. `listed` is always a model's tiles in its shape file."""
 
@@ -51,12 +55,7 @@ class Workshop:
 
     def install(self, *first: Matrices) -> tuple[Plan, bool]:
         """Put the library into build/bin. Return its plan, and whether it had to be built."""
-        rest = [
-            Matrices(
-                model.matmuls, self.best_tiles(model.matmuls, model.tiles), model.layouts, model.dimensions
-            )
-            for model in self.catalog
-        ]
+        rest = [matrices_of(model, self.best_tiles(model.matmuls, model.tiles)) for model in self.catalog]
         plan = make_plan(self.machine.isa, [*first, *rest])
         built = ensure_kernels(self._home, plan, self.machine.compilers, self._reporter)
         if built:

@@ -1,4 +1,4 @@
-"""Running llama-completion, or our program for embeddings, on this process's standard input and output."""
+"""Running a tool on this process's own input and output: ours for embeddings, or llama-completion."""
 
 import os
 import signal
@@ -6,14 +6,14 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Thread
 
+from tritforge.engine.installed import COMPLETION
 from tritforge.errors import EngineError
 from tritforge.host.commands import STOP_SIGNALS, dying_with_us
-from tritforge.host.files import write_if_changed
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home, program
 from tritforge.host.progress import Reporter
@@ -30,6 +30,10 @@ class Generation:
     prompt: str | None = None  # the system prompt, in a chat
     chat: bool = False
     tokens: int | None = None
+
+    def limit(self, inference: Inference) -> int:
+        usual = -1 if self.chat or thinks(inference.model) else DEFAULT_COMPLETION_TOKENS
+        return usual if self.tokens is None else self.tokens
 
 
 def generate(home: Home, inference: Inference, wanted: Generation, reporter: Reporter) -> None:
@@ -51,9 +55,9 @@ def _run(home: Home, inference: Inference, command: list[str], piped: bool, repo
         subprocess.Popen(
             command,
             stdin=subprocess.PIPE if piped else None,
-            stdout=None if os.isatty(1) else subprocess.PIPE,
+            stdout=None if os.isatty(1) and _draws(command) else subprocess.PIPE,
             stderr=None if inference.verbose else subprocess.PIPE,
-            env={**logs.QUIET_ABORTS, **os.environ},
+            env={**logs.QUIET_ABORTS, **os.environ, **inference.environment},
             preexec_fn=dying_with_us(),
         ) as process,
         _signals_left_to(process),
@@ -74,7 +78,7 @@ def _run(home: Home, inference: Inference, command: list[str], piped: bool, repo
     if status == 130 or -status in STOP_SIGNALS:
         raise KeyboardInterrupt
     if status:
-        raise logs.failure(status, list(log), _saved(log, home.log(Log.RUN)), inference)
+        raise logs.failure(status, list(log), logs.saved(log, home.log(Log.RUN)), inference)
     if bad_input:
         raise bad_input[0]
 
@@ -86,20 +90,16 @@ def _listen(lines: Iterable[bytes], log: deque[str], reporter: Reporter) -> None
             reporter.warn(notice)
 
 
-def _saved(log: deque[str], path: Path) -> Path | None:
-    with suppress(OSError):  # a full or read-only home must not hide why the run failed
-        if log:
-            write_if_changed(path, "".join(log))
-            return path
-    return None
+def _draws(command: list[str]) -> bool:
+    """Whether it has a line to edit or colours to show, for which it needs the terminal itself."""
+    return not {"-cnv", "-i", "--interactive", "-if", "--interactive-first", "-co", "--color"}.isdisjoint(
+        command
+    )
 
 
 def _command_line(home: Home, inference: Inference, wanted: Generation) -> list[str]:
-    tokens = wanted.tokens
-    if tokens is None:
-        tokens = -1 if wanted.chat or thinks(inference.model) else DEFAULT_COMPLETION_TOKENS
-    command = [str(program(home.bin, "llama-completion")), *inference.arguments()]
-    command += ["-n", str(tokens), "--no-display-prompt"]
+    command = [str(program(home.bin, COMPLETION)), *inference.arguments()]
+    command += ["-n", str(wanted.limit(inference)), "--no-display-prompt"]
     # llama.cpp parses a template even when it has no use for one, and aborts on any that it cannot parse.
     command += ["-cnv", "--jinja"] if wanted.chat else ["-no-cnv", "--chat-template", "chatml"]
     if wanted.prompt is not None:

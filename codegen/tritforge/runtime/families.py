@@ -60,8 +60,8 @@ def wanted_context(header: Header) -> int | None:
 
 def sampling_arguments(header: Header, temperature: float | None, thinking: bool = True) -> list[str]:
     """llama.cpp takes a flag before its variable, and that before the file's key. Ours must come last."""
-    if not (_is_known(header) or _has_groups(header)):
-        return ["--temp", str(DEFAULT_TEMPERATURE if temperature is None else temperature)]
+    if temperature is None and not (_is_known(header) or _has_groups(header)):
+        temperature = DEFAULT_TEMPERATURE
     advised = dict(zip(_SETTINGS, _advice(header, thinking), strict=True)) if _is_known(header) else {}
     settings = {
         name: value
@@ -73,7 +73,21 @@ def sampling_arguments(header: Header, temperature: float | None, thinking: bool
         settings["temp"] = temperature
     if temperature == 0:  # which promises the most likely token
         settings.pop("presence_penalty", None)
+        if "general.sampling.penalty_repeat" in header.metadata:
+            settings["repeat_penalty"] = 1
     return [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
+def sampling_defaults(header: Header) -> dict[str, float]:
+    """Those that a run has in place of llama.cpp's, named as in a file's keys."""
+    prefix, words = "general.sampling.", sampling_arguments(header, None)
+    own = {
+        key.removeprefix(prefix): value for key, value in header.metadata.items() if key.startswith(prefix)
+    }
+    own |= {
+        flag[2:].replace("-", "_"): float(value) for flag, value in zip(words[::2], words[1::2], strict=True)
+    }
+    return {key: round(value, 4) for key, value in own.items() if isinstance(value, int | float)}
 
 
 def _advice(header: Header, thinking: bool) -> tuple[float, ...]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tritforge.convert.recipe import remedy_for_damage
@@ -9,6 +10,7 @@ from tritforge.errors import EngineError
 from tritforge.formats.gguf_header import Header
 from tritforge.host import advice
 from tritforge.host.commands import ending
+from tritforge.host.files import write_if_changed
 from tritforge.runtime.inference import Inference
 from tritforge.runtime.rpc import check_workers
 
@@ -20,6 +22,7 @@ _ERROR = re.compile(r"(?:[\d.]+ )?(?:E |error: |(?=error\b)|\S+:\d+: )(?:\w+: |(
 _LOADING = re.compile(r"(?:error loading model(?: \w+)?: )+")
 _OUR_REMEDY = re.compile(r"(.*); ((?:convert|download|raise|run|update) [^;]*)")  # as native/ words them
 _KILLED = -9
+BAD_TEMPLATE = re.compile("failed to initialize chat template|chat template parsing error")
 
 # The warnings that bear on the answer: our own C++'s, then llama.cpp's in our words.
 _NOTICES = {
@@ -44,6 +47,14 @@ def notices(line: str) -> Iterator[str]:
                 yield found.expand(wording)
 
 
+def saved(log: Sequence[str], path: Path) -> Path | None:
+    with suppress(OSError):  # a full or read-only home must not hide why the run failed
+        if log:
+            write_if_changed(path, "".join(log))
+            return path
+    return None
+
+
 def failure(status: int, log: Sequence[str], path: Path | None, run: Inference | None = None) -> EngineError:
     """Why a tool ended with this status. `log` is empty if the user has seen it; `path` has all of it."""
     try:
@@ -56,7 +67,7 @@ def failure(status: int, log: Sequence[str], path: Path | None, run: Inference |
     if status == _KILLED:
         cause = f"llama.cpp was {ending(status)}, probably for want of memory"
         remedy = "lower -c or choose a smaller model"
-    elif any("failed to initialize chat template" in entry for entry in entries):
+    elif any(map(BAD_TEMPLATE.search, entries)):
         cause = f"llama.cpp cannot read this model's chat template ({said})"
         remedy = "give one with -- --chat-template-file FILE"
     elif run and any(map(_LOADING.search, entries)):
@@ -92,8 +103,8 @@ def _explained(said: str, passed_on: bool) -> tuple[str, str]:
         return f"the value of {number[1]} is not a number that llama.cpp can hold", "give another"
     if said.startswith("input is empty"):
         return "there is no text to continue", "give some with -p"
-    if said.startswith("the chat template refused"):
-        return said, "leave out -p, or give another template with -- --chat-template-file FILE"
+    if "invalid device" in said:
+        return "the GPU that was set up is not there", "check its driver, or leave out --gpu"
     if "allocate" in said:
         return f"llama.cpp failed: {said}", "lower -c or choose a smaller model"
     check = "check the arguments after --" if passed_on else f"run {advice.command('doctor')}"

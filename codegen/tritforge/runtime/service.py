@@ -2,18 +2,23 @@
 
 import os
 import subprocess
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn
+from typing import IO, NoReturn
 
-from tritforge.host.commands import dying_with_us, stop
+from tritforge.host.commands import stop, wait
 from tritforge.host.network import Address
 from tritforge.host.progress import Reporter
 from tritforge.runtime import logs
 from tritforge.runtime.inference import Inference
+
+_OWN_GROUP = 0
+if sys.platform == "win32":
+    _OWN_GROUP = subprocess.CREATE_NEW_PROCESS_GROUP
 
 
 @dataclass(frozen=True)
@@ -27,18 +32,27 @@ class Service:
     inference: Inference | None = None
 
 
+def start(
+    command: Sequence[str], env: Mapping[str, str], stdout: int | IO[bytes], stderr: int
+) -> "subprocess.Popen[bytes]":
+    """It ends when its input closes (see native/hooks/lifeline.cpp). Ctrl-C comes to us alone."""
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=stdout,
+        stderr=stderr,
+        env={**logs.QUIET_ABORTS, **env, "TRITFORGE_ENDS_WITH_INPUT": "1"},
+        start_new_session=True,
+        creationflags=_OWN_GROUP,
+    )
+
+
 def run_service(service: Service, on_ready: Callable[[], None], reporter: Reporter) -> NoReturn:
     """Ends only by raising: KeyboardInterrupt when we are told to stop, or else why the tool ended."""
     service.log.parent.mkdir(parents=True, exist_ok=True)
     with service.log.open("wb") as log:
-        process = subprocess.Popen(
-            service.command,
-            stdin=subprocess.DEVNULL,
-            stdout=2 if service.verbose else log,
-            stderr=subprocess.STDOUT,
-            env={**logs.QUIET_ABORTS, **os.environ, **service.env},
-            start_new_session=True,  # so that Ctrl-C comes to us alone, and the tool is told once
-            preexec_fn=dying_with_us(),
+        process = start(
+            service.command, {**os.environ, **service.env}, 2 if service.verbose else log, subprocess.STDOUT
         )
     try:
         while process.poll() is None and not service.answers(service.address.from_here):
@@ -48,7 +62,7 @@ def run_service(service: Service, on_ready: Callable[[], None], reporter: Report
                 for notice in logs.notices(line):
                     reporter.warn(notice)
             on_ready()
-        status = process.wait()
+        status = wait(process)
     finally:
         stop(process, patience_seconds=3)  # a server would wait for a client that has stopped reading
     raise logs.failure(status, _last_lines(service.log, 40), service.log, service.inference)

@@ -1,6 +1,8 @@
 """How much context a run gets, and how many conversations a server holds, where the user does not say."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from tritforge.formats.gguf_header import Header
 from tritforge.host.cpu import available_memory
@@ -34,8 +36,8 @@ class Sizes:
 
 
 def run_sizes(header: Header, context: int | None = None, on_workers: bool = False) -> Sizes:
-    """A `context` of 0 is the trained length. A chat keeps one checkpoint."""
-    return _sizes(header, context, 1, (1,), on_workers)
+    """A `context` of 0 is the trained length."""
+    return _sizes(header, context, 1, (_FEWEST_CHECKPOINTS,), on_workers)
 
 
 def server_sizes(
@@ -43,6 +45,13 @@ def server_sizes(
 ) -> Sizes:
     """Speculation keeps one more checkpoint, to go back to after a wrong draft."""
     return _sizes(header, context, conversations, (_CHECKPOINTS, _FEWEST_CHECKPOINTS), on_workers, spare=1)
+
+
+def models_that_fit(models: Sequence[tuple[Header, int]]) -> int:
+    """How many may be loaded at once, whichever they are. Each comes with the tokens of all its contexts."""
+    needs = [weight_bytes(header) + BUFFERS + cache_of(header).nbytes(tokens) for header, tokens in models]
+    room = available_memory() * _SHARE_FOR_CONTEXT
+    return max(1, sum(total <= room for total in accumulate(sorted(needs, reverse=True))))
 
 
 def _sizes(

@@ -9,7 +9,7 @@ from tritforge.architectures.base import Architecture
 from tritforge.architectures.dimensions import Dimensions
 from tritforge.errors import ShapeError, UnlistedError
 from tritforge.host import advice
-from tritforge.host.paths import Home
+from tritforge.host.paths import SHAPES, Home
 from tritforge.host.progress import Reporter
 from tritforge.shapes.folders import searched_folders, shape_files
 from tritforge.shapes.published import Published
@@ -22,6 +22,10 @@ def load_catalog(more_folders: Sequence[Path] = (), home: Home | None = None) ->
     for folder in searched_folders(home or Home.find(), more_folders):
         catalog |= _read_folder(folder)
     return list(catalog.values())
+
+
+def load_shipped() -> list[ListedModel]:
+    return list(_read_folder(SHAPES).values())
 
 
 def _read_folder(folder: Path) -> dict[str, ListedModel]:

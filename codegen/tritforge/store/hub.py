@@ -5,8 +5,11 @@ Each file is renamed into place whole, so the download is finished exactly when 
 """
 
 import json
+import os
 import re
-from dataclasses import asdict, dataclass, replace
+import shutil
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from tritforge.checkpoint import names
@@ -19,6 +22,8 @@ from tritforge.host.space import require_space
 from tritforge.store.variants import Offer, find_variants
 
 RECEIPT = ".tritforge-download.json"
+_UPDATE = ".tritforge-update"
+_CLIENTS_NOTES = Path(".cache", "huggingface")
 _MAX_RECEIPT_BYTES = 16 << 20
 _REPO_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 _PLAIN_NAME = re.compile(rf"({names.TEMPLATE_FOLDER}/)?\w[\w.+=,() -]{{0,200}}")
@@ -32,6 +37,14 @@ class _Receipt:
     sizes: dict[str, int]  # of the repository's files that could be wanted
     wanted: list[str]
     from_cache: bool = False  # then `sizes` may lack files, and the hub is asked once it can be
+    earlier: list[str] = field(default_factory=list)  # wanted before, under another tag
+
+    def wanting(self, files: list[str], folder: Path) -> "_Receipt":
+        before = [name for name in self.fetched(folder) if name not in files]
+        return replace(self, wanted=files, earlier=before)
+
+    def fetched(self, folder: Path) -> list[str]:
+        return [name for name in (*self.earlier, *self.wanted) if (folder / name).is_file()]
 
     def missing(self, folder: Path) -> list[str]:
         return [name for name in self.wanted if not (folder / name).is_file()]
@@ -64,12 +77,44 @@ def download(
     revision = revision or "main"
     target, earlier = _claim(folder, repo_id, revision)
     receipt = earlier if earlier and not earlier.from_cache else _ask(repo_id, revision, earlier)
-    receipt = replace(receipt, wanted=_choose_files(receipt, target, tag, quant, reporter))
+    receipt = receipt.wanting(_choose_files(receipt, target, tag, quant, reporter), target)
     if receipt.missing(target) or earlier is None or earlier.from_cache:
         if target != folder:
             reporter.note(f"{folder} holds something else, so {repo_id} goes into {target}.")
         _fetch(receipt, target, reporter)
     return _source(receipt, target, tag)
+
+
+def refresh(folder: Path, quant: str, tag: str | None, reporter: Reporter) -> None:
+    """Move a download to its revision's newest commit. Until that has arrived whole, the old one stays."""
+    old = _read_receipt(folder)
+    assert old
+    new = _ask(old.repo_id, old.revision, None)
+    if new.commit == old.commit:
+        return reporter.note(f"{old.repo_id} is up to date.")
+    stage, had = folder / _UPDATE, old.fetched(folder)
+    wanted = _choose_files(new, folder, tag, quant, reporter)
+    kept = [name for name in had if name in new.sizes and name not in wanted]
+    shutil.rmtree(stage, ignore_errors=True)
+    try:
+        # The hub's client leaves alone a file that its notes show to be unchanged.
+        with suppress(OSError):
+            shutil.copytree(folder / _CLIENTS_NOTES, stage / _CLIENTS_NOTES)
+            for name in set(had) & {*wanted, *kept}:
+                os.link(folder / name, stage / name)
+        _fetch(replace(new, wanted=wanted + kept), stage, reporter, again=True)
+        write_if_changed(
+            folder / RECEIPT, json.dumps(asdict(replace(new, wanted=wanted, earlier=kept)), indent=1)
+        )
+        for name in had:  # first, so that an interruption leaves an unfinished download and not a mixed one
+            (folder / name).unlink()
+        for name in wanted + kept:
+            (folder / name).parent.mkdir(exist_ok=True)
+            (stage / name).replace(folder / name)
+        with suppress(FileNotFoundError):
+            shutil.copytree(stage / _CLIENTS_NOTES, folder / _CLIENTS_NOTES, dirs_exist_ok=True)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
 
 
 def _ask(repo_id: str, revision: str, earlier: _Receipt | None) -> _Receipt:
@@ -86,7 +131,7 @@ def _ask(repo_id: str, revision: str, earlier: _Receipt | None) -> _Receipt:
     return _Receipt(repo_id, revision, commit, sizes, [], from_cache=origin.offline)
 
 
-def _fetch(receipt: _Receipt, target: Path, reporter: Reporter) -> None:
+def _fetch(receipt: _Receipt, target: Path, reporter: Reporter, again: bool = False) -> None:
     # Both are slow to import.
     from tritforge.checkpoint.config import read_config
     from tritforge.store.hub_client import Repository
@@ -96,7 +141,7 @@ def _fetch(receipt: _Receipt, target: Path, reporter: Reporter) -> None:
         read_config(target / names.CONFIG)  # as below, for a second attempt
     missing = {
         name: receipt.sizes[name] or origin.file_size(receipt.commit, name)
-        for name in receipt.missing(target)
+        for name in (receipt.wanted if again else receipt.missing(target))
     }
     total, done = sum(missing.values()), 0
     for leftover in _leftovers(target):
@@ -158,6 +203,36 @@ def interrupted_downloads(below: Path) -> list[Path]:
     return sorted(file for receipt in below.glob(f"*/{RECEIPT}") for file in _leftovers(receipt.parent))
 
 
+def origin(folder: Path) -> str | None:
+    with suppress(ModelError):
+        return receipt.repo_id if (receipt := _read_receipt(folder)) else None
+    return None
+
+
+def place_of(folder: Path) -> tuple[str | None, Path | None]:
+    """The revision of a download, and the folder that it went below."""
+    receipt = _read_receipt(folder)
+    return (receipt.revision, folder.parent) if receipt else (None, None)
+
+
+def fetched_files(folder: Path) -> list[Path]:
+    receipt = _read_receipt(folder)
+    return [folder / name for name in receipt.fetched(folder)] if receipt else []
+
+
+def release(folder: Path) -> bool:
+    """Give up the claim to a folder whose files have been deleted. Return whether there was one."""
+    if not (folder / RECEIPT).is_file():
+        return False
+    for ours in (_CLIENTS_NOTES, _UPDATE):
+        shutil.rmtree(folder / ours, ignore_errors=True)
+    for emptied in (_CLIENTS_NOTES.parent, names.TEMPLATE_FOLDER):
+        with suppress(OSError):
+            (folder / emptied).rmdir()
+    (folder / RECEIPT).unlink()
+    return True
+
+
 def lacks_weights(folder: Path) -> bool:
     receipt = _read_receipt(folder)
     return receipt is not None and bool(names.weight_names(receipt.missing(folder)))
@@ -186,7 +261,7 @@ def check_finished(folder: Path) -> None:
 
 def _leftovers(folder: Path) -> list[Path]:
     """A killed run leaves these, under names that huggingface_hub never reuses."""
-    return list((folder / ".cache" / "huggingface" / "download").rglob("*.incomplete"))
+    return list((folder / _CLIENTS_NOTES / "download").rglob("*.incomplete"))
 
 
 def _candidates(folder: Path, repo_id: str, revision: str) -> tuple[Path, Path]:
@@ -223,7 +298,11 @@ def _read_receipt(folder: Path) -> _Receipt | None:
         } if all(_PLAIN_NAME.fullmatch(name) and type(size) is int for name, size in sizes.items()) and all(
             isinstance(name, str) and name in sizes for name in wanted
         ):
-            return _Receipt(repo_id, revision, commit, sizes, wanted, record.get("from_cache") is True)
+            before = record.get("earlier")
+            earlier = [name for name in sizes if isinstance(before, list) and name in before]
+            return _Receipt(
+                repo_id, revision, commit, sizes, wanted, record.get("from_cache") is True, earlier
+            )
     raise ModelError(f"{path} is damaged", remedy="delete its folder and download the model again")
 
 

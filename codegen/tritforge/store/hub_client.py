@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, hf_hub_url
+from huggingface_hub import HfApi, HfFileMetadata, constants, errors, get_hf_file_metadata, hf_hub_url
 from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.utils.tqdm import tqdm
 
@@ -47,12 +47,10 @@ class Repository:
     def file_size(self, commit: str, name: str) -> int:
         if cached := self._offline_file(commit, name):
             return cached.stat().st_size
-        with self._explained(commit):
-            url = hf_hub_url(self.repo_id, name, revision=commit, endpoint=constants.ENDPOINT)
-            return get_hf_file_metadata(url).size or 0
+        return self._metadata(commit, name).size or 0
 
     def fetch(self, commit: str, name: str, folder: Path, received: Callable[[int], None]) -> None:
-        if cached := self._offline_file(commit, name):
+        if cached := self._offline_file(commit, name) or self._same_in_cache(commit, name):
             with replacing(folder / name) as partial:
                 shutil.copyfile(cached, partial)
             return
@@ -72,8 +70,25 @@ class Repository:
                 constants.HF_HUB_DISABLE_XET = True
                 attempt()
 
+    @property
+    def _cache(self) -> Path:
+        return Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=self.repo_id, repo_type="model"))
+
+    def _same_in_cache(self, commit: str, name: str) -> Path | None:
+        """The cache names a file for its content, so one from an earlier commit is found too."""
+        if self.offline or not self._cache.is_dir():
+            return None
+        blob = self._cache / "blobs" / Path(self._metadata(commit, name).etag or "").name
+        return blob if blob.is_file() else None
+
+    def _metadata(self, commit: str, name: str) -> HfFileMetadata:
+        with self._explained(commit):
+            return get_hf_file_metadata(
+                hf_hub_url(self.repo_id, name, revision=commit, endpoint=constants.ENDPOINT)
+            )
+
     def _cached(self, revision: str) -> Path | None:
-        folder = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=self.repo_id, repo_type="model"))
+        folder = self._cache
         branch = folder / "refs" / revision
         snapshot = (
             folder / "snapshots" / (branch.read_text("utf-8").strip() if branch.is_file() else revision)

@@ -1,4 +1,4 @@
-"""What a MODEL argument means: a folder, a file, a hub id, or a name that a shape file lists.
+"""What a MODEL argument means: a folder, a file, a hub id, or the name of a listed or stored model.
 
 All but a file may end in :TAG, which chooses among GGUF files as it does in llama.cpp and Ollama.
 """
@@ -17,6 +17,7 @@ from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
 from tritforge.store import hub
 from tritforge.store.folders import tagged_file
+from tritforge.store.inventory import find_stored, holds_a_model
 
 if TYPE_CHECKING:
     from tritforge.shapes.shape_file import ListedModel
@@ -85,6 +86,8 @@ def resolve(home: Home, model: str | os.PathLike[str], shape_folders: Sequence[P
         try:
             repos = _find_listed(home, model, shape_folders).repos
         except UnlistedError as unlisted:
+            if path.name == model and (stored := find_stored(home, model)):
+                return Reference(home, stored.path)
             if path.name == model:
                 cause = f"{model} is no file or folder, and {unlisted.cause}"
                 raise ModelError(cause, remedy=unlisted.remedy) from None
@@ -92,6 +95,20 @@ def resolve(home: Home, model: str | os.PathLike[str], shape_folders: Sequence[P
             named = [repo for repo in repos if f"/{repo}".lower().endswith(f"/{model}".lower())]
             return Reference(home, None, next(iter([*named, *repos]), None), model, shape_folders)
     raise no_such_path(path)
+
+
+def may_name_a_model(home: Home, word: str) -> bool:
+    """As against a question. What looks like a name counts, so that a misspelt one is reported."""
+    name = _split_tag(word)[0]
+    if re.fullmatch(r"[\w.~:/\\-]*[A-Za-z][\w.~:/\\-]*", word) and re.search(r"[-_/\\\d]|[.:]\w", word):
+        return True
+    with suppress(OSError, ValueError):  # too long for a path
+        if name and (path := users_path(name)).exists():
+            return holds_a_model(path)
+    if " " not in name:
+        with suppress(UnlistedError):
+            return bool(_find_listed(home, name, ()))
+    return find_stored(home, name) is not None
 
 
 def _split_tag(text: str) -> tuple[str, str | None]:

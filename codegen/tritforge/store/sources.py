@@ -37,16 +37,20 @@ def obtain(
     revision: str | None = None,
     below: Path | None = None,
     needs_weights: bool = True,
+    refresh: bool = False,
 ) -> Path:
     """The model's folder or file, downloaded if need be. Callers hold the build lock.
 
     People delete a checkpoint's weights once it is converted. Unless `needs_weights`, that file will do.
     """
     if reference.path:
+        hub.check_finished(reference.path)
         return choose_file(reference.path, quant, reporter) or reference.path
     repo = reference.require_repo()
     folder = hub.folder_for(repo, below or reference.home.models)
     earlier = hub.find_download(repo, folder, revision)
+    if earlier and refresh:
+        hub.refresh(earlier, quant or "i2_s", reference.tag, reporter)
     if earlier and not (needs_weights or reference.tag) and hub.lacks_weights(earlier):
         files = converted_files(earlier)
         alike = [kind for kind, file in files.items() if answers_to(file, kind, quant)]

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritforge.host.outputs import Output
 from tritforge.host.paths import Home
 from tritforge.host.stamps import Stamp
 from tritforge.store.hub import interrupted_downloads
@@ -23,7 +24,8 @@ def find_disposable(home: Home) -> list[Disposable]:
     paths = home.outputs() + interrupted_downloads(home.models)
     if Stamp.ENGINE.path(home.bin).is_file() or Stamp.KERNELS.path(home.bin).is_file():
         paths.append(home.bin)
-    return [_inspect(path) for path in paths]
+    copies = [home.output(Output.GPU_COPIES), home.output(Output.LORA_COPIES)]
+    return [_inspect(path, path in copies) for path in paths]
 
 
 def remove(path: Path) -> None:
@@ -37,11 +39,11 @@ def remove(path: Path) -> None:
         path.unlink()
 
 
-def _inspect(path: Path) -> Disposable:
+def _inspect(path: Path, holds_copies: bool) -> Disposable:
     files = [path]
     if path.is_dir() and not path.is_symlink():
         files = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
-    models = (file for file in files if _may_be_a_model(file))
+    models = (file for file in files if _may_be_a_model(file) and not holds_copies)
     return Disposable(path, sum(file.lstat().st_size for file in files), next(models, None))
 
 

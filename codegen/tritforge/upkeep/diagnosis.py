@@ -4,7 +4,6 @@ import os
 import platform
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,11 +19,13 @@ from tritforge.convert.runnable import check_runnable
 from tritforge.engine import installed as engine
 from tritforge.engine.chat_page import find_npm
 from tritforge.errors import TritforgeError, from_os_error
-from tritforge.host import advice
+from tritforge.host import advice, macos, zig
 from tritforge.host.commands import first_error
-from tritforge.host.compilers import find_compilers
+from tritforge.host.compilers import NoCompilerError, find_compilers
 from tritforge.host.cpu import available_memory, cpu_features, cpu_name, usable_cores
-from tritforge.host.paths import Home
+from tritforge.host.gpus import choose_backend
+from tritforge.host.paths import PREBUILT, Home
+from tritforge.host.stamps import Stamp
 from tritforge.kernels.installed import installed_isa
 from tritforge.runtime.families import embeds, wanted_context
 from tritforge.runtime.programs import fits_in_memory
@@ -54,7 +55,8 @@ def diagnose(home: Home, shape_folders: Sequence[Path] = ()) -> dict[str, Findin
         "cpu": lambda: Finding(f"{cpu_name()}; usable cores: {usable_cores()}"),
         "features": lambda: Finding(" ".join(sorted(cpu_features())) or "no vector extensions"),
         "compiler": _compiler,
-        "git": _git,
+        "git": lambda: Finding(shutil.which("git") or "not installed, and not needed"),
+        "gpu": lambda: _gpu(home),
         "node": lambda: Finding(find_npm() or "not installed; only `serve --ui` needs it"),
         "kernels": lambda: _kernels(home),
         "engine": lambda: _engine(home),
@@ -79,13 +81,19 @@ def _examine(check: Callable[[], Finding]) -> Finding:
 def _system() -> Finding:
     system = f"{platform.system()} {platform.machine()}"
     found = f"tritforge {__version__}, Python {platform.python_version()}, {system}"
-    if sys.platform == "win32":
-        return Finding(found, "warning", "Windows is untested; if the build fails, use WSL")
+    if platform.system() == "Darwin" and macos.is_translated():
+        return Finding(
+            found, "warning", "this Python runs under Rosetta, which is slow; install one for arm64"
+        )
     return Finding(found)
 
 
 def _compiler() -> Finding:
-    compilers = find_compilers()
+    try:
+        compilers = find_compilers()
+    except NoCompilerError:
+        need = "only `tune` needs one, and takes" if Stamp.PREBUILT.read(PREBUILT) else "a set-up takes"
+        return Finding(f"none on the system; {need} the Python package ziglang {zig.VERSION}")
     with TemporaryDirectory() as folder:
         command = [*compilers.cxx, "-std=c++17", "-x", "c++", "-", "-o", str(Path(folder, "probe"))]
         result = subprocess.run(command, input=_PROBE, capture_output=True, errors="replace")
@@ -96,16 +104,19 @@ def _compiler() -> Finding:
     return Finding(f"{compilers.version()}; {' '.join(compilers.c)} and {' '.join(compilers.cxx)}")
 
 
-def _git() -> Finding:
-    if git := shutil.which("git"):
-        return Finding(git)
-    return Finding("not found", "problem", "install git, which patches llama.cpp")
+def _gpu(home: Home) -> Finding:
+    if gpu := engine.read_gpu(home):
+        return Finding(f"{', '.join(gpu.devices.values())}, for runs with --gpu")
+    try:
+        return Finding(f"--gpu would build llama.cpp's {choose_backend()} back end")
+    except TritforgeError as error:  # which stops no run on the CPU
+        return Finding(error.cause)
 
 
 def _kernels(home: Home) -> Finding:
     built, best = installed_isa(home), best_on_this_cpu().name
     try:
-        possible = choose_isa(find_compilers()).name
+        possible = best if Stamp.PREBUILT.read(PREBUILT) else choose_isa(find_compilers()).name
     except TritforgeError:  # reported under the compiler
         possible = best
     found = f"{built}, built and checked" if built else f"{possible}, to be built on first use"

@@ -10,6 +10,7 @@ from tritforge.convert.vocabulary.template_trial import QUESTION, USER, render
 from tritforge.convert.vocabulary.template_variables import Variables
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Array, Header, read_header
+from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.runtime.programs import fits_in_memory
 from tritforge.verify.engine_chat import Chat, engine_chat
@@ -17,13 +18,12 @@ from tritforge.verify.engine_vocabulary import engine_ids
 
 # The second turn shows what the template puts after an answer.
 _SAMPLES = ([USER], [USER, {"role": "assistant", "content": ""}, USER])
-_CONTEXT = 4096
 _OWN_TEMPLATE = "to chat, give another with -- --chat-template-file FILE"
 
 
-def check_chat(bin_dir: Path, gguf_path: Path, tokenizer_folder: Path | None, reporter: Reporter) -> bool:
+def check_chat(home: Home, gguf_path: Path, tokenizer_folder: Path | None, reporter: Reporter) -> bool:
     """Raise if the tokenizer or a checkpoint's template is of no use. Warn, and return False, of the rest."""
-    [question] = engine_ids(gguf_path, bin_dir, [QUESTION])
+    [question] = engine_ids(gguf_path, home.bin, [QUESTION])
     header = read_header(gguf_path)
     if not header.has_chat_template:
         return True
@@ -33,17 +33,17 @@ def check_chat(bin_dir: Path, gguf_path: Path, tokenizer_folder: Path | None, re
     templates, named = read_chat_templates(tokenizer_folder) if tokenizer_folder else ({}, {})
     with reporter.step("Trying the chat template"):
         if DEFAULT in templates:
-            finding = _compare(bin_dir, header, templates, named)
+            finding = _compare(home, header, templates, named)
         else:
-            finding = _try_published(bin_dir, gguf_path, question)
+            finding = _try_published(home, header, question)
     if finding:
         reporter.warn(finding)
     return not finding
 
 
-def _try_published(bin_dir: Path, gguf_path: Path, question: list[int]) -> str:
+def _try_published(home: Home, header: Header, question: list[int]) -> str:
     """Its owner cannot mend such a file, and it still continues a text, so nothing is refused."""
-    chat = engine_chat(gguf_path, bin_dir, [QUESTION], _CONTEXT)
+    gguf_path, chat = header.path, engine_chat(home, header, _SAMPLES[:1])
     if chat.template_fault:
         return (
             f"llama.cpp cannot use the chat template of {gguf_path} ({chat.template_fault}); {_OWN_TEMPLATE}"
@@ -59,20 +59,19 @@ def _try_published(bin_dir: Path, gguf_path: Path, question: list[int]) -> str:
     return ""
 
 
-def _compare(bin_dir: Path, header: Header, templates: dict[str, Template], named: Variables) -> str:
+def _compare(home: Home, header: Header, templates: dict[str, Template], named: Variables) -> str:
     given = _special_tokens(header)
     samples = [{"messages": messages} | _switches() for messages in _SAMPLES]
     _, renderings = render(templates[DEFAULT], given | named, samples)
     # A template may reject a second turn, or want more than a chat gives it, and serve other requests.
     texts = [text or "" for text, _ in takewhile(lambda rendering: rendering.text, renderings)]
     # The settings may add tokens to tokenizer.json, and there may be none, so the engine splits both.
-    expected = engine_ids(header.path, bin_dir, texts)
+    expected = engine_ids(header.path, home.bin, texts)
     if header.metadata.get("tokenizer.ggml.add_bos_token"):
         # The tokenizer's BOS is kept, unless the template writes one further on.
         bos = str(given["bos_token"])
         expected = [ids[1:] if text.find(bos) > 0 else ids for ids, text in zip(expected, texts, strict=True)]
-    context = max(map(len, expected), default=_CONTEXT) * 2 + 256
-    chat = engine_chat(header.path, bin_dir, [QUESTION] * max(len(texts), 1), context)
+    chat = engine_chat(home, header, _SAMPLES[: max(len(texts), 1)])
     if chat.template_fault and texts:
         raise _refusal(templates[DEFAULT], chat.template_fault)
     if chat.template_fault:

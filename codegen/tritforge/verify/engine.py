@@ -14,6 +14,7 @@ from tritforge.convert.options import KERNEL_KEY
 from tritforge.errors import BuildError, ModelError
 from tritforge.host import advice
 from tritforge.host.commands import dying_with_us, ending, first_error, run_logged
+from tritforge.host.paths import program
 
 PROGRAM, EMBEDDING_PROGRAM = "tritforge-logits", "tritforge-embed"
 
@@ -35,11 +36,11 @@ def engine_logits(
     steps: int | None = None,
 ) -> Floats:
     """The logits after each id: (tokens, vocabulary). The last `steps` ids go in one at a time."""
-    program = _built(bin_dir / PROGRAM)
+    tool = _built(program(bin_dir, PROGRAM))
     with tempfile.TemporaryDirectory(prefix="tritforge-") as scratch:
         ids_file, logits_file = Path(scratch, "ids.txt"), Path(scratch, "logits.f32")
         ids_file.write_text(" ".join(map(str, ids)), encoding="utf-8")
-        files = [program, gguf_path, ids_file, logits_file]
+        files = [tool, gguf_path, ids_file, logits_file]
         steps = min(SINGLE_STEPS, len(ids) // 2) if steps is None else steps
         settings = [str(threads), str(steps), *([kernel] if kernel else [])]
         run_logged(
@@ -62,7 +63,7 @@ def engine_vectors(
     kernel: str | None = None,
 ) -> Floats:
     """One for each text, which must be a single line: (texts, hidden)."""
-    command = [str(_built(bin_dir / EMBEDDING_PROGRAM)), "-m", str(gguf_path), "-t", str(threads)]
+    command = [str(_built(program(bin_dir, EMBEDDING_PROGRAM))), "-m", str(gguf_path), "-t", str(threads)]
     command += ["--override-kv", f"{KERNEL_KEY}=str:{kernel}"] if kernel else []
     child = subprocess.run(
         command,
@@ -85,7 +86,7 @@ def engine_vectors(
     return np.array([json.loads(line) for line in child.stdout.splitlines()], np.float32)
 
 
-def _built(program: Path) -> Path:
-    if not program.is_file():
-        raise BuildError(f"{program} is missing", remedy=f"run {advice.command('build', '--all')}")
-    return program.absolute()
+def _built(tool: Path) -> Path:
+    if not tool.is_file():
+        raise BuildError(f"{tool} is missing", remedy=f"run {advice.command('build', '--all')}")
+    return tool.absolute()

@@ -49,7 +49,7 @@ def check_tokens(home: Home, gguf_path: Path, tokenizer_folder: Path | None, rep
     if embeds(read_header(gguf_path)):  # which never chats, whatever template its backbone left
         chat_agrees = bool(engine_ids(gguf_path, home.bin, ["a"]))
     else:
-        chat_agrees = check_chat(home.bin, gguf_path, tokenizer_folder, reporter)
+        chat_agrees = check_chat(home, gguf_path, tokenizer_folder, reporter)
     if tokenizer_folder is None or not has_reference(tokenizer_folder):
         return chat_agrees
     try:

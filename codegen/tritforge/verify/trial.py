@@ -5,18 +5,20 @@ import math
 from tritforge.convert.checksum import is_sealed
 from tritforge.convert.options import FORMAT_VERSION_KEY
 from tritforge.convert.recipe import remedy_for_damage
-from tritforge.errors import BuildError, ModelError
+from tritforge.errors import BuildError, EngineError, ModelError
 from tritforge.formats.gguf_header import Header
 from tritforge.host import advice
 from tritforge.host.commands import run_logged
 from tritforge.host.cpu import usable_cores
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home, program
-from tritforge.host.progress import Reporter
+from tritforge.host.progress import SILENT, Reporter
 from tritforge.runtime import logs
 from tritforge.runtime.completion import EMBEDDING_TOOL
 from tritforge.runtime.families import embeds
 from tritforge.runtime.inference import Inference
+from tritforge.runtime.private import private_server
+from tritforge.runtime.server import Serving
 from tritforge.verify.divergence import log_softmax
 from tritforge.verify.engine import engine_logits
 from tritforge.verify.engine_vocabulary import engine_ids
@@ -48,28 +50,35 @@ def is_bitnet_embedding(header: Header) -> bool:
 
 
 def generate_a_token(home: Home, header: Header, kernel: str | None, reporter: Reporter) -> None:
-    flags = ["-n", "1", "-no-cnv", "--chat-template", "chatml", "--no-warmup", "--simple-io"]
+    run = Inference(
+        header, usable_cores(), 0, 256, kernel, extra=["--chat-template", "chatml", "--no-warmup"]
+    )
     with reporter.step("Generating a token"):
-        _try(home, header, kernel, ["llama-completion", *flags], "no token could be generated")
+        try:
+            with private_server(home, run, Serving(1, 1), SILENT, Log.CHECK) as server:
+                server.ask("/completion", {"prompt": "a"})
+        except EngineError as fault:
+            raise _failed(home, header, "no token could be generated", fault) from fault
 
 
 def embed_a_text(home: Home, header: Header, kernel: str | None, reporter: Reporter) -> None:
-    with reporter.step("Embedding a text"):
-        _try(home, header, kernel, [EMBEDDING_TOOL], "no text could be embedded")
-
-
-def _try(home: Home, header: Header, kernel: str | None, words: list[str], failure: str) -> None:
     run, log = Inference(header, usable_cores(), 0, 256, kernel), home.log(Log.CHECK)
-    command = [str(program(home.bin, words[0])), *run.arguments(), "-p", "a", *words[1:]]
+    command = [str(program(home.bin, EMBEDDING_TOOL)), *run.arguments(), "-p", "a"]
     log.unlink(missing_ok=True)
-    try:
-        run_logged(command, log, failure, remedy="read the log", env=logs.QUIET_ABORTS)
-    except BuildError as error:
-        engine_ids(header.path, home.bin, ["a"])  # which explains a tokenizer's faults best
-        fault = logs.failure(1, log.read_text("utf-8").splitlines(), log, run)
-        if fault.remedy == remedy_for_damage(header) and is_sealed(header):  # it would come out the same
-            fault.remedy = "correct that in the model's checkpoint"
-        raise ModelError(f"{failure}: {fault.cause}", error.detail, remedy=fault.remedy, log=log) from error
+    failure = "no text could be embedded"
+    with reporter.step("Embedding a text"):
+        try:
+            run_logged(command, log, failure, remedy="read the log", env=logs.QUIET_ABORTS)
+        except BuildError as error:
+            fault = logs.failure(1, log.read_text("utf-8").splitlines(), log, run)
+            raise _failed(home, header, failure, fault) from error
+
+
+def _failed(home: Home, header: Header, failure: str, fault: EngineError) -> ModelError:
+    engine_ids(header.path, home.bin, ["a"])  # which explains a tokenizer's faults best
+    if fault.remedy == remedy_for_damage(header) and is_sealed(header):  # it would come out the same
+        fault.remedy = "correct that in the model's checkpoint"
+    return ModelError(f"{failure}: {fault.cause}", fault.detail, remedy=fault.remedy, log=fault.log)
 
 
 def check_perplexity(home: Home, header: Header, reporter: Reporter) -> bool:

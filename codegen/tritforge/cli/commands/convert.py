@@ -4,9 +4,13 @@ from argparse import ArgumentParser, Namespace
 
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
+from tritforge.convert.adapter import convert_adapter
 from tritforge.convert.conversion import convert_file
-from tritforge.host.paths import Home
+from tritforge.errors import ModelError
+from tritforge.formats.gguf_header import read_header
+from tritforge.host.paths import Home, users_path
 from tritforge.pipeline import exclusive
+from tritforge.readying import select
 from tritforge.store.edits import shape_folders
 from tritforge.store.naming import resolve
 from tritforge.store.sources import obtain
@@ -20,10 +24,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         "-o", "--output", type=options.path, required=True, metavar="FILE", help="the file to write"
     )
     options.add_conversion(parser)
+    parser.add_argument(
+        "--base",
+        type=options.model,
+        metavar="MODEL",
+        help="convert a PEFT adapter that was trained on this model",
+    )
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find()
+    if args.base:
+        return _convert_adapter(home, args, reporter)
     model = resolve(home, args.source, shape_folders(home))
     with exclusive(home, reporter):
         result = convert_file(
@@ -36,3 +48,13 @@ def main(args: Namespace, reporter: RichReporter) -> None:
             reporter=reporter,
         )
     reporter.done(f"{result.path}" + ("" if result.converted else " (nothing had changed)"))
+
+
+def _convert_adapter(home: Home, args: Namespace, reporter: RichReporter) -> None:
+    if args.output.exists() and read_header(args.output).metadata.get("general.type") != "adapter":
+        raise ModelError(
+            f"{args.output} is not an adapter, and would be overwritten", remedy="give another name"
+        )
+    base = select(home, resolve(home, args.base, shape_folders(home)), None, reporter, as_default=False)
+    convert_adapter(users_path(args.source), read_header(base.path), args.output, reporter)
+    reporter.done(str(args.output))

@@ -3,26 +3,33 @@
 import os
 import sys
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 
+from tritforge import readying
 from tritforge.cli import engine_arguments, inference, options
 from tritforge.cli.console import RichReporter
 from tritforge.cli.listening import run_until_stopped
 from tritforge.engine import chat_page
-from tritforge.engine.installed import is_usable
+from tritforge.engine.installed import SERVER, is_usable
+from tritforge.errors import ModelError
+from tritforge.host import advice
 from tritforge.host.commands import become
 from tritforge.host.network import Address, vacant
 from tritforge.host.paths import Home
 from tritforge.runtime.families import embeds, trained_tokens
+from tritforge.runtime.inference import Inference, value_of
+from tritforge.runtime.router import can_be_listed, router
 from tritforge.runtime.server import (
     DEFAULT_ANSWER_TOKENS,
     KEY_VARIABLE,
-    TOOL,
     UPSTREAM_KEY_VARIABLE,
     Serving,
     check_access,
     server,
 )
-from tritforge.runtime.sizing import DEFAULT_CONVERSATIONS, server_sizes
+from tritforge.runtime.service import Service
+from tritforge.runtime.sizing import DEFAULT_CONVERSATIONS, models_that_fit, server_sizes
+from tritforge.store.inventory import stored_models
 
 EXAMPLE = '-p "You are a helpful assistant" --port 8080'
 
@@ -30,7 +37,13 @@ _OURS = ("--host", "--port", "--api-key", "--rpc")  # after --, they would go ro
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    options.complete_models(
+        parser.add_argument("word", nargs="?", type=options.model, metavar="MODEL", help="the same as -m")
+    )
     inference.add_model(parser)
+    parser.add_argument(
+        "--all", action="store_true", help="offer every stored model, and load the one that a request names"
+    )
     parser.add_argument(
         "-p",
         "--prompt",
@@ -62,6 +75,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
+    if args.word and args.model:
+        args.parser.error("give one model, or --all")
+    args.model = args.model or args.word
+    if args.all and (args.model or args.quant_type or args.lora or args.rpc):
+        args.parser.error(
+            "--all offers each model as it was set up, so leave out MODEL, -q, --lora and --rpc"
+        )
     for word in args.passed_on:
         if (name := word.partition("=")[0].replace("_", "-")) in _OURS:
             args.parser.error(f"give {name} before the --")
@@ -76,9 +96,20 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         _take_off_the_command_line(args.api_key)
     vacant(address)
 
-    home, tools = Home.find(), [TOOL, *[chat_page.TARGET] * args.ui]
+    home, tools = Home.find(), [SERVER, *[chat_page.TARGET] * args.ui]
     if args.ui and not is_usable(home, tools):
         chat_page.require_npm()
+    service, route = (_all_models if args.all else _one_model)(home, args, tools, key, address, reporter)
+    url = f"http://{service.address.from_here}{prefix}"
+    ready = f"the API is at {url}/v1{route}" + f", and the chat page at {url}/" * args.ui
+    if not address.is_loopback:
+        ready += f"; other machines reach it on port {service.address.port}, with the key"
+    run_until_stopped(service, url, ready, reporter)
+
+
+def _one_model(
+    home: Home, args: Namespace, tools: list[str], key: str | None, address: Address, reporter: RichReporter
+) -> tuple[Service, str]:
     chosen = inference.choose(home, args, reporter)
     if is_embedder := embeds(chosen.model):
         given = {"-p": args.prompt is not None, "--ui": args.ui}
@@ -87,31 +118,58 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     address = vacant(address)  # again: a build takes minutes
     if not (is_embedder or chosen.model.has_chat_template):
         reporter.warn("this model has no chat template, so it may be a base model; use /v1/completions")
+    settings, wanted = _settings(home, args, chosen, key, reporter)
+    if args.parallel is None and wanted.conversations < DEFAULT_CONVERSATIONS:
+        reporter.note(
+            f"To save memory, requests are answered {wanted.conversations} at a time, with "
+            f"{settings.context} tokens of context; --parallel and -c change that."
+        )
+    return server(home, settings, address, wanted), "/embeddings" * is_embedder
 
+
+def _all_models(
+    home: Home, args: Namespace, tools: list[str], key: str | None, address: Address, reporter: RichReporter
+) -> tuple[Service, str]:
+    models = {}
+    for stored in stored_models(home):
+        try:
+            if not stored.selection:
+                raise ModelError("it is not set up", remedy=f"run {advice.set_up(('-md', stored.path))}")
+            chosen = inference.choose(
+                home, args, reporter, replace(stored.selection, path=stored.selection.path.absolute())
+            )
+            model = _settings(home, args, chosen, key, reporter)
+            if stored.name in models or not can_be_listed(stored.name, model[0]):
+                raise ModelError('its name is taken, or its path has one of #;[],"*', remedy="rename it")
+            models[stored.name] = model
+        except ModelError as fault:
+            reporter.warn(f"{stored.path} is not offered: {fault}")
+    if not models:
+        raise ModelError(
+            "there is no model to offer", remedy=f"get one with {advice.command('pull', 'MODEL')}"
+        )
+    readying.require_tools(home, tools, reporter)
+    at_once = models_that_fit(
+        [(each.model, each.context * wanted.conversations) for each, wanted in models.values()]
+    )
+    reporter.note(f"Offering {', '.join(models)}; up to {at_once} stay loaded.")
+    return router(home, models, at_once, vacant(address), args.passed_on), ""
+
+
+def _settings(
+    home: Home, args: Namespace, chosen: inference.Chosen, key: str | None, reporter: RichReporter
+) -> tuple[Inference, Serving]:
     context, trained = args.ctx_size, trained_tokens(chosen.model)
     if context and context > trained:  # llama-server would reserve it, and never use it
         reporter.warn(f"this model was trained on {trained} tokens, so -c is cut to that")
         context = trained
     sizes = server_sizes(chosen.model, context, args.parallel, bool(chosen.workers))
-    settings = inference.settings(home, args, chosen, sizes, reporter)
-    if args.parallel is None and sizes.conversations < DEFAULT_CONVERSATIONS:
-        reporter.note(
-            f"To save memory, requests are answered {sizes.conversations} at a time, with {sizes.context} "
-            "tokens of context; --parallel and -c change that."
-        )
-
     wanted = Serving(args.n_predict, sizes.conversations, args.prompt, key, args.ui, sizes.checkpoints)
-    url = f"http://{address.from_here}{prefix}"
-    ready = (
-        f"the API is at {url}/v1" + "/embeddings" * is_embedder + f", and the chat page at {url}/" * args.ui
-    )
-    if not address.is_loopback:
-        ready += f"; other machines reach it on port {address.port}, with the key"
-    run_until_stopped(server(home, settings, address, wanted), url, ready, reporter)
+    return inference.settings(home, args, chosen, sizes, reporter), wanted
 
 
 def _api_prefix(args: Namespace) -> str:
-    prefix = engine_arguments.value_of(["--api-prefix"], args.passed_on)
+    prefix = value_of(["--api-prefix"], args.passed_on)
     if prefix is None:
         prefix = os.environ.get("LLAMA_ARG_API_PREFIX", "")
     if prefix and (not prefix.startswith("/") or prefix.endswith("/")):  # no address would reach the API
@@ -121,6 +179,8 @@ def _api_prefix(args: Namespace) -> str:
 
 def _take_off_the_command_line(key: str) -> None:
     """Start again with the key in the environment, where other users of this machine cannot read it."""
+    if sys.platform == "win32":  # where the first command line would stay, and other users cannot read it
+        return
     words, kept = iter(sys.orig_argv), []
     for word in words:
         if word == "--api-key":

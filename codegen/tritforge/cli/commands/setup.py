@@ -7,11 +7,15 @@ from tritforge.cli import options
 from tritforge.cli.building import add_build, build_options
 from tritforge.cli.console import RichReporter
 from tritforge.convert.preparing import Conversion
+from tritforge.engine.installed import read_gpu
 from tritforge.formats.gguf_header import read_header
 from tritforge.host import advice
+from tritforge.host.gpus import choose_backend
 from tritforge.host.paths import Home, users_path
 from tritforge.pipeline import ModelRequest, SetUp, set_up
+from tritforge.readying import require_gpu
 from tritforge.runtime.families import embeds
+from tritforge.store.derived import for_gpu
 from tritforge.store.last_model import Selection
 from tritforge.store.naming import on_hub, resolve
 
@@ -26,17 +30,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="download this model from Hugging Face; ORG/NAME:TAG chooses a GGUF file",
     )
     parser.add_argument("--revision", help="the branch, tag or commit to download")
-    parser.add_argument(
+    model = parser.add_argument(
         "-md",
         "--model-dir",
         type=options.model,
         metavar="MODEL",
         help=f"{options.MODEL_FORMS}; with -hr, the folder to download below (default: models/)",
     )
+    options.complete_models(model)
     options.add_conversion(parser)
     parser.add_argument(
         "-p", "--use-pretuned", action="store_true", help="use the shape file's tiles, with no search"
     )
+    options.add_gpu(parser, "also get it ready for runs with --gpu")
     add_build(parser)
 
 
@@ -53,11 +59,16 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         model = resolve(home, args.model_dir, args.shapes)
     conversion = Conversion(args.quant_type, args.embd_type, args.ternarize, args.arm_layout)
     request = ModelRequest(model, conversion, args.use_pretuned, args.revision, below)
+    if args.gpu and not read_gpu(home):
+        choose_backend()  # says at once why there is none
     result = set_up(home, request, build_options(args), reporter)
+    if args.gpu:
+        reporter.note(f"GPU: {', '.join(require_gpu(home, reporter).devices.values())}.")
+        for_gpu(home, read_header(result.selection.path), reporter)
 
     reporter.done(advice.shown(result.selection.path) + ("" if result.did_work else " (nothing had changed)"))
     _report_kernels(result, args.use_pretuned, reporter)
-    reporter.note(f"Next: {_next_command(result.selection)}")
+    reporter.note(f"Next: {_next_command(result.selection)}" + " --gpu" * args.gpu)
 
 
 def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> None:

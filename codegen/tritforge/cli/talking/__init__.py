@@ -1,0 +1,1 @@
+"""What `run` does with a private server: scripts, the chat, and how answers are shown."""

@@ -1,0 +1,84 @@
+"""From a model's name to something that can run. What is ready already costs no slow import."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tritforge.convert.recipe import origin_of
+from tritforge.engine.installed import Gpu, read_gpu
+from tritforge.errors import ModelError
+from tritforge.formats.gguf_header import Header
+from tritforge.host import advice
+from tritforge.host.paths import Home
+from tritforge.host.progress import Reporter
+from tritforge.runtime.programs import ready_isa
+from tritforge.store.derived import adapter_file
+from tritforge.store.last_model import Selection, note_use, recall, remember
+from tritforge.store.naming import Reference
+from tritforge.store.sources import find_ready
+
+
+def select(
+    home: Home, model: Reference | None, quant: str | None, reporter: Reporter, as_default: bool = True
+) -> Selection:
+    """The model's file, set up if need be. With no model, that of the last set-up."""
+    if model is None:
+        selection = _default(home, reporter)
+    elif ready := find_ready(model, quant):
+        selection = ready
+        if (
+            model.repo and as_default
+        ):  # asking for a download makes it the default, whether or not it was here
+            with suppress(OSError):  # a home that cannot be written can still run
+                remember(home, ready)
+    else:
+        selection = _set_up(home, model, quant, reporter, as_default)
+    note_use(home, selection.path)
+    return selection
+
+
+def _default(home: Home, reporter: Reporter) -> Selection:
+    selection = recall(home)
+    if selection is None:
+        reporter.note("No model has been set up yet, so the bundled toy model is set up now.")
+        return _set_up(home, None, None, reporter, as_default=True)
+    if not selection.path.exists():
+        again = advice.set_up(("-md", selection.path.parent), ("-q", selection.quant or "i2_s"))
+        raise ModelError(
+            f"the model set up last, {selection.path}, does not exist",
+            remedy="give -m another"
+            + (f", or make it again with {again}" if origin_of(selection.path) else ""),
+        )
+    return selection
+
+
+def adapters_for(home: Home, adapters: Sequence[Path], model: Header, reporter: Reporter) -> list[Path]:
+    return [adapter_file(home, adapter, model, reporter) for adapter in adapters]
+
+
+# What makes things is imported only to make them: with NumPy, it would double a warm start.
+def _set_up(
+    home: Home, model: Reference | None, quant: str | None, reporter: Reporter, as_default: bool
+) -> Selection:
+    from tritforge import pipeline
+    from tritforge.convert.preparing import Conversion
+
+    request = pipeline.ModelRequest(model, Conversion(quant, reuse=True), as_default=as_default)
+    return pipeline.set_up(home, request, pipeline.present_options(home), reporter).selection
+
+
+def require_tools(home: Home, tools: Sequence[str], reporter: Reporter) -> str:
+    """Return the kernels' instruction set."""
+    if isa := ready_isa(home, tools):
+        return isa
+    from tritforge import pipeline
+
+    return pipeline.require_tools(home, tools, reporter)
+
+
+def require_gpu(home: Home, reporter: Reporter) -> Gpu:
+    if gpu := read_gpu(home):
+        return gpu
+    from tritforge import pipeline
+
+    return pipeline.build_for_gpu(home, reporter)

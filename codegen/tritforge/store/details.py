@@ -1,0 +1,80 @@
+"""What `list` and `show` tell of a model."""
+
+import math
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from tritforge.convert.model import projection_type
+from tritforge.convert.options import layout_of
+from tritforge.convert.recipe import recipe_of
+from tritforge.errors import ModelError, TritforgeError
+from tritforge.formats.gguf_header import Header, read_header
+from tritforge.host import advice
+from tritforge.host.paths import Home
+from tritforge.runtime.families import embeds, sampling_defaults, thinks, trained_tokens
+from tritforge.runtime.sizing import run_sizes
+from tritforge.store import hub
+from tritforge.store.edits import shape_folders
+from tritforge.store.inventory import Stored
+from tritforge.store.last_model import Selection, last_use, recall
+from tritforge.store.naming import resolve
+
+
+def usable_name(home: Home, model: Stored) -> str:
+    """Its short name, unless that means something else, and then its path."""
+    with suppress(TritforgeError):
+        if (meant := resolve(home, model.name, shape_folders(home)).stored()) and meant.samefile(model.path):
+            return model.name
+    return advice.shown(model.path)
+
+
+def type_of(header: Header) -> str:
+    held = next((t.type_name for t in header.tensors if t.type_id == projection_type(header)), "unknown")
+    return recipe.quant if (recipe := recipe_of(header)) else held.lower()
+
+
+def summary(home: Home, model: Stored) -> dict[str, Any]:
+    used = max(filter(None, (last_use(home, file) for file in model.ggufs)), default=None)
+    default = recall(home)
+    return {
+        "name": usable_name(home, model),
+        "path": str(model.path.absolute()),
+        "repo": hub.origin(model.path),
+        "types": list(dict.fromkeys(map(_type_of_file, model.ggufs))),
+        "bytes": sum(file.stat().st_size for file in model.files),
+        "last_used": used and datetime.fromtimestamp(used).astimezone().isoformat(timespec="seconds"),
+        "default": default in model.selections,
+    }
+
+
+def _type_of_file(file: Path) -> str:
+    try:
+        return type_of(read_header(file))
+    except ModelError:
+        return "damaged"
+
+
+def details(selection: Selection, header: Header) -> dict[str, Any]:
+    template = str(header.metadata.get("tokenizer.chat_template", ""))
+    can = {
+        "embed": embeds(header),
+        "complete": not embeds(header),
+        "chat": bool(template) and not embeds(header),
+    }
+    can |= {"think": thinks(header), "tools": "tools" in template}
+    return {
+        "file": str(header.path.absolute()),
+        "repo": hub.origin(header.path.parent),
+        "bytes": header.file_bytes,
+        "architecture": header.architecture,
+        "parameters": sum(math.prod(tensor.shape) for tensor in header.tensors),
+        "type": type_of(header),
+        "kernels": layout_of(header, selection.kernel) or "llama.cpp",
+        "trained_context": trained_tokens(header),
+        "default_context": run_sizes(header).context,
+        "can": [name for name, able in can.items() if able],
+        "sampling": {} if embeds(header) else sampling_defaults(header),
+        "chat_template": template or None,
+    }
