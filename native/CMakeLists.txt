@@ -25,7 +25,6 @@ set(CMAKE_PLATFORM_NO_VERSIONED_SONAME ON)  # a wheel cannot hold links
 
 # A DLL holds 65,535 names at most, and these libraries export every name that they have.
 if(WIN32)
-    enable_language(RC)
     add_compile_definitions(_WIN32_WINNT=0x0A00)
     function(add_library name)
         unset(kind)
@@ -95,6 +94,7 @@ foreach(main ${programs})
     add_executable(tritforge-${name} EXCLUDE_FROM_ALL ${main})
     target_link_libraries(tritforge-${name} PRIVATE llama)
     target_compile_features(tritforge-${name} PRIVATE cxx_std_17)
+    llama_add_app_manifest(tritforge-${name})  # for UTF-8 on Windows
 endforeach()
 target_link_libraries(tritforge-bandwidth PRIVATE Threads::Threads)
 target_link_libraries(tritforge-embed PRIVATE llama-common)

@@ -13,4 +13,4 @@ class Prebuilt(BuildHookInterface):
         if folder := os.environ.get("TRITFORGE_PREBUILT"):
             tag = json.loads(Path(folder, "prebuilt.json").read_bytes())["tag"]
             build_data.update(pure_python=False, tag=f"py3-none-{tag}")
-            build_data["force_include"][folder] = "tritforge/data/prebuilt"
+            build_data["force_include"][str(Path(folder).resolve())] = "tritforge/data/prebuilt"

@@ -9,6 +9,8 @@ import shutil
 import sys
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "codegen"))
+
 from tritforge.cli.console import RichReporter
 from tritforge.cli.faults import reporting_faults
 from tritforge.engine.build import EngineOptions, compile_targets

@@ -14,8 +14,9 @@ from tritforge import pipeline
 from tritforge.architectures.dimensions import Matmul
 from tritforge.engine.installed import ALL_TOOLS
 from tritforge.engine.source import ARCHIVE_VARIABLE
+from tritforge.host.advice import LAUNCHERS
 from tritforge.host.outputs import Output
-from tritforge.host.paths import BUNDLED_MODEL, KERNEL_LIBRARY, ROOT, Home
+from tritforge.host.paths import BUNDLED_MODEL, INSTALLED, KERNEL_LIBRARY, ROOT, Home
 from tritforge.host.progress import SILENT
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.installed import installed_isa
@@ -42,6 +43,11 @@ models:
     tiles:
       - {{kernel: i2_s, isa: {isa}, shape: [256, 256], rows: 32, tokens: {tokens}}}
 """
+
+
+def pytest_runtest_setup(item):
+    if os.name == "nt" and item.get_closest_marker("posix"):
+        pytest.skip("needs POSIX")
 
 
 @pytest.fixture(scope="session")
@@ -77,6 +83,8 @@ class User:
 
     def command(self, program, *args):
         start = ["-m", "tritforge"] if program == "tritforge" else [ROOT / program]
+        if INSTALLED and program != "tritforge":  # a wheel has no launchers
+            start = ["-m", "tritforge", next(name for name, file in LAUNCHERS.items() if file == program)]
         return [sys.executable, *map(str, [*start, *args])]
 
     def call(self, program, *args, stdin="", status=0, env=None, **options):

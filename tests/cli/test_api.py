@@ -30,8 +30,8 @@ def python(user, script, **env):
 
 def test_the_public_surface():
     assert [name for name in tritforge.__all__ if getattr(tritforge, name)] == [
-        *("BuildError", "DownloadError", "ModelError", "ReadyModel", "ShapeError", "TritforgeError"),
-        *("__version__", "setup"),
+        *("Answer", "BuildError", "DownloadError", "EngineError", "Model", "ModelError", "ReadyModel"),
+        *("ShapeError", "TritforgeError", "__version__", "load", "setup"),
     ]
     assert list(inspect.signature(tritforge.setup).parameters) == [
         *("model", "quant", "revision", "embd_type", "ternarize", "pretuned", "shapes", "home")

@@ -262,16 +262,17 @@ def test_a_chat_in_a_terminal(ready, key, status):
 
     def read_until(ending):
         seen = b""
-        while not seen.endswith(ending):
+        while ending not in seen:
             assert select.select([controller], [], [], 60)[0], seen
             seen += os.read(controller, 4096)
 
     streams = {"stdin": terminal, "stdout": subprocess.PIPE, "stderr": terminal}
     command = ready.command("run_inference.py", *CHAT)
-    with subprocess.Popen(command, env=ready.env, preexec_fn=take_terminal, **streams) as launcher:
+    env = ready.env | {"TERM": "xterm"}
+    with subprocess.Popen(command, env=env, preexec_fn=take_terminal, **streams) as launcher:
         try:
             for typed in (FRANCE.encode(), key):
-                read_until(b"> ")
+                read_until(b"\x1b[?2004h")  # the editor has the terminal
                 os.write(controller, typed)
             assert launcher.communicate(timeout=60)[0].decode() == PARIS
             assert launcher.returncode == status

@@ -94,20 +94,21 @@ def test_a_server_takes_the_flags_then_the_files_keys_then_the_makers_advice(mod
 def test_a_chat_that_drops_its_thinking_goes_on_as_a_fresh_one_would(module_user, family, keys):
     """Each answer outruns the window's cache, and the next prompt parts from it where it began."""
     file = variant(module_user, family, keys | {"tokenizer.chat_template": THINKING})
-    flags = ("-cnv", "-n", 260, "-t", 1, "-temp", 0, "-c", 1024, "--verbose")
+    flags = ("-cnv", "-n", 260, "-t", 1, "-temp", 0, "-c", 1024, "--verbose", "--json")
     passed = ("--ignore-eos", "-ub", 16, "--verbose-prompt")
     chat = module_user.run("-m", file, *flags, "--", *passed, stdin="one\ntwo\nthree\n")
     prompts = [json.loads(ids) for ids in re.findall(r"prompt ids: (.*)", chat.stderr)]
-    kept = [int(count) for count in re.findall(r"(\d+) of the prompt's", chat.stderr)]
+    answers = [json.loads(line) for line in chat.stdout.split("\n")[:-1]]
+    kept = [answer["cached_tokens"] for answer in answers]
     assert len(prompts[2]) < 260  # so it holds no thinking
     assert 0 == kept[0] < kept[1] < kept[2]
 
     with module_user.serve("-m", file, "-c", 1024, "--parallel", 1) as server:
         request = {"n_predict": 24, "cache_prompt": False, "ignore_eos": True}
         fresh = [json.loads(server.ask("/completion", request | {"prompt": ids}).data) for ids in prompts]
-    for answer, expected in zip(chat.stdout.split("<think>\n")[1:], fresh, strict=True):
+    for answer, expected in zip(answers, fresh, strict=True):
         start = printable(expected["content"])
-        assert start and printable(answer).startswith(start)
+        assert start and printable(answer["reasoning"]).startswith(start)
 
 
 def printable(text):

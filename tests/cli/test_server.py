@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -15,32 +14,14 @@ import pytest
 from bundled import CHATS, CONFIDENT, FRANCE, PARIS
 from gguf_samples import republish
 from sanitizers import assert_clean, put_sanitized_server
+from tool_calls import TEMPLATE_WITH_TOOLS, WEATHER
 from tritforge.errors import EngineError
+from tritforge.host.commands import STOP_SIGNALS
 from tritforge.host.network import Address
 from tritforge.runtime.server import check_access
 
 QUESTION, ANSWER = [{"role": "user", "content": FRANCE.strip()}], PARIS.strip()
 KEY = "s3cret-k3y"
-WEATHER = {
-    "type": "function",
-    "function": {
-        "name": "weather",
-        "parameters": {
-            "type": "object",
-            "properties": {"city": {"enum": ["Paris", "Rome"]}},
-            "required": ["city"],
-        },
-    },
-}
-# A call opens with words that the toy says anyway, and the server's grammar then holds it to the tool.
-TEMPLATE_WITH_TOOLS = """\
-{% if tools %}{{ '<|im_start|>system\\n' }}{% for tool in tools %}{{ tool | tojson }}{% endfor %}
-{{- '<|im_end|>\\n' }}{% endif %}
-{%- for message in messages %}{{ '<|im_start|>' + message.role + '\\n' + (message.content or '') }}
-{%- for call in message.tool_calls or [] -%}
-The capital of{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
-{%- endfor %}{{ '<|im_end|>\\n' }}{% endfor %}
-{%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"""
 
 
 @pytest.fixture(scope="module", params=["plain", pytest.param("sanitized", marks=pytest.mark.sanitize)])
@@ -345,7 +326,8 @@ def test_the_chat_page_without_node_is_refused_at_once(user):
     assert "install Node.js" in said
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+@pytest.mark.posix
+@pytest.mark.parametrize("number", STOP_SIGNALS)
 def test_stopping_leaves_no_child_even_mid_answer(host, number):
     with host.serve() as server, server.connection() as connection:
         connection.request(
@@ -358,13 +340,13 @@ def test_stopping_leaves_no_child_even_mid_answer(host, number):
         assert server.said().endswith("Stopped.\n")
 
 
-@pytest.mark.skipif(not psutil.LINUX, reason="only Linux ties a child's life to its parent's")
 def test_even_a_killed_launcher_leaves_no_child(ready):
     with ready.serve() as server:
         server.launcher.kill()
         assert server.engine_has_ended()
 
 
+@pytest.mark.posix
 def test_a_server_that_dies_is_reported(ready):
     with ready.serve() as server:
         server.engine.kill()

@@ -137,7 +137,7 @@ def test_every_command_has_a_version_and_help_with_a_valid_example(command, caps
             main([command, flag])
     lines = capsys.readouterr().out.splitlines()
     assert (lines[0], lines[-2]) == (f"tritforge {__version__}", "example:")
-    assert parse(shlex.split(lines[-1])).command == command
+    assert parse(shlex.split(re.split(r" [<>]", lines[-1])[0])).command == command
 
 
 @pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))])
@@ -146,7 +146,7 @@ def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page):
     for line in re.findall(
         r"^    (?:\$ )?(?:\w+=\S+ )*(?:\.venv/bin/)?((?:tritforge|python \w+\.py) .*)", text, re.M
     ):
-        parse(shlex.split(line.removesuffix("&"), comments=True))
+        parse(shlex.split(re.split(r" [<>|&]", line)[0], comments=True))
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         target = (ROOT / page).parent / path if path else ROOT / page
         assert target.exists()

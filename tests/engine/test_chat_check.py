@@ -1,7 +1,6 @@
 """Chat templates in the real engine, and set-up's check of them."""
 
 import json
-import re
 import shutil
 
 import pytest
@@ -66,9 +65,10 @@ def test_special_tokens_give_the_ids_that_transformers_gives(folder, engine_bin)
         "  {% macro pad() %}{{ pad_token }}{% endmacro %}{{ bos_token + additional_special_tokens[0] }}"
         "{{ messages[0].content }}{{ pad() }}{{ unk_token + odd_token }}{{ cls_token }}",
     )
+    turn = {"role": "user", "content": "{{ pad_token }}"}
     encode, _ = load_reference(folder / "tokenizer.json")
     prompt = "<|begin_of_text|><|im_start|>{{ pad_token }}<|pad|><|eot_id|>" + odd
-    assert engine_chat(path, engine_bin, ["{{ pad_token }}"], 256).prompts == [encode(prompt)]
+    assert engine_chat(TEST_HOME, read_header(path), [[turn]]).prompts == [encode(prompt)]
     assert findings(path, folder) == ""
 
 
@@ -105,16 +105,10 @@ def test_these_are_not_differences(folder, template):
     ids=["syntax", "filter", "tools"],
 )
 def test_what_only_the_engine_cannot_render_is_refused_until_it_is_deleted(folder, name, template):
-    with pytest.raises(ModelError, match=f"cannot render .*{name} .*(raw|urlize|aborts).*delete that file"):
+    with pytest.raises(ModelError, match=f"cannot render .*{name} .*(raw|urlize).*delete that file"):
         findings(converted(folder, template, name), folder)
     (folder / name).unlink()
     assert findings(converted(folder), folder) == ""
-
-
-def test_the_template_is_blamed_even_if_the_abort_loses_the_message(folder, monkeypatch):
-    monkeypatch.setattr("tritforge.verify.engine_chat._BAD_TEMPLATE", re.compile("(?!)"))
-    with pytest.raises(ModelError, match=r"cannot render .*chat_template\.jinja \(it aborts"):
-        findings(converted(folder, ONLY_JINJA_READS), folder)
 
 
 def test_a_template_for_tools_alone_is_only_warned_of(folder):

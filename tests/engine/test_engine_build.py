@@ -1,7 +1,6 @@
 """Fetching, patching and configuring llama.cpp, and the facts about this machine that they rest on."""
 
 import os
-import subprocess
 import tarfile
 
 import pytest
@@ -24,8 +23,8 @@ PATCH = "--- a/a.c\n+++ b/a.c\n@@ -1 +1 @@\n-old\n+{}\n"
 
 @pytest.fixture
 def pinned(tmp_path, monkeypatch):
-    """A pin of two files, with one patch, below a git checkout: where git would skip the patch."""
-    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    """A pin of two files, with one patch, on a machine without git."""
+    monkeypatch.setenv("PATH", "")
     archive = tmp_path / "tiny.tar.gz"
     (tmp_path / "old").write_text("old\n")
     with tarfile.open(archive, "w:gz") as tar:

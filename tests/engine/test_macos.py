@@ -35,7 +35,7 @@ def test_libraries_are_loaded_from_beside_the_program_where_the_kernels_lie(tmp_
     assert result.returncode == 0, result.stderr
 
     rules = (tmp_path / "build.ninja").read_text("utf-8").split("\n\n")
-    for output in ("llama-completion", "llama-server", "ggml-rpc-server", r"libggml\.[\d.]+dylib"):
+    for output in ("llama-completion", "llama-server", "ggml-rpc-server", r"libggml\.dylib"):
         (rule,) = [rule for rule in rules if re.search(rf"^build bin/{output}: \w+_LINKER", rule, re.M)]
         assert re.findall(r"-rpath,(\S+)", rule) == ["@loader_path"]
     (backend,) = [rule for rule in rules if re.search(r"^build bin/libggml-cpu\S+: \w+_LINKER", rule, re.M)]

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from bundled import CHAT, FRANCE, PARIS
+from checkouts import checkout_in
 from side_builds import pinned_archive
 from tritforge import __version__
-from tritforge.host.paths import ROOT
 
 SHAPE = """\
 family: acme
@@ -28,23 +28,6 @@ def call(*command, **options):
     result = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=900, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result
-
-
-def checkout_in(folder):
-    """What a commit of the present files would hold, and outputs that must stay out of a package."""
-    listed = call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).stdout
-    for name in [
-        *filter(None, listed.split("\0")),
-        "thirdparty/llama.cpp-0/a.h",
-        "models/a.gguf",
-        "build/a.h",
-    ]:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if (ROOT / name).is_file():
-            shutil.copy(ROOT / name, folder / name)
-        elif name.endswith(("a.h", "a.gguf")):
-            (folder / name).touch()
-    return folder
 
 
 def with_pip(python, source):

@@ -1,14 +1,25 @@
 """A server or worker that a test has started, on the loopback interface."""
 
 import json
-import select
 import subprocess
 import tempfile
+import threading
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import psutil
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        for _ in range(100):
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return True
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.1)
+        return False
+    return True
 
 
 class Listener:
@@ -25,8 +36,10 @@ class Listener:
                 env=user.env | (env or {}),
                 start_new_session=True,
             )
-        spoke = select.select([self.launcher.stdout], [], [], 900)[0]
-        self.shown = self.launcher.stdout.readline().strip() if spoke else ""
+        deadline = threading.Timer(900, self.launcher.kill)
+        deadline.start()
+        self.shown = self.launcher.stdout.readline().strip()
+        deadline.cancel()
         if not self.shown:
             self.launcher.kill()
             raise AssertionError(self.said())
@@ -45,14 +58,7 @@ class Listener:
         return self._errors.read_text("utf-8")
 
     def engine_has_ended(self):
-        with suppress(psutil.NoSuchProcess):
-            for _ in range(100):
-                if self.engine.status() == psutil.STATUS_ZOMBIE:
-                    return True
-                with suppress(psutil.TimeoutExpired):
-                    self.engine.wait(0.1)
-            return False
-        return True
+        return has_ended(self.engine)
 
     def connection(self):
         return closing(HTTPConnection("127.0.0.1", self.port, timeout=120))

@@ -26,7 +26,7 @@ ALL_TOOLS = (
     "tritforge-embed",
 )
 
-_SOURCES = (".c", ".cpp", ".h", ".inc", ".patch", ".cmake", ".rc", ".manifest")
+_SOURCES = (".c", ".cpp", ".h", ".inc", ".patch", ".cmake")
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def _read_folder(folder: Path) -> dict[str, ListedModel]:
     return models
 
 
-def _names(model: ListedModel) -> set[str]:
+def names_of(model: ListedModel) -> set[str]:
     return {
         name.lower() for name in (model.name, *model.repos, *(repo.partition("/")[2] for repo in model.repos))
     }
@@ -50,7 +50,7 @@ def _names(model: ListedModel) -> set[str]:
 def find_listed(catalog: Sequence[ListedModel], name: str) -> ListedModel:
     """The model with this name or hub id, in any letter case."""
     for model in sorted(catalog, key=lambda model: model.name.lower() != name.lower()):
-        if name.lower() in _names(model):
+        if name.lower() in names_of(model):
             return model
     near = difflib.get_close_matches(name, [model.name for model in catalog], 1)
     hint = f"did you mean {near[0]}? " if near else ""
@@ -79,7 +79,7 @@ def recognise(
         other_gates = published is not None and published.gates != model.published.gates
         return (
             len(_differences(model, dimensions)),
-            label.lower() not in _names(model),
+            label.lower() not in names_of(model),
             not named,
             other_gates,
         )
@@ -95,7 +95,7 @@ def recognise(
     best = ranked[0] if ranked and len(_differences(ranked[0], dimensions)) <= 1 else None
     for model in ranked:
         differences = _differences(model, dimensions)
-        if differences and (model is best or label.lower() in _names(model)):
+        if differences and (model is best or label.lower() in names_of(model)):
             reporter.warn(
                 f"{model.place} ({model.name}) disagrees with the checkpoint, which wins: "
                 + "; ".join(differences)

@@ -22,7 +22,23 @@ from tritforge.targets import best_on_this_cpu
 def record_tiles(home: Home, folders: Sequence[Path]) -> None:
     """Note which shape files the kernel library was built from."""
     record = {"folders": [str(folder.resolve()) for folder in folders], "files": _contents(home, folders)}
-    Stamp.TILES.write(home.bin, record | _tiles(home, folders))
+    Stamp.TILES.write(home.bin, record | _tiles(home, folders) | {"names": _names(home, folders)})
+
+
+def listed_repos(home: Home, folders: Sequence[Path]) -> dict[str, list[str]]:
+    """The hub ids for each listed name, in lower case. The last set-up's note spares a run the shape files."""
+    built = Stamp.TILES.read(home.bin)
+    is_fresh = "names" in built and built.get("files") == _contents(home, folders)
+    return dict(built["names"]) if is_fresh else _names(home, folders)
+
+
+def _names(home: Home, folders: Sequence[Path]) -> dict[str, list[str]]:
+    from tritforge.shapes.catalog import find_listed, load_catalog, names_of  # slow to import
+
+    catalog = load_catalog(folders, home)
+    return {
+        name: list(find_listed(catalog, name).repos) for model in catalog for name in sorted(names_of(model))
+    }
 
 
 def shape_folders(home: Home) -> list[Path]:

@@ -87,6 +87,8 @@ def download(
 
 def refresh(folder: Path, quant: str, tag: str | None, reporter: Reporter) -> None:
     """Move a download to its revision's newest commit. Until that has arrived whole, the old one stays."""
+    from tritforge.store.hub_client import Repository  # slow to import
+
     old = _read_receipt(folder)
     assert old
     new = _ask(old.repo_id, old.revision, None)
@@ -97,12 +99,13 @@ def refresh(folder: Path, quant: str, tag: str | None, reporter: Reporter) -> No
     kept = [name for name in had if name in new.sizes and name not in wanted]
     shutil.rmtree(stage, ignore_errors=True)
     try:
-        # The hub's client leaves alone a file that its notes show to be unchanged.
-        with suppress(OSError):
-            shutil.copytree(folder / _CLIENTS_NOTES, stage / _CLIENTS_NOTES)
-            for name in set(had) & {*wanted, *kept}:
-                os.link(folder / name, stage / name)
-        _fetch(replace(new, wanted=wanted + kept), stage, reporter, again=True)
+        origin = Repository(old.repo_id)
+        for name in set(had) & {*wanted, *kept}:
+            if origin.is_same(name, old.commit, new.commit):
+                with suppress(OSError):  # where there are no hard links, it is fetched
+                    (stage / name).parent.mkdir(parents=True, exist_ok=True)
+                    os.link(folder / name, stage / name)
+        _fetch(replace(new, wanted=wanted + kept), stage, reporter)
         write_if_changed(
             folder / RECEIPT, json.dumps(asdict(replace(new, wanted=wanted, earlier=kept)), indent=1)
         )
@@ -111,8 +114,6 @@ def refresh(folder: Path, quant: str, tag: str | None, reporter: Reporter) -> No
         for name in wanted + kept:
             (folder / name).parent.mkdir(exist_ok=True)
             (stage / name).replace(folder / name)
-        with suppress(FileNotFoundError):
-            shutil.copytree(stage / _CLIENTS_NOTES, folder / _CLIENTS_NOTES, dirs_exist_ok=True)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
 
@@ -131,7 +132,7 @@ def _ask(repo_id: str, revision: str, earlier: _Receipt | None) -> _Receipt:
     return _Receipt(repo_id, revision, commit, sizes, [], from_cache=origin.offline)
 
 
-def _fetch(receipt: _Receipt, target: Path, reporter: Reporter, again: bool = False) -> None:
+def _fetch(receipt: _Receipt, target: Path, reporter: Reporter) -> None:
     # Both are slow to import.
     from tritforge.checkpoint.config import read_config
     from tritforge.store.hub_client import Repository
@@ -141,7 +142,7 @@ def _fetch(receipt: _Receipt, target: Path, reporter: Reporter, again: bool = Fa
         read_config(target / names.CONFIG)  # as below, for a second attempt
     missing = {
         name: receipt.sizes[name] or origin.file_size(receipt.commit, name)
-        for name in (receipt.wanted if again else receipt.missing(target))
+        for name in receipt.missing(target)
     }
     total, done = sum(missing.values()), 0
     for leftover in _leftovers(target):

@@ -5,7 +5,7 @@ import logging
 import shutil
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,13 @@ class Repository:
         if cached := self._offline_file(commit, name):
             return cached.stat().st_size
         return self._metadata(commit, name).size or 0
+
+    def is_same(self, name: str, commit: str, other: str) -> bool:
+        """An older commit may be gone."""
+        with suppress(DownloadError):
+            etag = self._metadata(commit, name).etag
+            return bool(etag) and etag == self._metadata(other, name).etag
+        return False
 
     def fetch(self, commit: str, name: str, folder: Path, received: Callable[[int], None]) -> None:
         if cached := self._offline_file(commit, name) or self._same_in_cache(commit, name):

@@ -16,6 +16,7 @@ from tritforge.errors import ModelError, UnlistedError
 from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
 from tritforge.store import hub
+from tritforge.store.edits import listed_repos, shape_folders
 from tritforge.store.folders import tagged_file
 from tritforge.store.inventory import find_stored, holds_a_model
 
@@ -83,17 +84,17 @@ def resolve(home: Home, model: str | os.PathLike[str], shape_folders: Sequence[P
     if isinstance(model, str) and hub.names_a_repo(model):
         return Reference(home, None, model, model, shape_folders)
     if isinstance(model, str) and path.suffix.lower() not in (".gguf", ".bin"):
+        if (repos := listed_repos(home, shape_folders).get(model.lower())) is not None:
+            named = [repo for repo in repos if f"/{repo}".lower().endswith(f"/{model}".lower())]
+            return Reference(home, None, next(iter([*named, *repos]), None), model, shape_folders)
+        if path.name == model and (stored := find_stored(home, model)):
+            return Reference(home, stored.path)
         try:
-            repos = _find_listed(home, model, shape_folders).repos
+            _find_listed(home, model, shape_folders)
         except UnlistedError as unlisted:
-            if path.name == model and (stored := find_stored(home, model)):
-                return Reference(home, stored.path)
             if path.name == model:
                 cause = f"{model} is no file or folder, and {unlisted.cause}"
                 raise ModelError(cause, remedy=unlisted.remedy) from None
-        else:
-            named = [repo for repo in repos if f"/{repo}".lower().endswith(f"/{model}".lower())]
-            return Reference(home, None, next(iter([*named, *repos]), None), model, shape_folders)
     raise no_such_path(path)
 
 
@@ -105,10 +106,7 @@ def may_name_a_model(home: Home, word: str) -> bool:
     with suppress(OSError, ValueError):  # too long for a path
         if name and (path := users_path(name)).exists():
             return holds_a_model(path)
-    if " " not in name:
-        with suppress(UnlistedError):
-            return bool(_find_listed(home, name, ()))
-    return find_stored(home, name) is not None
+    return name.lower() in listed_repos(home, shape_folders(home)) or find_stored(home, name) is not None
 
 
 def _split_tag(text: str) -> tuple[str, str | None]:
