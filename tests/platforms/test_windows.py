@@ -16,6 +16,9 @@ from terminals import CTRL_C, Terminal
 from toolchains import require
 from tritforge.host.outputs import Output
 from tritforge.host.paths import ROOT, Home
+from tritforge.host.platforms import Platform
+from tritforge.host.progress import SILENT
+from tritforge.host.zig import zig_compilers
 
 pytestmark = pytest.mark.windows
 
@@ -25,6 +28,13 @@ SUITES = {
     "chat": ["cli/test_scripts.py", "cli/test_load.py", "cli/test_turns.py"],
     "server": ["cli/test_server.py", "cli/test_requests.py"],
 }
+
+
+# Wine 8 lacks this library, from which packages written in Rust take random numbers.
+RANDOM = """
+unsigned char SystemFunction036(void *, unsigned long);
+__declspec(dllexport) int ProcessPrng(void * data, unsigned long long size) { return SystemFunction036(data, size); }
+"""
 
 
 def on_drive(path):
@@ -39,7 +49,8 @@ class WindowsUser:
         self.env = os.environ | {
             "WINEPREFIX": str(FOLDER / "wine"),
             "WINEDEBUG": "-all",
-            "WINEDLLOVERRIDES": "mscoree,mshtml=",  # or it offers to download them
+            # It must offer no downloads and no debugger, and NumPy needs the C runtime that Python brings.
+            "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe=;ucrtbase=n,b",
             "WINEPATH": on_drive(python.parent / "Library/bin"),
             "LC_ALL": "C.UTF-8",
             "TRITFORGE_HOME": on_drive(self.cwd / "hôme 模型"),
@@ -58,19 +69,25 @@ class WindowsUser:
 @pytest.fixture(scope="module")
 def windows():
     require("wine")
-    prefix = conda_prefix("windows-python", "python=3.12", "--platform", "win-64")
+    # From 3.12 on, Python asks Windows for its version in a way that Wine 8 lacks.
+    prefix = conda_prefix("windows-python", "python=3.11", "--platform", "win-64")
     (wheel,) = ROOT.glob("dist/*-win_amd64.whl")
     install = [sys.executable, "-m", "uv", "pip", "install", "--target", prefix / "Lib/site-packages"]
     install += [
         "--python-platform",
         "windows",
         "--python-version",
-        "3.12",
+        "3.11",
         "--reinstall-package",
         "tritforge",
     ]
     subprocess.run([*install, wheel, "pytest", "hypothesis", "openai", "anthropic"], check=True)
+    (source := prefix / "random.c").write_text(RANDOM)
+    zig = zig_compilers(Home.find(root=FOLDER), Platform("Windows", "x86_64"), SILENT).c
+    subprocess.run([*zig, "-shared", source, "-ladvapi32", "-o", prefix / "bcryptprimitives.dll"], check=True)
     user = WindowsUser(prefix / "python.exe")
+    (FOLDER / "wine").mkdir(exist_ok=True)
+    subprocess.run(["wineserver", "--persistent=60"], env=user.env)  # or each command waits for it to end
     for words in (["wineboot", "--init"], ["winecfg", "-v", "win10"]):
         subprocess.run(
             ["wine", *words], env=user.env, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -91,7 +108,7 @@ def test_the_smoke_test(windows):
 def test_our_own_tests_pass_there(windows, suite):
     files = [f"tests/{file}" for file in SUITES[suite]]
     options = ["-q", "-p", "no:cacheprovider", "-o", "pythonpath=tests/support", "--tb=short"]
-    print(windows.call("pytest", *options, *files, cwd=ROOT).stdout)
+    assert " passed" in windows.call("pytest", *options, *files, cwd=ROOT).stdout
 
 
 def test_doctor_and_bench(windows):

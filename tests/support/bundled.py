@@ -1,6 +1,7 @@
 """What the bundled model is known to say."""
 
 import json
+from pathlib import Path
 
 import jinja2
 
@@ -9,7 +10,7 @@ from tritforge.host.paths import BUNDLED_MODEL
 FRANCE, PARIS = "What is the capital of France?\n", "The capital of France is Paris.\n"
 CHAT = ("-cnv", "-temp", "0", "-t", "1")
 
-EXPECTED = json.loads((BUNDLED_MODEL / "expected.json").read_bytes())
+EXPECTED = json.loads((Path(__file__).parents[2] / "demo/tiny-ternary-chat/expected.json").read_bytes())
 CASES = EXPECTED["conversations"] + EXPECTED["completions"]
 SURE = 0.5  # under this margin between the two best logits, rounding may choose another token
 CONFIDENT = [case for case in CASES if case["min_margin"] > SURE]

@@ -22,6 +22,7 @@ from tritforge.verify.token_check import PROBES
 
 # As of Ollama 0.24. It splits text by a default, and says nothing, where it does not know the name.
 _UNKNOWN_TYPES = {I2_S, *LAYOUT_OF_TYPE} - {TQ1_0, TQ2_0}
+_NOT_STOCK = ("tokenizer.tritforge.", rotation.PREFIX)
 _KNOWN_SPLITS = (
     *("default", "dbrx", "falcon", "falcon3", "gpt-2", "gpt-4o", "llama-bpe", "llama3"),
     *("qwen2", "qwen35", "smollm", "tekken"),
@@ -43,7 +44,7 @@ def tokenizer_objection(home: Home, header: Header, reporter: Reporter) -> str |
         return f"it may lack the tokenizer {split!r}"
     texts = [*SENTENCES, *PROBES]
     with TemporaryDirectory(prefix="tritforge-") as folder:
-        stock = {key: value for key, value in metadata.items() if not key.startswith("tokenizer.tritforge.")}
+        stock = {key: value for key, value in metadata.items() if not key.startswith(_NOT_STOCK)}
         from_gguf.write_header_alone(replace(header, metadata=stock), file := Path(folder, "vocabulary.gguf"))
         theirs = engine_ids(file, home.bin, texts)
     ours = engine_ids(header.path, home.bin, texts)

@@ -1,7 +1,6 @@
 """This machine's CPU, and how much of it this process may use."""
 
 import os
-import platform
 import re
 import sys
 from functools import cache
@@ -11,6 +10,7 @@ import psutil
 
 from tritforge.host import macos, windows
 from tritforge.host.files import digest
+from tritforge.host.platforms import HERE
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _LEAST_CAPACITY = 0.6  # of the fastest core's; a phone's middle cores have more, and its little ones less
@@ -19,7 +19,7 @@ _LEAST_CAPACITY = 0.6  # of the fastest core's; a phone's middle cores have more
 @cache
 def cpu_features() -> frozenset[str]:
     """This CPU's vector extensions, as Linux spells them."""
-    if platform.system() == "Darwin":
+    if HERE.system == "Darwin":
         listed = macos.features()
     elif sys.platform == "win32":
         listed = windows.features()
@@ -30,12 +30,12 @@ def cpu_features() -> frozenset[str]:
 
 def cpu_name() -> str:
     """As plain text of at most 80 characters. ARM processors give only the number of their design."""
-    if platform.system() == "Darwin":
+    if HERE.system == "Darwin":
         name = macos.sysctl().get("machdep.cpu.brand_string", "")
     elif sys.platform == "win32":
-        name = platform.processor()
+        name = windows.cpu_name()
     else:
-        name = _cpu_info("model name") or f"{platform.machine()} {_cpu_info('CPU part')}"
+        name = _cpu_info("model name") or f"{HERE.architecture} {_cpu_info('CPU part')}"
         if family := _cpu_info("cpu family"):  # a virtual machine may call any generation "AMD EPYC"
             name += f" (family {family} model {_cpu_info('model')})"
     return " ".join(re.sub(r"[^!-~]", " ", name).split())[:80]
@@ -49,7 +49,7 @@ def _cpu_info(field: str) -> str:
 
 def cpu_signature() -> str:
     """Changes when a native build might no longer run: a folder shared between machines, a moved disk."""
-    return digest(platform.system(), platform.machine(), sorted(cpu_features()))
+    return digest(HERE.system, HERE.architecture, sorted(cpu_features()))
 
 
 def cache_bytes() -> int:
@@ -77,7 +77,7 @@ def usable_cores(system: Path = Path("/sys")) -> int:
 
 def fast_cores(system: Path = Path("/sys")) -> int:
     """The usable cores without the efficiency cores, for which the others would wait at every barrier."""
-    if platform.system() == "Darwin":
+    if HERE.system == "Darwin":
         return macos.fast_cores() or usable_cores(system)
     if not hasattr(os, "sched_getaffinity"):
         return usable_cores(system)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-import platform
+import socket
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ def replacing(path: Path) -> Iterator[Path]:
     rerun in the same home reuses what a killed run left.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{digest(platform.node(), holder())[:8]}.partial")
+    partial = path.with_name(f"{path.name}.{digest(socket.gethostname(), holder())[:8]}.partial")
     partial.unlink(missing_ok=True)
     try:
         yield partial

@@ -1,6 +1,8 @@
 """The systems that the engine is built for. Standard library only."""
 
-import platform
+import os
+import sys
+import sysconfig
 from typing import NamedTuple
 
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -37,4 +39,7 @@ def platform_of(system: str, machine: str) -> Platform:
     return Platform(system, _ARCHITECTURES.get(machine.lower(), machine.lower()))
 
 
-HERE = platform_of(platform.system(), platform.machine())
+if sys.platform == "win32":  # where the module `platform` is slow
+    HERE = platform_of("Windows", sysconfig.get_platform().removeprefix("win-"))
+else:
+    HERE = platform_of(os.uname().sysname, os.uname().machine)

@@ -1,10 +1,20 @@
 """What Windows says of its processor."""
 
 import ctypes
+import sys
 
 from tritforge.host.platforms import HERE
 
 _NEON, _AVX2, _AVX512, _DOT_PRODUCT = 19, 40, 41, 43
+
+
+def cpu_name() -> str:
+    if sys.platform != "win32":
+        raise NotImplementedError
+    import winreg
+
+    with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION\System\CentralProcessor\0") as key:
+        return str(winreg.QueryValueEx(key, "ProcessorNameString")[0])
 
 
 def features() -> str:

@@ -26,7 +26,7 @@ def record_tiles(home: Home, folders: Sequence[Path]) -> None:
 
 
 def listed_repos(home: Home, folders: Sequence[Path]) -> dict[str, list[str]]:
-    """The hub ids for each listed name, in lower case. The last set-up's note spares a run the shape files."""
+    """The hub ids of each listed name, in lower case. A set-up's note spares a run the shape files."""
     built = Stamp.TILES.read(home.bin)
     is_fresh = "names" in built and built.get("files") == _contents(home, folders)
     return dict(built["names"]) if is_fresh else _names(home, folders)
