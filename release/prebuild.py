@@ -68,6 +68,17 @@ def build_kernels(
     return [isa.name for isa in isas]
 
 
+def copy_licences(source: Path, compilers: Compilers, folder: Path) -> None:
+    shutil.copytree(source / "licenses", folder, dirs_exist_ok=True)
+    shutil.copy(source / "LICENSE", folder / "LICENSE-llama.cpp")
+    others = list(source.glob("vendor/**/LICENSE*"))
+    if compilers.zig:  # whose runtime is linked in
+        zig = compilers.zig.parent
+        others += [zig / "LICENSE", *zig.glob("lib/lib*/LICENSE.TXT"), zig / "lib/libc/mingw/COPYING"]
+    for file in others:
+        shutil.copy(file, folder / f"LICENSE-{file.parent.name}")
+
+
 def prebuild(home: Home, folder: Path, target: Platform, reporter: Reporter) -> None:
     compilers = obtain_compilers(home, reporter) if target == HERE else zig_compilers(home, target, reporter)
     compile_runtime(home, compilers, "c", reporter)
@@ -78,9 +89,7 @@ def prebuild(home: Home, folder: Path, target: Platform, reporter: Reporter) -> 
     folder.mkdir(parents=True, exist_ok=True)
     for file in files:
         shutil.copy(file, folder)
-    source = ensure_source(home, None, reporter)
-    shutil.copytree(source / "licenses", folder / "licenses", dirs_exist_ok=True)
-    shutil.copy(source / "LICENSE", folder / "licenses" / "LICENSE-llama.cpp")
+    copy_licences(ensure_source(home, None, reporter), compilers, folder / "licenses")
     isas = build_kernels(home, folder, target, compilers, reporter)
     names = [file.name for file in files]
     Stamp.PREBUILT.write(folder, {"tag": wheel_tag(target), "tools": ALL_TOOLS, "files": names, "isas": isas})

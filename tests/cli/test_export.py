@@ -25,7 +25,9 @@ def test_the_folder_has_stock_types_the_template_and_the_stops(ready):
     modelfile = (ready.cwd / "out/Modelfile").read_text("utf-8")
     assert types_in(ready) == {"TQ2_0", "Q8_0", "F32"}
     assert re.findall(r'PARAMETER stop "(.*)"', modelfile) == ["<|im_end|>", "<|end_of_text|>"]
-    assert "PARAMETER repeat_penalty 1\n" in modelfile and r'"<|im_end|>\n<|im_start|>assistant\n"' in modelfile
+    assert (
+        "PARAMETER repeat_penalty 1\n" in modelfile and r'"<|im_end|>\n<|im_start|>assistant\n"' in modelfile
+    )
 
     export(ready, random_gguf(ready.cwd / "bonsai.gguf", "ternary-bonsai"))
     assert types_in(ready) == {"Q4_0", "F32"}

@@ -20,7 +20,9 @@ PROMPT = ("-p", "Once upon a time", "-n", 8, "-temp", 0, "-t", 1)
 @pytest.fixture(scope="module")
 def adapter(ready):
     weights = {f"model.layers.{n}.self_attn.o_proj.weight": np.eye(256) * 30 for n in range(8)}
-    return build_adapter(ready.cwd / "my, adapter", SimpleNamespace(weights=weights), target_modules=["o_proj"])
+    return build_adapter(
+        ready.cwd / "my, adapter", SimpleNamespace(weights=weights), target_modules=["o_proj"]
+    )
 
 
 def test_run_serve_and_load_apply_it_alike(ready, adapter):
@@ -62,12 +64,19 @@ def test_perplexity_is_that_of_the_logits_however_the_text_was_saved(ready, adap
         piece = [ids[0], *ids[start + 1 : start + 128]]
         logits = engine_logits(ready.gguf, piece, ready.home.bin, threads=1, log=ready.cwd / "log")
         surprises += list(-log_softmax(logits)[range(64, 127), piece[65:]])
-    assert (found["tokens"], found["perplexity"]) == (len(surprises), pytest.approx(math.exp(np.mean(surprises)), 1e-3))
+    assert (found["tokens"], found["perplexity"]) == (
+        len(surprises),
+        pytest.approx(math.exp(np.mean(surprises)), 1e-3),
+    )
     assert measured("--lora", adapter)["perplexity"] != pytest.approx(found["perplexity"], 0.01)
 
 
 def test_a_short_text_is_measured_in_smaller_pieces_or_refused(ready):
     (ready.cwd / "short.txt").write_text(SAMPLE[:200])
-    assert "so it is read in pieces of" in ready.tritforge("perplexity", "tiny-ternary-chat", "short.txt").stderr
+    assert (
+        "so it is read in pieces of" in ready.tritforge("perplexity", "tiny-ternary-chat", "short.txt").stderr
+    )
     (ready.cwd / "short.txt").write_text("Hello")
-    assert "32 are the least" in ready.tritforge("perplexity", "tiny-ternary-chat", "short.txt", status=1).stderr
+    assert (
+        "32 are the least" in ready.tritforge("perplexity", "tiny-ternary-chat", "short.txt", status=1).stderr
+    )

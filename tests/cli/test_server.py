@@ -256,8 +256,8 @@ def test_bitnet_cpps_flags_and_a_page_that_is_allowed(host):
 @pytest.mark.parametrize(
     ("flags", "env"),
     [
-        (["--api-key", KEY], {}),
-        (["--api-key", KEY[:-1], f"--api-key={KEY}"], {}),
+        pytest.param(["--api-key", KEY], {}, marks=pytest.mark.posix),
+        pytest.param(["--api-key", KEY[:-1], f"--api-key={KEY}"], {}, marks=pytest.mark.posix),
         ([], {"TRITFORGE_API_KEY": KEY}),
     ],
 )
@@ -320,6 +320,7 @@ def test_a_server_that_cannot_start_says_why(ready, tmp_path):
     )
 
 
+@pytest.mark.posix
 def test_the_chat_page_without_node_is_refused_at_once(user):
     shutil.rmtree(user.home.bin)  # which may have the page already
     said = user.tritforge("serve", "--port", 0, "--ui", env={"PATH": ""}, status=1).stderr

@@ -82,4 +82,5 @@ def test_a_control_token_that_belongs_within_a_turn_does_not_end_it(ready, name,
 def test_a_token_that_closes_both_the_reasoning_and_the_answer_does_not_end_the_turn(ready):
     template = chatml("'<|aside|><|im_end|>'", "'<|begin|>' + m.reasoning_content + '<|aside|>'")
     file = variant(ready, {"The": "<|aside|>"}, template)
-    assert ready.run("-m", file, *CHAT, stdin=FRANCE).stdout == " capital of France is Paris.\n"
+    # llama.cpp's parser shows a closing token that nothing opened.
+    assert ready.run("-m", file, *CHAT, stdin=FRANCE).stdout == "<|aside|> capital of France is Paris.\n"

@@ -15,7 +15,9 @@ from tritforge.host.progress import SILENT
 
 
 def converted(base, quant="i2_s"):
-    return read_header(convert_file(base.folder, base.folder / "base.gguf", quant=quant, embd_type="f16").path)
+    return read_header(
+        convert_file(base.folder, base.folder / "base.gguf", quant=quant, embd_type="f16").path
+    )
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -23,11 +25,22 @@ def test_the_logits_are_those_of_transformers_and_peft(engine_bin, tmp_path, nam
     make, settings = CASES[name]
     base = make(tmp_path / "base")
     header = converted(base, "f16" if name == "float" else "i2_s")
-    convert_adapter(build_adapter(tmp_path / "adapter", base, **settings), header, tmp_path / "a.gguf", SILENT)
+    convert_adapter(
+        build_adapter(tmp_path / "adapter", base, **settings), header, tmp_path / "a.gguf", SILENT
+    )
     (tmp_path / "ids").write_text("\n".join(" ".join(map(str, ids)) for ids in SEQUENCES))
 
     def error(*adapter):
-        call(engine_bin / "tritforge-logits", header.path, tmp_path / "ids", tmp_path / "out", 1, 3, "i2_s", *adapter)
+        call(
+            engine_bin / "tritforge-logits",
+            header.path,
+            tmp_path / "ids",
+            tmp_path / "out",
+            1,
+            3,
+            "i2_s",
+            *adapter,
+        )
         expected = np.load(LOGITS)[name]
         found = np.fromfile(tmp_path / "out", np.float32).reshape(*expected.shape[:2], -1)[:, :, COLUMNS]
         return np.sqrt(np.mean((found - expected) ** 2)) / expected.std()
@@ -37,7 +50,9 @@ def test_the_logits_are_those_of_transformers_and_peft(engine_bin, tmp_path, nam
 
 
 def renaming(old, new):
-    return lambda tensors: tensors.update({name.replace(old, new): tensors.pop(name) for name in list(tensors)})
+    return lambda tensors: tensors.update(
+        {name.replace(old, new): tensors.pop(name) for name in list(tensors)}
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,5 +74,7 @@ def renaming(old, new):
 def test_an_adapter_that_would_be_computed_wrongly_is_refused(tmp_path, settings, message):
     base = build(tmp_path / "base")
     with pytest.raises(ModelError, match=message):
-        convert_adapter(build_adapter(tmp_path / "a", base, **settings), converted(base), tmp_path / "a.gguf", SILENT)
+        convert_adapter(
+            build_adapter(tmp_path / "a", base, **settings), converted(base), tmp_path / "a.gguf", SILENT
+        )
     assert not (tmp_path / "a.gguf").exists()

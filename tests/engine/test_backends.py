@@ -13,8 +13,20 @@ from tritforge.host.progress import SILENT
 
 def test_no_other_back_end_gets_a_type_that_only_ours_can_read(engine_bin, tmp_path):
     ggml, program = ensure_source(TEST_HOME, None, SILENT) / "ggml", tmp_path / "eager"
-    command = [*find_compilers().cxx, "-std=c++17", Path(__file__).with_name("eager_device.cpp"), "-o", program]
-    command += [f"-I{ggml}/include", f"-I{ggml}/src", f"-L{engine_bin}", f"-Wl,-rpath,{engine_bin}", "-lggml-base"]
+    command = [
+        *find_compilers().cxx,
+        "-std=c++17",
+        Path(__file__).with_name("eager_device.cpp"),
+        "-o",
+        program,
+    ]
+    command += [
+        f"-I{ggml}/include",
+        f"-I{ggml}/src",
+        f"-L{engine_bin}",
+        f"-Wl,-rpath,{engine_bin}",
+        "-lggml-base",
+    ]
     subprocess.run(command, check=True)
     for backend in ("MTL", "BLAS"):
         assert call(program, backend).stdout.split() == ["q2_0"]
@@ -22,11 +34,17 @@ def test_no_other_back_end_gets_a_type_that_only_ours_can_read(engine_bin, tmp_p
 
 
 def test_no_library_is_loaded_from_the_working_folder(engine_bin, tmp_path):
-    (tmp_path / "a.c").write_text('#include <stdio.h>\n__attribute__((constructor)) void a(void) { puts("loaded"); }')
-    subprocess.run([*find_compilers().c, "-shared", "-fPIC", "a.c", "-o", "libggml-cuda.so"], cwd=tmp_path, check=True)
+    (tmp_path / "a.c").write_text(
+        '#include <stdio.h>\n__attribute__((constructor)) void a(void) { puts("loaded"); }'
+    )
+    subprocess.run(
+        [*find_compilers().c, "-shared", "-fPIC", "a.c", "-o", "libggml-cuda.so"], cwd=tmp_path, check=True
+    )
 
     def listed(folder):
-        return subprocess.run([folder / "llama-server", "--list-devices"], cwd=tmp_path, capture_output=True).stdout
+        return subprocess.run(
+            [folder / "llama-server", "--list-devices"], cwd=tmp_path, capture_output=True
+        ).stdout
 
     assert b"loaded" not in listed(engine_bin)
     copy = shutil.copytree(engine_bin, tmp_path / "bin")

@@ -30,7 +30,12 @@ SUITES = {
 }
 
 
-# Wine 8 lacks this library, from which packages written in Rust take random numbers.
+# Wine 8 lacks symbolic links, a list of a process's sockets, and a socket option that anthropic's client sets.
+BEYOND_WINE = (
+    *("symbolic_links", "listens_on_loopback", "run_is_private", "anthropics", "responses_and_messages"),
+    *("no_tokens_gives_none", "forced_call_is_of", "message-more"),
+)
+# It also lacks this library, from which packages written in Rust take random numbers.
 RANDOM = """
 unsigned char SystemFunction036(void *, unsigned long);
 __declspec(dllexport) int ProcessPrng(void * data, unsigned long long size) { return SystemFunction036(data, size); }
@@ -108,6 +113,7 @@ def test_the_smoke_test(windows):
 def test_our_own_tests_pass_there(windows, suite):
     files = [f"tests/{file}" for file in SUITES[suite]]
     options = ["-q", "-p", "no:cacheprovider", "-o", "pythonpath=tests/support", "--tb=short"]
+    options += ["-k", " and ".join(f"not {words}" for words in BEYOND_WINE)]
     assert " passed" in windows.call("pytest", *options, *files, cwd=ROOT).stdout
 
 

@@ -19,7 +19,11 @@ CASES = {
     "2b4t": (partial(_MULTIPLYING, architecture="bitnet-b1.58", tied=True), {"target_modules": EVERY}),
     "patterns": (
         _MULTIPLYING,
-        {"use_rslora": True, "rank_pattern": {"k_proj": 2}, "alpha_pattern": {r"layers\.1\.self_attn\.v_proj": 3}},
+        {
+            "use_rslora": True,
+            "rank_pattern": {"k_proj": 2},
+            "alpha_pattern": {r"layers\.1\.self_attn\.v_proj": 3},
+        },
     ),
     "float": (partial(build, dialect="float"), {"target_modules": EVERY}),
 }
@@ -27,19 +31,30 @@ CASES = {
 
 def build_adapter(folder, base, edit=None, **settings):
     """`base` is a Tiny. `edit(tensors)` may change the dict of arrays before it is stored."""
-    config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": 4, "lora_alpha": 8, "target_modules": EVERY[:3]}
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "r": 4,
+        "lora_alpha": 8,
+        "target_modules": EVERY[:3],
+    }
     config |= settings
     random, tensors = np.random.default_rng(1), {}
     for name, weights in base.weights.items():
         if (found := re.fullmatch(r"(.*\.(\w+))\.weight", name)) and found[2] in config["target_modules"]:
             rank, (rows, columns) = config.get("rank_pattern", {}).get(found[2], config["r"]), weights.shape
-            for side, shape, spread in (("A", (rank, columns), 0.5), ("B", (rows, rank), 0.4 * weights.std())):
+            for side, shape, spread in (
+                ("A", (rank, columns), 0.5),
+                ("B", (rows, rank), 0.4 * weights.std()),
+            ):
                 values = random.standard_normal(shape) * spread
                 tensors[f"base_model.model.{found[1]}.lora_{side}.weight"] = values.astype(np.float32)
     if edit:
         edit(tensors)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "adapter_config.json").write_text(json.dumps(config), "utf-8")
-    stored = [NewTensor(name, "F32", array.shape, lambda array=array: [array]) for name, array in tensors.items()]
+    stored = [
+        NewTensor(name, "F32", array.shape, lambda array=array: [array]) for name, array in tensors.items()
+    ]
     write_safetensors(folder / "adapter_model.safetensors", stored)
     return folder

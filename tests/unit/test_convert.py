@@ -9,12 +9,14 @@ import sys
 import tracemalloc
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import gguf
 import numpy as np
 import pytest
 
+import tritforge
 from gguf_samples import Recorder, decoded, metadata, republish, tensor_bytes, tensor_types
 from tiny_models import TINY, adjacent_pair_order, build, build_llama2c
 from tritforge.bench.synth import synthesize
@@ -23,7 +25,7 @@ from tritforge.convert.conversion import convert_file, ensure_gguf
 from tritforge.convert.model import open_model
 from tritforge.errors import ModelError, TritforgeError
 from tritforge.host.files import replacing
-from tritforge.host.paths import BUNDLED_MODEL, ROOT
+from tritforge.host.paths import BUNDLED_MODEL
 from tritforge.host.progress import SILENT, Reporter
 
 Q = "model.layers.0.self_attn.q_proj.weight"
@@ -294,7 +296,10 @@ def test_a_current_file_is_recognised_without_the_slow_packages(tmp_path):
         " [name for name in ('gguf', 'huggingface_hub', 'tokenizers') if name in sys.modules])"
     )
     result = subprocess.run(
-        [sys.executable, "-c", script, path], cwd=ROOT / "codegen", capture_output=True, encoding="utf-8"
+        [sys.executable, "-c", script, path],
+        cwd=Path(tritforge.__file__).parents[1],
+        capture_output=True,
+        encoding="utf-8",
     )
     assert result.stdout == "False []\n", result.stderr
 

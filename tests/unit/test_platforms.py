@@ -21,7 +21,9 @@ def apple(name, i8mm, *levels):
     """The keys that we read, with the values that owners of these machines have published."""
     lines = ["hw.optional.arm64: 1", "hw.optional.arm.FEAT_DotProd: 1", f"hw.optional.arm.FEAT_I8MM: {i8mm}"]
     for number, (kind, cores) in enumerate(levels):
-        lines += [f"hw.perflevel{number}.physicalcpu: {cores}"] + [f"hw.perflevel{number}.name: {kind}"] * bool(kind)
+        lines += [f"hw.perflevel{number}.physicalcpu: {cores}"] + [
+            f"hw.perflevel{number}.name: {kind}"
+        ] * bool(kind)
     return "\n".join([*lines, f"hw.nperflevels: {len(levels)}", f"machdep.cpu.brand_string: {name}\n"])
 
 
@@ -32,13 +34,17 @@ machdep.cpu.features: FPU SSE SSE2 SSE3 FMA SSE4.1 SSE4.2 AVX1.0 F16C
 machdep.cpu.leaf7_features: BMI1 AVX2 SMEP BMI2
 """
 ICE_LAKE = INTEL.replace("BMI2", "BMI2 AVX512F AVX512BW AVX512VL AVX512VNNI")
-ROSETTA = apple("Apple M2", 1, ("Performance", 4)) + "sysctl.proc_translated: 1\nmachdep.cpu.features: SSE SSE2\n"
+ROSETTA = (
+    apple("Apple M2", 1, ("Performance", 4)) + "sysctl.proc_translated: 1\nmachdep.cpu.features: SSE SSE2\n"
+)
 
 
 @pytest.fixture
 def mac(monkeypatch):
     def answer(said):
-        monkeypatch.setattr(subprocess, "run", lambda *words, **options: SimpleNamespace(stdout=said, returncode=2))
+        monkeypatch.setattr(
+            subprocess, "run", lambda *words, **options: SimpleNamespace(stdout=said, returncode=2)
+        )
         monkeypatch.setattr(cpu, "HERE", MAC)
         monkeypatch.setattr(cpu, "usable_cores", lambda system: 8)
         forget()
@@ -83,8 +89,16 @@ def test_apples_stand_in_for_a_compiler_is_not_started(mac, monkeypatch):
 
 def test_each_system_has_its_own_names():
     assert (platform_of("Darwin", "arm64"), platform_of("Windows", "AMD64")) == (MAC, WINDOWS)
-    assert (MAC.kernel_library, MAC.processor, zig.zig_target(MAC)) == ("libtritforge-kernels.dylib", "arm64", "aarch64-macos")
-    assert (WINDOWS.library_suffix, WINDOWS.program_suffix, zig.zig_target(WINDOWS)) == (".dll", ".exe", "x86_64-windows-gnu")
+    assert (MAC.kernel_library, MAC.processor, zig.zig_target(MAC)) == (
+        "libtritforge-kernels.dylib",
+        "arm64",
+        "aarch64-macos",
+    )
+    assert (WINDOWS.library_suffix, WINDOWS.program_suffix, zig.zig_target(WINDOWS)) == (
+        ".dll",
+        ".exe",
+        "x86_64-windows-gnu",
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,14 +113,18 @@ def test_zig_gets_flags_in_its_own_words():
     ours, flags = Compilers(("/a b/zig", "cc"), ("/a b/zig", "c++")), ISAS["neon_i8mm"].needed_flags
     assert ours.spelled(flags) == ["-mcpu=generic+v8_2a+dotprod+i8mm"]
     assert Compilers(("gcc",), ("g++",)).spelled(flags) == list(flags)
-    assert {"-DCMAKE_CXX_COMPILER=/a b/zig;c++", "-DCMAKE_SYSTEM_NAME=Darwin"} <= set(build._toolchain(ours, MAC))
+    assert {"-DCMAKE_CXX_COMPILER=/a b/zig;c++", "-DCMAKE_SYSTEM_NAME=Darwin"} <= set(
+        build._toolchain(ours, MAC)
+    )
 
 
 def test_a_compiler_that_cannot_be_fetched_is_named(tmp_path, monkeypatch):
     for name, value in {"PATH": "", "CC": "", "CXX": "", "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": ""}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(zig, "find_zig", lambda home: None)
-    with pytest.raises(zig.DownloadError, match="could not download the compiler ziglang; check the network, or name GCC"):
+    with pytest.raises(
+        zig.DownloadError, match="could not download the compiler ziglang; check the network, or name GCC"
+    ):
         zig.obtain_compilers(Home.find(root=tmp_path), SILENT)
 
 
@@ -124,7 +142,12 @@ def cuda_driver(devices):
         (cuda_driver(1), [2], ["glslc"], "vulkan"),
         (cuda_driver(1), [2], [], "nvcc on the PATH, and Vulkan needs its SDK"),
         (cuda_driver(0), [4], ["glslc"], "finds no GPU, and Vulkan has only a software device"),
-        (None, [], ["nvcc", "glslc"], "no NVIDIA driver, and no Vulkan driver finds a device; leave out --gpu"),
+        (
+            None,
+            [],
+            ["nvcc", "glslc"],
+            "no NVIDIA driver, and no Vulkan driver finds a device; leave out --gpu",
+        ),
     ],
 )
 def test_a_gpus_back_end_is_chosen_or_the_reason_is_given(monkeypatch, cuda, vulkan, programs, outcome):

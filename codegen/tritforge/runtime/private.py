@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import subprocess
-import sys
 from collections import deque
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -111,10 +110,8 @@ class PrivateServer:
         if os.getpid() != self._owner:  # a forked child is ending
             return
         self._closed = True
-        if (
-            self.inference.verbose and sys.platform != "win32"
-        ):  # asked politely, it writes the rest of its log
-            self._process.terminate()
+        if self.inference.verbose and self._process.stdin:
+            self._process.stdin.close()  # it then writes the rest of its log, and ends
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(3)
         self._process.kill()

@@ -20,7 +20,9 @@ from reference.cases import COLUMNS, SEQUENCES
 @torch.no_grad()
 def logits_of(folder, build, settings):
     base = build(folder / "base")
-    model = transformers.AutoModelForCausalLM.from_pretrained(base.folder, dtype=torch.float32, device_map="cpu")
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        base.folder, dtype=torch.float32, device_map="cpu"
+    )
     for tensor in [*model.parameters(), *model.buffers()]:  # which autobitlinear leaves in bfloat16
         tensor.data = tensor.data.float() if tensor.is_floating_point() else tensor.data
     tuned = peft.PeftModel.from_pretrained(model, build_adapter(folder / "adapter", base, **settings))

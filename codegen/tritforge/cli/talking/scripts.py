@@ -30,7 +30,7 @@ def read_text(file: Path | None) -> str:
         )
     if (text := streams.decode(data)) is None:
         raise EngineError(f"{name} is not UTF-8 text", remedy=streams.SAVE_AS_UTF_8)
-    return text.replace("\r\n", "\n").strip("\n")
+    return text.replace("\r\n", "\n").rstrip("\n")
 
 
 def attachments(files: Sequence[Path], with_input: bool) -> list[str]:
@@ -40,7 +40,7 @@ def attachments(files: Sequence[Path], with_input: bool) -> list[str]:
 
 
 def joined(*parts: str | None) -> str:
-    return "\n\n".join(part for part in parts if part and part.strip())
+    return "\n\n".join(part.strip("\n") for part in parts if part and part.strip())
 
 
 def continue_prompt(asker: Asker, prompt: str, display: Display) -> None:
