@@ -30,7 +30,7 @@ SUITES = {
 }
 
 
-# Wine 8 lacks symbolic links, a list of a process's sockets, and a socket option that anthropic's client sets.
+# Wine 8 lacks symbolic links, a list of a process's sockets, and a socket option of anthropic's client.
 BEYOND_WINE = (
     *("symbolic_links", "listens_on_loopback", "run_is_private", "anthropics", "responses_and_messages"),
     *("no_tokens_gives_none", "forced_call_is_of", "message-more"),
@@ -38,7 +38,9 @@ BEYOND_WINE = (
 # It also lacks this library, from which packages written in Rust take random numbers.
 RANDOM = """
 unsigned char SystemFunction036(void *, unsigned long);
-__declspec(dllexport) int ProcessPrng(void * data, unsigned long long size) { return SystemFunction036(data, size); }
+__declspec(dllexport) int ProcessPrng(void * data, unsigned long long size) {
+    return SystemFunction036(data, size);
+}
 """
 
 
