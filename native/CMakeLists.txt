@@ -25,7 +25,9 @@ set(CMAKE_PLATFORM_NO_VERSIONED_SONAME ON)  # a wheel cannot hold links
 
 # A DLL holds 65,535 names at most, and these libraries export every name that they have.
 if(WIN32)
-    add_compile_definitions(_WIN32_WINNT=0x0A00)
+    if(NOT TRITFORGE_ZIG)
+        add_compile_definitions(_WIN32_WINNT=0x0A00)  # cpp-httplib needs Windows 10
+    endif()
     function(add_library name)
         unset(kind)
         if(name MATCHES "^llama-(common|.*-impl)$")

@@ -22,13 +22,11 @@ from tritforge.host.paths import Home
 from tritforge.host.platforms import HERE, Platform, platform_of
 from tritforge.host.progress import Reporter
 from tritforge.host.stamps import Stamp
-from tritforge.host.zig import compile_runtime, obtain_compilers, zig_compilers
+from tritforge.host.zig import OLDEST_MACOS, compile_runtime, obtain_compilers, zig_compilers
 from tritforge.kernels.build import compile_library
 from tritforge.kernels.shipped import shipped_plan
 from tritforge.pipeline import exclusive
 from tritforge.targets import ISAS
-
-MACOS = "14.0"
 
 # ggml's names for its CPU back ends: one for each instruction set of our kernels.
 VARIANTS = {
@@ -40,7 +38,7 @@ VARIANTS = {
 def cmake_arguments(target: Platform) -> tuple[str, ...]:
     settings = {"GGML_NATIVE": "OFF", "GGML_OPENMP": "OFF", "GGML_CCACHE": "OFF"}
     if target.system == "Darwin":  # where every compiler builds for the M1, which the later ones extend
-        settings |= {"CMAKE_OSX_DEPLOYMENT_TARGET": MACOS} if target == HERE else {}
+        settings |= {"CMAKE_OSX_DEPLOYMENT_TARGET": OLDEST_MACOS} if target == HERE else {}
     else:
         settings |= {"GGML_BACKEND_DL": "ON", "GGML_CPU_ALL_VARIANTS": "ON"}
         settings |= {"GGML_CPU_VARIANTS": VARIANTS[target.architecture]}
@@ -51,7 +49,7 @@ def cmake_arguments(target: Platform) -> tuple[str, ...]:
 
 def wheel_tag(target: Platform) -> str:
     """auditwheel turns Linux's into the oldest manylinux that the files allow."""
-    system = {"Linux": "linux", "Windows": "win", "Darwin": f"macosx_{MACOS.replace('.', '_')}"}
+    system = {"Linux": "linux", "Windows": "win", "Darwin": f"macosx_{OLDEST_MACOS.replace('.', '_')}"}
     return f"{system[target.system]}_{target.processor.lower()}"
 
 

@@ -109,7 +109,7 @@ class Model:
         """Answer OpenAI-style messages, or one question. A stream that is dropped stops the work."""
         if stream and settings.get("tools"):
             raise ModelError("a stream gives only text, and would lose tool calls", remedy="leave out stream")
-        turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
+        turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
         reply, asker = Reply(), self._asker(settings, _ChatSettings.__optional_keys__)
         return self._result(asker.chat(turns, reply), reply, stream)
 

@@ -14,9 +14,9 @@ from tritforge.engine import build as engine
 from tritforge.engine import shipped as shipped_engine
 from tritforge.engine.build import EngineOptions
 from tritforge.engine.gpu import ensure_backend
-from tritforge.engine.installed import FIRST_TOOLS, Gpu, is_usable, sources_digest
+from tritforge.engine.installed import FIRST_TOOLS, is_usable, sources_digest
 from tritforge.formats.gguf_header import Header, read_header
-from tritforge.host.compilers import Compilers
+from tritforge.host.compilers import Compilers, find_compilers
 from tritforge.host.cpu import fast_cores
 from tritforge.host.files import digest, write_if_changed
 from tritforge.host.gpus import choose_backend
@@ -30,7 +30,7 @@ from tritforge.host.zig import obtain_compilers
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.installed import installed_isa
 from tritforge.kernels.plan import Matrices, Plan
-from tritforge.kernels.shipped import ShippedKernels
+from tritforge.kernels.shipped import ShippedKernels, tuned_mark
 from tritforge.kernels.tuning.search import Machine, Outcome
 from tritforge.kernels.tuning.threads import search_threads
 from tritforge.kernels.workshop import Workshop
@@ -145,6 +145,7 @@ def tune(
         outcomes = [outcome for layout in layouts for outcome in workshop.tune(layout, matmuls, listed)]
         tiles = workshop.best_tiles(matmuls, listed)
         _install(home, workshop, options, Matrices(matmuls, tiles, _alike(layouts), dimensions))
+        write_if_changed(tuned_mark(home), "")
     return workshop.machine.isa, outcomes
 
 
@@ -168,11 +169,11 @@ def require_tools(home: Home, tools: Sequence[str], reporter: Reporter) -> str:
     return isa
 
 
-def build_for_gpu(home: Home, reporter: Reporter) -> Gpu:
-    backend, options = choose_backend(), present_options(home)
-    require_tools(home, FIRST_TOOLS, reporter)
+def build_for_gpu(home: Home, reporter: Reporter) -> Path:
+    backend, options = choose_backend(), engine.last_options(home)
+    compilers = options.compilers if options.compilers and not options.compilers.zig else find_compilers()
     with exclusive(home, reporter):
-        return ensure_backend(home, backend, _compilers(home, options, reporter), options.engine, reporter)
+        return ensure_backend(home, backend, compilers, options, reporter)
 
 
 def present_options(home: Home) -> BuildOptions:

@@ -5,12 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from tritforge.convert.recipe import origin_of
-from tritforge.engine.installed import Gpu, read_gpu
+from tritforge.engine.installed import SERVER, gpu_library
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header
 from tritforge.host import advice
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
+from tritforge.runtime.gpu import Gpu, find_gpu
 from tritforge.runtime.programs import ready_isa
 from tritforge.store.derived import adapter_file
 from tritforge.store.last_model import Selection, note_use, recall, remember
@@ -77,8 +78,9 @@ def require_tools(home: Home, tools: Sequence[str], reporter: Reporter) -> str:
 
 
 def require_gpu(home: Home, reporter: Reporter) -> Gpu:
-    if gpu := read_gpu(home):
-        return gpu
-    from tritforge import pipeline
+    if not (library := gpu_library(home)):
+        from tritforge import pipeline
 
-    return pipeline.build_for_gpu(home, reporter)
+        library = pipeline.build_for_gpu(home, reporter)
+    require_tools(home, [SERVER], reporter)
+    return find_gpu(home, library)

@@ -101,6 +101,10 @@ void admit_completion(json & body) {
         refuse("'best_of'", "ask for several answers with 'n'");
     }
     keep_probabilities(body, "logprobs");
+    if (const json format = field(body, "response_format"); text(format, "type") != "text" && !format.is_null()) {
+        const json schema   = field(asks(format, "json_schema") ? format.at("json_schema") : format, "schema");
+        body["json_schema"] = schema.is_null() ? json::object() : schema;
+    }
 }
 
 void admit_response(json & body) {

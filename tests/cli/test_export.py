@@ -32,6 +32,8 @@ def test_the_folder_has_stock_types_the_template_and_the_stops(ready):
     export(ready, random_gguf(ready.cwd / "bonsai.gguf", "ternary-bonsai"))
     assert types_in(ready) == {"Q4_0", "F32"}
     assert "PARAMETER temperature 0.5\n" in (ready.cwd / "out/Modelfile").read_text("utf-8")
+    (ready.cwd / "out/Modelfile").write_text(modelfile + "SYSTEM mine\n", "utf-8")
+    assert "would be overwritten" in export(ready, "tiny-ternary-chat", status=1).stderr
 
 
 def test_a_modelfile_of_the_users_own_is_not_overwritten(user):

@@ -125,7 +125,7 @@ def test_a_file_in_the_arm_layout(user):
 
 
 def test_set_up_is_not_ready_until_it_has_generated_a_token(user):
-    program = user.home.bin / "llama-completion"
+    program = user.home.bin / "llama-server"
     program.unlink()
     program.touch(0o755)
     program.write_text("#!/bin/sh\necho 'error: no kernels here'; exit 1\n", "utf-8")

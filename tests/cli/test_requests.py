@@ -104,6 +104,18 @@ def test_anthropics_output_format_is_obeyed(plain):
     assert json.loads(plain.message(output_config=wanted).content[0].text) in ("Rome", "Oslo")
 
 
+def test_a_completion_obeys_a_response_format(plain):
+    wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "boolean"}}}
+    assert json.loads(plain.complete(extra_body={"response_format": wanted}).choices[0].text) in (True, False)
+
+
+def test_responses_and_messages_say_why_they_stopped(plain):
+    cut = plain.respond(max_output_tokens=2)
+    assert (cut.status, cut.incomplete_details.reason) == ("incomplete", "max_output_tokens")
+    assert plain.respond().status == "completed"
+    assert plain.message(stop_sequences=[" is"]).stop_reason == "stop_sequence"
+
+
 def test_probabilities_come_even_with_no_alternatives(plain):
     scores = plain.chat(logprobs=True, top_logprobs=0, max_tokens=3).choices[0].logprobs.content
     assert [score.token for score in scores] == ["The", " capital", " of"]

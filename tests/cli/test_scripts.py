@@ -69,6 +69,7 @@ def test_piped_input_and_files_come_before_the_question_however_they_were_saved(
         (["-p", "Sum up", "-f", "wide.txt"], 2, "-f goes with a question"),
         (["Why?", "--schema", "wide.txt"], 2, "wide.txt is not valid JSON"),
         (["Why?", "--choices", "a,,b"], 2, "such as yes,no"),
+        (["--each-line", "--", "-c", "512"], 2, "give -c before the --"),
         (["Why?", "--top-p", "2"], 2, "from 0 to 1"),
         (["Why?", "--json", "--", "--prompt-cache", "x"], 2, "leave out the question and --json"),
         (["7 " * 300, "-c", "256"], 1, r"takes 6\d\d tokens and the context holds 256; raise -c"),
@@ -141,6 +142,23 @@ def test_a_schema_holds_in_every_form(ready):
             1,
             2,
         )
+
+
+def test_a_schema_after_the_dashes_holds_in_a_chat(ready):
+    said = run(ready, *CHAT, "--", "-j", '{"type": "boolean"}', stdin=FRANCE * 2)
+    assert [type(json.loads(line)) for line in said.stdout.split()] == [bool, bool]
+
+
+def test_what_a_grammar_cannot_enforce_is_named(ready):
+    share = {"type": "number", "maximum": 1}
+    schema = {
+        "properties": {"not": {"type": "integer", "minimum": 0}, "a": {"items": share, "uniqueItems": True}}
+    }
+    (ready.cwd / "loose.json").write_text(json.dumps(schema))
+    assert (
+        "enforce the schema's maximum, uniqueItems;"
+        in run(ready, "Why?", "-n", 1, "--schema", "loose.json").stderr
+    )
 
 
 def test_json_tells_the_counts_and_why_it_stopped(ready):

@@ -157,9 +157,9 @@ def last_line(result):
 
 def test_a_missing_compiler_is_named_before_any_work(user):
     folder = user.copy_of_demo()
-    nothing = {"PATH": str(user.cwd), "CC": "", "CXX": ""}
-    assert "no C++ compiler was found; install one" in last_line(
-        user.setup("-md", folder, env=nothing, status=1)
+    nothing = {"PATH": str(user.cwd), "CC": "", "CXX": "", "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": ""}
+    assert "could not download the compiler ziglang; check the network, or name GCC" in (
+        user.setup("-md", folder, env=nothing, status=1).stderr
     )
     assert "CXX=g++-99 was not found" in last_line(user.setup("-md", folder, env={"CXX": "g++-99"}, status=1))
     assert not list(folder.glob("*.gguf*"))

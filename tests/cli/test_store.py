@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import psutil
@@ -104,13 +105,31 @@ def test_rm_with_a_tag_deletes_one_file_and_without_it_the_rest(user, hub):
         f"Tiny-{quant.upper()}.gguf": random_gguf(user.cwd / "made.gguf", "bonsai-2", quant).read_bytes()
         for quant in ("q2_0", "pq2_0", "ptq1_0")
     }
-    hub.publish("acme/Tiny-gguf", files)
-    for tag in ("Q2_0", "PQ2_0", "PTQ1_0"):
+    hub.publish("acme/Tiny-gguf", files | {"Tiny-Q2_0_g64.gguf": files["Tiny-Q2_0.gguf"]})
+    for tag in ("Q2_0_g64", "Q2_0", "PQ2_0", "PTQ1_0"):
         user.tritforge("pull", f"acme/Tiny-gguf:{tag}")
     user.tritforge("rm", "Tiny-gguf:ptq1_0")
     assert listing(user)["Tiny-gguf"]["types"] == ["pq2_0", "q2_0"]
+    user.tritforge("rm", "Tiny-gguf:q2_0")
+    assert "is not on this machine" in user.tritforge("rm", "Tiny-gguf:q2_0", status=1).stderr
     user.tritforge("rm", "Tiny-gguf")
     assert not (user.home.models / "Tiny-gguf").exists()
+
+
+def test_a_download_that_was_edited_and_the_only_copy_of_a_model_are_kept(user, hub):
+    user.tritforge("pull", "acme/tiny")
+    weights = user.home.models / "tiny/model.safetensors"
+    tuned = weights.read_bytes()[:100_000].ljust(weights.stat().st_size, b"U")
+    weights.write_bytes(tuned)
+    hub.publish("acme/tiny", hub.revisions["acme/tiny", "main"][1] | {"NEWS": b"a later commit"})
+    assert "has been edited" in user.tritforge("pull", "tiny", status=1).stderr
+
+    (user.cwd / "keep").mkdir()
+    shutil.copy(weights.with_name("ggml-model-i2_s.gguf"), user.cwd / "keep")
+    assert "delete it yourself" in user.tritforge("rm", "keep", status=1).stderr
+    user.tritforge("rm", "tiny")
+    assert (names_in(weights.parent), weights.read_bytes()) == ({weights.name}, tuned)
+    assert names_in(user.cwd / "keep")
 
 
 def test_a_folder_with_a_listed_name_is_shown_by_its_path(user):

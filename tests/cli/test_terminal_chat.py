@@ -21,7 +21,7 @@ def test_editing_history_and_text_of_several_lines(ready):
         chat.child.send(CTRL_D)
         assert chat.status() == 0
     with Terminal(ready, *CHAT) as chat:
-        assert "Saved to my chat.json" in chat.enter(UP)
+        assert "/save my chat.json" in chat.enter(UP)
     assert (ready.home.logs / "chat-history.txt").stat().st_mode & 0o077 == 0
 
 
@@ -45,12 +45,14 @@ def test_the_commands(ready):
         assert chat.saved() == ["Be kind.", QUESTION, ANSWER]
         chat.enter('/system ""')
         chat.enter("/clear")
+        assert "nothing to save" in chat.enter("/save my chat.json")
         assert "Loaded 2 messages" in chat.enter("/load my chat.json")
         assert "Be kind." in chat.enter("/system")
         chat.enter("/clear")
         assert chat.saved() == ["Be kind."]
 
         (ready.cwd / "notes.txt").write_text("mine")
+        assert "notes.txt exists" in chat.enter("/save notes.txt")
         assert "would be overwritten" in chat.enter("/save notes.txt")
         assert "is not a saved chat" in chat.enter("/load notes.txt")
         assert "No such file" in chat.enter("/load none.json")
@@ -94,7 +96,9 @@ def test_markdown_is_rendered_once_and_nothing_is_lost(ready):
 def test_a_model_cannot_steer_the_terminal(ready, form):
     elsewhere = ["-ptc", 999] if form[-1] == "-ptc" else []  # on llama-completion
     words = [word for word in form if word != "-ptc"]
-    chat = Terminal(ready, *words, "-t", 1, *forced("a\x1b]0;title\x07b\x9b2J&#27;c"), *elsewhere)
+    chat = Terminal(
+        ready, *words, "-t", 1, *forced("a\x1b]0;title\x07b\x9b2J&#27;c <http://x/%1B%5D2;z%07>"), *elsewhere
+    )
     chat.child.expect(pexpect.EOF)
     assert b"title" in chat.child.before
     assert not any(

@@ -47,8 +47,8 @@ def test_doctor_says_what_to_fix_and_changes_nothing(ready, tmp_path):
     (tmp_path / "model_shapes").mkdir()
     (tmp_path / "model_shapes/bad.yaml").write_text("family: [", "utf-8")
     found = doctor(ready, 1, PATH="", CC="", CXX="", TRITFORGE_HOME=str(tmp_path))
-    assert [name for name in found if found[name]["status"] == "problem"] == ["compiler", "git", "shapes"]
-    assert "apt install g++" in found["compiler"]["fix"]
+    assert [name for name in found if found[name]["status"] == "problem"] == ["shapes"]
+    assert "a set-up takes the Python package ziglang" in found["compiler"]["found"]
     assert "bad.yaml" in found["shapes"]["found"]
     assert found["engine"]["found"].startswith("not built")
     assert [path.name for path in tmp_path.iterdir()] == ["model_shapes"]

@@ -2,6 +2,7 @@
 
 import os
 import tarfile
+from dataclasses import replace
 
 import pytest
 
@@ -72,6 +73,19 @@ def test_with_no_index_the_offline_route_is_named(pinned, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     with pytest.raises(DownloadError, match="name a copy in TRITFORGE_LLAMA_ARCHIVE"):
         source.ensure_source(pinned[0], None, SILENT)
+
+
+def test_the_way_for_windows_fetches_what_pip_finds_without_unpacking_it(pinned, tmp_path, monkeypatch):
+    home, archive = pinned
+    pin = replace(source.PIN, archive="tiny-1.tar.gz")
+    monkeypatch.setattr(source, "PIN", pin)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(archive.rename(tmp_path / pin.archive).parent))
+    source._download_by_link(target := home.root / "copy", home.root, home.logs / "log")
+    assert file_sha256(target) == pin.sha256
+    (tmp_path / pin.archive).write_text("another")
+    with pytest.raises(DownloadError, match="has SHA-256"):
+        source._download_by_link(target, home.root, home.logs / "log")
 
 
 def test_cxx_and_cmake_arguments_reach_cmake_and_a_failure_keeps_the_old_engine(user):

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.macos
 FOLDER = Home.find().output(Output.RELEASE) / "macos/prebuilt"
 MACH_O_64, ARM64 = 0xFEEDFACF, 0x0100000C
 NEEDS, SEARCHES, SIGNATURE = 0xC, 0x8000001C, 0x1D
+MACOS_14 = struct.pack("<4I", 0x32, 32, 1, 14 << 16)  # the command that names the oldest system
 
 
 def load_commands(file):
@@ -35,6 +36,7 @@ def test_every_file_is_signed_for_arm64_and_finds_its_libraries_beside_itself():
     for name in [*listing["files"], *(f"{isa}-libtritforge-kernels.dylib" for isa in listing["isas"])]:
         commands = load_commands(FOLDER / name)
         ours = [library for library in commands[NEEDS] if not library.startswith("/usr/lib/")]
+        assert MACOS_14 in (FOLDER / name).read_bytes()[: 1 << 14]
         assert SIGNATURE in commands  # Apple silicon runs nothing without one
         assert all(library.startswith("@rpath/") and (FOLDER / library[7:]).is_file() for library in ours)
         assert not ours or "@loader_path" in commands[SEARCHES]

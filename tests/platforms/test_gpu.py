@@ -65,6 +65,11 @@ def test_with_too_little_room_the_layers_stay_on_our_kernels(owner):
     assert "TRITFORGE_groups model buffer" in result.stderr
 
 
+def test_a_gpu_that_has_gone_is_reported(owner):
+    said = owner.run(FRANCE, "--gpu", env={"GGML_VK_VISIBLE_DEVICES": ""}, status=1).stderr
+    assert "finds no GPU that it can use; leave out --gpu" in said
+
+
 def test_without_the_flag_the_gpu_is_left_alone(owner):
     assert "Vulkan" not in owner.run(FRANCE, "-n", 1, "--verbose").stderr
 

@@ -46,6 +46,7 @@ class Terminal:
         return self.text[start:]
 
     def saved(self):
+        (self.user.cwd / "my chat.json").unlink(missing_ok=True)
         self.enter("/save my chat.json")
         return [message["content"] for message in json.loads((self.user.cwd / "my chat.json").read_bytes())]
 

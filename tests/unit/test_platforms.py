@@ -92,7 +92,7 @@ def test_each_system_has_its_own_names():
     assert (MAC.kernel_library, MAC.processor, zig.zig_target(MAC)) == (
         "libtritforge-kernels.dylib",
         "arm64",
-        "aarch64-macos",
+        "aarch64-macos.14.0",
     )
     assert (WINDOWS.library_suffix, WINDOWS.program_suffix, zig.zig_target(WINDOWS)) == (
         ".dll",
@@ -155,6 +155,7 @@ def test_a_gpus_back_end_is_chosen_or_the_reason_is_given(monkeypatch, cuda, vul
     monkeypatch.setattr(gpus, "_driver", lambda *names: cuda)
     monkeypatch.setattr(gpus, "_vulkan_devices", lambda: vulkan)
     monkeypatch.setattr("shutil.which", lambda name, path=None: name in programs)
+    monkeypatch.setattr(gpus, "find_compilers", lambda: Compilers(("cc",), ("c++",)))
     for name in ("GGML_VK_VISIBLE_DEVICES", "CUDACXX"):
         monkeypatch.delenv(name, raising=False)
     if outcome in ("cuda", "vulkan"):
@@ -164,3 +165,6 @@ def test_a_gpus_back_end_is_chosen_or_the_reason_is_given(monkeypatch, cuda, vul
             gpus.choose_backend()
     monkeypatch.setattr(gpus, "HERE", MAC)
     assert gpus.choose_backend() == "metal"
+    monkeypatch.setattr(gpus, "find_compilers", lambda: Compilers(("zig", "cc"), ("zig", "c++")))
+    with pytest.raises(BuildError, match="metal back end needs the system's own compiler"):
+        gpus.choose_backend()

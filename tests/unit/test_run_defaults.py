@@ -88,7 +88,7 @@ def test_the_27b_fits_and_gives_up_conversations_before_context(free, gigabytes,
 
 def test_what_the_user_sets_stands_whatever_the_memory(free):
     free(1)
-    assert run_sizes(BONSAI_2_27B) == Sizes(2048, 1, 1, cramped=True)
+    assert run_sizes(BONSAI_2_27B) == Sizes(2048, 1, 2, cramped=True)
     assert run_sizes(BONSAI_2_27B, 0).context == 262144
     assert server_sizes(BONSAI_2_27B, 50000, 7) == Sizes(50000, 7, 2)
     assert server_sizes(BONSAI_2_27B, on_workers=True) == Sizes(32768, 1, 2)

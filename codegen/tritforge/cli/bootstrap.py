@@ -11,6 +11,7 @@ from tritforge.host.stamps import Stamp
 if sys.version_info < (3, 10):  # noqa: UP036
     sys.exit(f"error: tritforge needs Python 3.10 or newer, and this is {sys.version.split()[0]}")
 
+import os
 import re
 import shutil
 from importlib import metadata
@@ -97,6 +98,9 @@ def ensure_venv() -> None:
             "pip could not install the requirements",
             remedy="check the network and run again",
         )
+        # Python before 3.12.4 reads this file in Windows' old code page, so it must hold no absolute path.
+        for link in VENV.glob("Lib/site-packages/*tritforge.pth"):
+            link.write_text(os.path.relpath(ROOT / "codegen", link.parent), "ascii")
         Stamp.VENV.write(VENV, _wanted())
 
 

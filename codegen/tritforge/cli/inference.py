@@ -11,13 +11,13 @@ from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.convert.options import NAMED_KERNELS, QUANT_TYPES, layout_of
 from tritforge.convert.runnable import check_runnable
-from tritforge.engine.installed import Gpu
 from tritforge.formats.gguf_header import Header
 from tritforge.host.cpu import fast_cores, threads_in_words
 from tritforge.host.network import Address
 from tritforge.host.paths import Home
 from tritforge.host.threads import Threads, default_threads
 from tritforge.runtime.families import DEFAULT_CONTEXT, DEFAULT_TEMPERATURE
+from tritforge.runtime.gpu import Gpu
 from tritforge.runtime.inference import Inference, value_of
 from tritforge.runtime.programs import fits_in_memory
 from tritforge.runtime.rpc import check_workers, resolve_workers
@@ -138,7 +138,7 @@ def prepare(
     else:
         kernels = f"{layout} kernels on {isa}" if layout else "llama.cpp's own kernels"
         if chosen.gpu:
-            kernels = f"what fits on {', '.join(chosen.gpu.devices.values())}, and the rest on {isa}"
+            kernels = f"what fits on {chosen.gpu.names}, and the rest on {isa}"
         threads = chosen.threads
         where = f"{kernels}, {threads_in_words(threads.generation)}"
         where += f" ({threads.prompts} for prompts)" * (threads.prompts != threads.generation)

@@ -25,6 +25,7 @@ from tritforge.host.stamps import Stamp
 from tritforge.host.zig import compile_runtime
 
 _NINJA = program(Path(ninja.BIN_DIR), "ninja")
+_BY_PRODUCT = re.compile(r"\.(a$|lib$|pdb$|tmp)")
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "LDFLAGS")
 
 
@@ -92,7 +93,7 @@ def compile_targets(
         )
     with reporter.step(f"Building {title}") as advance:
         _compile(folder, targets, log, advance)
-    return [file for file in sorted((folder / "bin").iterdir()) if file.suffix not in (".a", ".lib", ".pdb")]
+    return [file for file in sorted((folder / "bin").iterdir()) if not _BY_PRODUCT.match(file.suffix)]
 
 
 def _settings(compilers: Compilers, options: EngineOptions) -> tuple[dict[str, str], str]:
@@ -116,6 +117,8 @@ def _toolchain(compilers: Compilers, platform: Platform) -> list[str]:
         settings |= {f"CMAKE_{tool}": zig.as_posix() for tool in tools}
         settings |= {"TRITFORGE_ZIG": zig.resolve().parent.as_posix()}
         settings |= {"GGML_OPENMP": "OFF", "GGML_ACCELERATE": "OFF"}  # Zig has neither
+        if HERE.system == "Darwin":  # where git, without Apple's tools, opens a dialog
+            settings |= dict.fromkeys(("GIT_EXE", "GIT_EXECUTABLE"), "/usr/bin/false")
     return [f"-D{name}={value}" for name, value in settings.items()]
 
 

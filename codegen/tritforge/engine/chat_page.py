@@ -6,7 +6,7 @@ from pathlib import Path
 from tritforge.errors import BuildError
 from tritforge.host.commands import run_logged
 from tritforge.host.outputs import Log, Output
-from tritforge.host.paths import Home
+from tritforge.host.paths import Home, long_path
 from tritforge.host.progress import Reporter
 
 TARGET = "llama-ui"
@@ -33,7 +33,7 @@ def ensure_chat_page(home: Home, source: Path, reporter: Reporter) -> None:
     npm, stage, log = require_npm(), home.output(Output.CHAT_PAGE_STAGE), home.log(Log.CHAT_PAGE)
     shutil.rmtree(stage, ignore_errors=True)
     try:
-        shutil.copytree(source / "ui", stage)
+        shutil.copytree(long_path(source / "ui"), long_path(stage))
         with reporter.step("Downloading the chat page's packages"):
             # Some packages ask for Node.js 22, though the page builds with 20.19.
             run_logged(
@@ -54,4 +54,4 @@ def ensure_chat_page(home: Home, source: Path, reporter: Reporter) -> None:
                 )
         shutil.move(stage / _APP / "dist", page)
     finally:
-        shutil.rmtree(stage, ignore_errors=True)  # half a gigabyte
+        shutil.rmtree(long_path(stage), ignore_errors=True)  # half a gigabyte

@@ -47,25 +47,11 @@ class Built:
         return (self.sources, self.cpu) == (sources_digest(), cpu_signature())
 
 
-@dataclass(frozen=True)
-class Gpu:
-    library: Path
-    devices: dict[str, str]  # llama.cpp's name for each, and its maker's
-
-    @property
-    def environment(self) -> dict[str, str]:
-        return {"GGML_BACKEND_PATH": str(self.library)}
-
-
-def read_gpu(home: Home) -> Gpu | None:
+def gpu_library(home: Home) -> Path | None:
     """The GPU's back end, if it is built from today's sources."""
     stamp = Stamp.GPU.read(home.bin)
     library = home.bin / "gpu" / stamp.get("library", "")
-    return (
-        Gpu(library, stamp["devices"])
-        if stamp.get("sources") == sources_digest() and library.is_file()
-        else None
-    )
+    return library if stamp.get("sources") == sources_digest() and library.is_file() else None
 
 
 def is_usable(home: Home, tools: Sequence[str]) -> bool:

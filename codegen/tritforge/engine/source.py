@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import tarfile
@@ -13,7 +14,7 @@ from tritforge.host.commands import run_logged
 from tritforge.host.files import digest, file_sha256, replacing, write_if_changed
 from tritforge.host.outputs import Log, Output
 from tritforge.host.package_index import index_of_uv
-from tritforge.host.paths import THIRDPARTY, Home, users_path
+from tritforge.host.paths import THIRDPARTY, Home, long_path, users_path
 from tritforge.host.progress import Reporter
 from tritforge.host.stamps import Stamp
 
@@ -47,15 +48,15 @@ def ensure_source(home: Home, local_archive: Path | None, reporter: Reporter) ->
     archive = _find_archive(home, local_archive, reporter)
     with reporter.step("Unpacking and patching llama.cpp"):
         fresh = tree.with_name(tree.name + ".partial")
-        shutil.rmtree(fresh, ignore_errors=True)
+        shutil.rmtree(long_path(fresh), ignore_errors=True)
         try:
-            _unpack(archive, fresh)
+            _unpack(archive, long_path(fresh))
             for patch in patches:
                 _apply(patch, fresh)
             Stamp.PATCHED.remove(tree)
-            _move_changes(fresh, tree)
+            _move_changes(long_path(fresh), long_path(tree))
         finally:
-            shutil.rmtree(fresh, ignore_errors=True)
+            shutil.rmtree(long_path(fresh), ignore_errors=True)
         Stamp.PATCHED.write(tree, wanted)
     return tree
 
@@ -77,7 +78,8 @@ def _find_archive(home: Home, local: Path | None, reporter: Reporter) -> Path:
     cached = cached_archive(home)
     if not cached.is_file() or file_sha256(cached) != PIN.sha256:
         with reporter.step("Downloading llama.cpp"):
-            _download(cached, home.output(Output.ARCHIVE_STAGE), home.log(Log.DOWNLOAD))
+            download = _download_by_link if os.name == "nt" else _download
+            download(cached, home.output(Output.ARCHIVE_STAGE), home.log(Log.DOWNLOAD))
     return cached
 
 
@@ -109,6 +111,24 @@ def _download(target: Path, folder: Path, log: Path) -> None:
             _verified(folder / PIN.archive).replace(partial)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _download_by_link(target: Path, folder: Path, log: Path) -> None:
+    """pip unpacks what it downloads, and on Windows these names are too long for that. So it only looks."""
+    from urllib.request import urlretrieve  # slow to import
+
+    failure = f"could not download {PIN.archive}"
+    remedy = f"check the network, or name a copy in {ARCHIVE_VARIABLE}"
+    command = [sys.executable, "-m", "pip", "index", "versions", "-vv", PIN.requirement.partition("==")[0]]
+    said = run_logged(command, log, f"pip {failure}", remedy=remedy, error=DownloadError, env=index_of_uv())
+    if not (link := re.search(rf"Found link (\S+/{re.escape(PIN.archive)})", said)):
+        raise DownloadError(f"pip's index does not have {PIN.archive}", remedy=remedy, log=log)
+    with replacing(target) as partial:
+        try:
+            urlretrieve(link[1], partial)
+        except (OSError, ValueError) as error:
+            raise DownloadError(f"{failure} ({error})", remedy=remedy) from error
+        _verified(partial)
 
 
 def _unpack(archive: Path, folder: Path) -> None:

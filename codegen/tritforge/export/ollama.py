@@ -7,7 +7,7 @@ from tritforge.errors import ModelError
 from tritforge.export.go_template import Frame, find_frame
 from tritforge.export.stock_file import arithmetic_objection, tokenizer_objection, write_stock_file
 from tritforge.formats.gguf_header import Array, Header
-from tritforge.host.files import write_if_changed
+from tritforge.host.files import digest, write_if_changed
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT, Reporter
@@ -16,7 +16,7 @@ from tritforge.runtime.inference import Inference
 from tritforge.runtime.private import Json, RefusedError, private_server
 from tritforge.runtime.server import Serving
 
-_MARK = "# Written by tritforge export."
+_MARK = "# Written by tritforge export, which replaces it only while it is unedited: "
 _GGUF = "model.gguf"
 _CONTROL = 3
 # llama.cpp's defaults, and so ours. Ollama's differ, above all in a repeat penalty of 1.1.
@@ -34,7 +34,8 @@ _OLLAMAS_NAMES = {"temp": "temperature", "penalty_repeat": "repeat_penalty"}
 def export_to_ollama(home: Home, header: Header, folder: Path, force: bool, reporter: Reporter) -> Path:
     """Return the Modelfile."""
     modelfile = folder / "Modelfile"
-    is_ours = modelfile.is_file() and modelfile.read_bytes().startswith(_MARK.encode())
+    first, _, rest = (modelfile.read_text("utf-8", "replace") if modelfile.is_file() else "").partition("\n")
+    is_ours = first == _MARK + digest(rest)
     if not is_ours and (taken := [file for file in (modelfile, folder / _GGUF) if file.exists()]):
         raise ModelError(f"{taken[0]} would be overwritten", remedy="give another folder with -o")
 
@@ -72,7 +73,7 @@ def _frame(home: Home, header: Header) -> tuple[Frame | None, bool]:
 
 
 def _modelfile(header: Header, frame: Frame | None) -> str:
-    lines = [_MARK, f"FROM ./{_GGUF}", f'TEMPLATE """{frame.in_go() if frame else "{{ .Prompt }}"}"""']
+    lines = [f"FROM ./{_GGUF}", f'TEMPLATE """{frame.in_go() if frame else "{{ .Prompt }}"}"""']
     lines += [f'PARAMETER stop "{stop}"' for stop in _stops(header, frame)]
     own = sampling_defaults(header)
     lines += [
@@ -80,7 +81,8 @@ def _modelfile(header: Header, frame: Frame | None) -> str:
         for key, usual in _SAMPLING.items()
     ]
     lines += [f"PARAMETER num_ctx {wanted_context(header) or min(4096, trained_tokens(header))}"]
-    return "\n".join(lines) + "\n"
+    text = "\n".join(lines) + "\n"
+    return f"{_MARK}{digest(text)}\n{text}"
 
 
 def _stops(header: Header, frame: Frame | None) -> list[str]:

@@ -82,7 +82,7 @@ def _from_environment(variable: str) -> tuple[str, ...]:
     if not value:
         return ()
     try:
-        program, *arguments = [value] if shutil.which(value) else shlex.split(value)
+        program, *arguments = [value] if shutil.which(value) else shlex.split(value.replace(os.sep, "/"))
     except ValueError as error:
         raise BuildError(
             f"{variable}={value} is no command line ({error})", remedy="correct or unset it"

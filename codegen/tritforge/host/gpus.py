@@ -3,10 +3,12 @@
 import ctypes
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from tritforge.errors import BuildError
+from tritforge.host.compilers import NoCompilerError, find_compilers
 from tritforge.host.platforms import HERE
 
 Backend = Literal["cuda", "metal", "vulkan"]
@@ -16,6 +18,17 @@ _SOFTWARE_DEVICE = 4  # VK_PHYSICAL_DEVICE_TYPE_CPU
 
 
 def choose_backend() -> Backend:
+    backend = _with_a_gpu()
+    with suppress(NoCompilerError):
+        if not find_compilers().zig:
+            return backend
+    raise BuildError(
+        f"the {backend} back end needs the system's own compiler",
+        remedy="install GCC or Clang and name it in CC and CXX, or leave out --gpu",
+    )
+
+
+def _with_a_gpu() -> Backend:
     if HERE == ("Darwin", "aarch64"):
         return "metal"
     if (against_cuda := _against_cuda()) is None:
@@ -38,6 +51,8 @@ def _against_cuda() -> str | None:
         return "there is no NVIDIA driver"
     if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
         return "the NVIDIA driver finds no GPU"
+    if HERE.system == "Windows":
+        return "CUDA on Windows needs MSVC, which cannot build our engine"
     if not shutil.which(os.environ.get("CUDACXX", "nvcc")):
         return "CUDA needs the CUDA Toolkit's nvcc on the PATH"
     return None

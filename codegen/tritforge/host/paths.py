@@ -79,6 +79,12 @@ def users_path(text: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for ~nobody)
 
 
+def long_path(path: Path) -> Path:
+    """The form in which Windows takes more than 259 characters, as llama.cpp's sources need."""
+    absolute = os.path.abspath(path)  # noqa: PTH100
+    return Path("\\\\?\\" + absolute) if os.name == "nt" and not absolute.startswith("\\\\") else path
+
+
 def program(folder: Path, name: str) -> Path:
     return folder / (name + HERE.program_suffix)
 

@@ -21,6 +21,8 @@ from tritforge.host.progress import Reporter
 
 VERSION = "0.17.1"
 
+OLDEST_MACOS = "14.0"
+
 _ZIGS_GLIBC = (2, 31)  # what it builds for unless it is told
 _PROGRAMS = {
     "c": "int main(void) { return 0; }\n",
@@ -62,7 +64,8 @@ def find_zig(home: Home) -> Path | None:
 def zig_target(target: Platform) -> str:
     """Named in full, since Zig would otherwise use every instruction of this CPU in every kernel."""
     if target.system != "Linux":
-        return f"{target.architecture}-{'windows-gnu' if target.system == 'Windows' else 'macos'}"
+        system = "windows-gnu" if target.system == "Windows" else f"macos.{OLDEST_MACOS}"
+        return f"{target.architecture}-{system}"
     library, version = platform.libc_ver()
     if library != "glibc":
         return f"{target.architecture}-linux-musl"

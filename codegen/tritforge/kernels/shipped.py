@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from tritforge.architectures.dimensions import Matmul
 from tritforge.errors import BuildError
@@ -13,7 +14,7 @@ from tritforge.host.paths import KERNEL_LIBRARY, PREBUILT, Home
 from tritforge.host.progress import Reporter
 from tritforge.host.stamps import Stamp
 from tritforge.kernels.build import install_library
-from tritforge.kernels.installed import installed_recipe
+from tritforge.kernels.installed import installed_recipe, templates_digest
 from tritforge.kernels.plan import Matrices, Plan, make_plan
 from tritforge.kernels.tuning.search import Outcome
 from tritforge.kernels.workshop import matrices_of
@@ -21,6 +22,11 @@ from tritforge.shapes.catalog import load_shipped
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import Tile
 from tritforge.targets import ISAS, Isa
+
+
+def tuned_mark(home: Home) -> Path:
+    """It exists once `tune` has run on today's templates."""
+    return home.output(Output.TUNING) / f"tuned-{templates_digest()}"
 
 
 def shipped_plan(isa: Isa) -> Plan:
@@ -43,7 +49,7 @@ class ShippedKernels:
         """None without a wheel's kernels, and once the user has tuned or written tiles of their own."""
         shipped = [ISAS[each].for_any_machine for each in Stamp.PREBUILT.read(PREBUILT).get("isas", ())]
         runnable = [isa for isa in shipped if isa.is_on_this_cpu]
-        if not runnable or any(home.output(Output.TUNING).glob("*/*.json")):
+        if not runnable or tuned_mark(home).exists():
             return None
         isa = next((isa for isa in runnable if name in (None, isa.name)), None)
         if isa is None:

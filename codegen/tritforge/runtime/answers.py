@@ -13,11 +13,7 @@ Stop = Literal["end", "tool_calls", "length", "context", "interrupted"]
 
 
 class TooLongError(EngineError):
-    def __init__(self, tokens: int, context: int, flag: str) -> None:
-        super().__init__(
-            f"the input takes {tokens} tokens and the context holds {context}",
-            remedy=f"raise {flag} or shorten it",
-        )
+    """The input does not fit the context. Nothing was evaluated."""
 
 
 class Piece(NamedTuple):
@@ -75,9 +71,13 @@ class Asker:
         if reply.stop == "length" and reply.prompt_tokens + reply.answer_tokens >= self.server.inference.room:
             reply.stop = "context"
 
+    def too_long(self, tokens: int, context: int) -> TooLongError:
+        cause = f"the input takes {tokens} tokens and the context holds {context}"
+        return TooLongError(cause, remedy=f"raise {self.context_flag} or shorten it")
+
     def explained(self, refusal: RefusedError) -> EngineError:
         if refusal.said.get("type") == "exceed_context_size_error":
-            return TooLongError(refusal.said["n_prompt_tokens"], refusal.said["n_ctx"], self.context_flag)
+            return self.too_long(refusal.said["n_prompt_tokens"], refusal.said["n_ctx"])
         if "chat template refused" in refusal.cause:
             remedy = "leave out the system prompt, or give another template with -- --chat-template-file FILE"
             return EngineError(refusal.cause, remedy=remedy)

@@ -1,14 +1,15 @@
 """A chat's turns, kept within the context."""
 
 import json
+import shutil
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tritforge.errors import EngineError
-from tritforge.host.files import write_if_changed
+from tritforge.host.files import replacing
 from tritforge.host.progress import Reporter
-from tritforge.runtime.answers import Asker, Piece, Reply, TooLongError
+from tritforge.runtime.answers import Asker, Piece, Reply
 from tritforge.runtime.private import Json, RefusedError, prompt_ids
 
 _MOST_SAVED_BYTES = 64 << 20
@@ -57,7 +58,7 @@ class Conversation:
         if first == last or (most or room) <= room * 3 // 4 or len(self._ids(turns[first:])) <= room * 3 // 4:
             return first
         if (alone := len(self._ids(turns[last:]))) >= room:
-            raise TooLongError(alone, room, self.asker.context_flag)
+            raise self.asker.too_long(alone, room)
         for start in range(first + 1, last + 1):
             if turns[start]["role"] == "user" and (
                 start == last or len(self._ids(turns[start:])) <= room // 2
@@ -69,17 +70,24 @@ class Conversation:
         return start
 
     def save(self, path: Path) -> None:
+        if not (messages := self.messages(self.turns)):
+            raise EngineError("there is nothing to save", remedy="ask something first, or use /load")
         if path.exists() and _read_messages(path) is None:
             raise EngineError(
                 f"{path} is not a saved chat, and would be overwritten", remedy="give another name"
             )
-        write_if_changed(path, json.dumps(self.messages(self.turns), indent=2, ensure_ascii=False) + "\n")
+        with replacing(path) as partial:
+            partial.touch()
+            if path.exists():
+                shutil.copymode(path, partial)
+            partial.write_text(json.dumps(messages, indent=2, ensure_ascii=False) + "\n", "utf-8")
 
     def load(self, path: Path) -> None:
         if (messages := _read_messages(path)) is None:
             raise EngineError(
                 f"{path} is not a saved chat",
-                remedy=f"give a JSON list of messages, of under {_MOST_SAVED_BYTES >> 20} MB",
+                remedy=f"give under {_MOST_SAVED_BYTES >> 20} MB of JSON that lists messages, each with the "
+                "role system, user or assistant, and text as its content",
             )
         has_system = bool(messages) and messages[0]["role"] == "system"
         self.system = messages[0]["content"] if has_system else None
@@ -91,10 +99,18 @@ def _read_messages(path: Path) -> list[Json] | None:
         return None
     try:
         messages = json.loads(path.read_bytes())
-        is_sound = isinstance(messages, list) and all(
-            message["role"] in ("system", "user", "assistant") and message["content"].encode() is not None
-            for message in messages
-        )
+        return list(map(_message, messages)) if isinstance(messages, list) else None
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return None
-    return messages if is_sound else None
+
+
+def _message(saved: Json) -> Json:
+    role, content = saved["role"].lower(), saved["content"]
+    if role not in ("system", "user", "assistant"):
+        raise ValueError(role)
+    message = {
+        "role": role,
+        "content": "".join(p["text"] for p in content) if isinstance(content, list) else content,
+    }
+    message |= {"reasoning_content": saved["reasoning_content"]} if saved.get("reasoning_content") else {}
+    return {key: text.encode().decode() for key, text in message.items()}  # which only sound text survives

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from tritforge.engine.installed import Gpu
 from tritforge.formats.gguf_header import Header
 from tritforge.host.network import Address
 from tritforge.runtime.families import sampling_arguments, trained_tokens
+from tritforge.runtime.gpu import Gpu
 
 
 def value_of(names: Sequence[str], words: Sequence[str]) -> str | None:
@@ -57,8 +57,8 @@ class Inference:
         words += ["-c", str(self.context * conversations)]
         # Backslashes in the user's text stay text. -fit loads the model twice, to plan for GPUs.
         words += ["--no-escape", "-fit", "on" if self.gpu else "off", "--log-colors", "off"]
-        if self.gpu:  # without the last two, llama.cpp would keep the other layers from our kernels
-            words += ["--device", ",".join(self.gpu.devices), "--no-host", "--no-op-offload"]
+        if self.gpu:  # or llama.cpp would keep the other layers from our kernels
+            words += ["--no-host", "--no-op-offload"]
         if self.adapters:  # a line of CSV
             words += ["--lora", ",".join('"' + str(file).replace('"', '""') + '"' for file in self.adapters)]
         if self.kernel:

@@ -103,8 +103,6 @@ def _explained(said: str, passed_on: bool) -> tuple[str, str]:
         return f"the value of {number[1]} is not a number that llama.cpp can hold", "give another"
     if said.startswith("input is empty"):
         return "there is no text to continue", "give some with -p"
-    if "invalid device" in said:
-        return "the GPU that was set up is not there", "check its driver, or leave out --gpu"
     if "allocate" in said:
         return f"llama.cpp failed: {said}", "lower -c or choose a smaller model"
     check = "check the arguments after --" if passed_on else f"run {advice.command('doctor')}"

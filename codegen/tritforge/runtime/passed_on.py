@@ -18,6 +18,8 @@ _VALUES = {
     **dict.fromkeys(("-f", "--file"), "prompt_file"),
     **dict.fromkeys(("-sys", "--system-prompt"), "system"),
     **dict.fromkeys(("-sysf", "--system-prompt-file"), "system_file"),
+    **dict.fromkeys(("-j", "--json-schema"), "schema"),  # in a chat, the server takes one only from a request
+    **dict.fromkeys(("-jf", "--json-schema-file"), "schema_file"),
     **dict.fromkeys(("-co", "--color"), "color"),
 }
 _SWITCHES = {

@@ -29,13 +29,15 @@ _FOR_SERVING = re.compile(
     r"AIP_|TRITFORGE_SYSTEM_PROMPT|LLAMA_ARG_(API_|SSL_|CORS_|MCP_|UI|TOOLS|AGENT|CONNECT|STATIC_|REUSE_|MODELS_"
     r"|EMBEDDINGS|RERANKING)"
 )
+# The server would tell a template not to think unless it finds marks of reasoning there, and some have none.
+_DEFAULTS = {"LLAMA_ARG_REASONING": "on"}
 
 
 class RefusedError(EngineError):
     """The server will not answer this request, and is ready for the next."""
 
-    def __init__(self, said: Json) -> None:
-        super().__init__(str(said.get("message")), remedy="change the request")
+    def __init__(self, said: Json, *, remedy: str) -> None:
+        super().__init__(str(said.get("message")), remedy=remedy)
         self.said = said
 
 
@@ -59,7 +61,7 @@ class PrivateServer:
             "--port",
             "0",
         ]
-        self._process = start(command, inherited | own, subprocess.PIPE, subprocess.PIPE)
+        self._process = start(command, _DEFAULTS | inherited | own, subprocess.PIPE, subprocess.PIPE)
         self._listener = Thread(target=self._listen, args=[reporter], daemon=True)
         self._listener.start()
         try:
@@ -72,8 +74,10 @@ class PrivateServer:
         ports: list[int] = []
 
         def read() -> None:
-            found = (re.fullmatch(rb"port (\d+)\s+", line) for line in self._process.stdout or ())
-            ports.extend(int(port[1]) for port in [next(filter(None, found), None)] if port)
+            for line in self._process.stdout or ():
+                if port := re.fullmatch(rb"port (\d+)\s+", line):
+                    return ports.append(int(port[1]))
+                self.log.append(line.decode(errors="replace"))
 
         reader = Thread(target=read, daemon=True)
         reader.start()
@@ -132,7 +136,7 @@ class PrivateServer:
                 if line.startswith(b"data: {"):
                     event = json.loads(line.removeprefix(b"data: "))
                     if "error" in event:
-                        raise RefusedError(event["error"])
+                        raise RefusedError(event["error"], remedy="change the request")
                     yield event
                     if event.get("stop"):
                         return
@@ -147,7 +151,8 @@ class PrivateServer:
         try:
             data = None if body is None else json.dumps(body, allow_nan=False).encode()
         except (TypeError, ValueError) as error:
-            raise RefusedError({"message": f"the request is not JSON ({error})"}) from None
+            said = {"message": f"the request is not JSON ({error})"}
+            raise RefusedError(said, remedy="give only text, numbers, lists and dictionaries") from None
         try:
             with closing(HTTPConnection(LOOPBACK, self.port)) as connection:
                 connection.request(
@@ -155,7 +160,7 @@ class PrivateServer:
                 )
                 with connection.getresponse() as response:
                     if response.status != 200:
-                        raise RefusedError(json.loads(response.read())["error"])
+                        raise RefusedError(json.loads(response.read())["error"], remedy="change the request")
                     yield response
         except (OSError, HTTPException):
             raise self._ended() from None

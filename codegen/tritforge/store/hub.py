@@ -13,6 +13,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from tritforge.checkpoint import names
+from tritforge.convert.recipe import sample_files
 from tritforge.errors import DownloadError, ModelError
 from tritforge.formats.jsonfile import read_json
 from tritforge.host import advice
@@ -38,6 +39,7 @@ class _Receipt:
     wanted: list[str]
     from_cache: bool = False  # then `sizes` may lack files, and the hub is asked once it can be
     earlier: list[str] = field(default_factory=list)  # wanted before, under another tag
+    samples: dict[str, str] = field(default_factory=dict)  # of each file as it arrived
 
     def wanting(self, files: list[str], folder: Path) -> "_Receipt":
         before = [name for name in self.fetched(folder) if name not in files]
@@ -45,6 +47,19 @@ class _Receipt:
 
     def fetched(self, folder: Path) -> list[str]:
         return [name for name in (*self.earlier, *self.wanted) if (folder / name).is_file()]
+
+    def untouched(self, folder: Path) -> list[str]:
+        """Those of the fetched files that nobody has changed. The first release noted only their sizes."""
+        now = sample_files(folder, (folder / name for name in self.fetched(folder)))
+        return [
+            name
+            for name, sample in now.items()
+            if self.samples.get(name, sample) == sample
+            and self.sizes[name] in (0, (folder / name).stat().st_size)
+        ]
+
+    def write(self, folder: Path) -> None:
+        write_if_changed(folder / RECEIPT, json.dumps(asdict(self), indent=1))
 
     def missing(self, folder: Path) -> list[str]:
         return [name for name in self.wanted if not (folder / name).is_file()]
@@ -97,6 +112,12 @@ def refresh(folder: Path, quant: str, tag: str | None, reporter: Reporter) -> No
     stage, had = folder / _UPDATE, old.fetched(folder)
     wanted = _choose_files(new, folder, tag, quant, reporter)
     kept = [name for name in had if name in new.sizes and name not in wanted]
+    untouched = old.untouched(folder)
+    if own := [name for name in (*had, *wanted) if name not in untouched and (folder / name).exists()]:
+        raise DownloadError(
+            f"{folder / own[0]} is your own or has been edited, and the new commit would replace it",
+            remedy="move it away, and pull again",
+        )
     shutil.rmtree(stage, ignore_errors=True)
     try:
         origin = Repository(old.repo_id)
@@ -106,9 +127,8 @@ def refresh(folder: Path, quant: str, tag: str | None, reporter: Reporter) -> No
                     (stage / name).parent.mkdir(parents=True, exist_ok=True)
                     os.link(folder / name, stage / name)
         _fetch(replace(new, wanted=wanted + kept), stage, reporter)
-        write_if_changed(
-            folder / RECEIPT, json.dumps(asdict(replace(new, wanted=wanted, earlier=kept)), indent=1)
-        )
+        samples = sample_files(stage, (stage / name for name in wanted + kept))
+        replace(new, wanted=wanted, earlier=kept, samples=samples).write(folder)
         for name in had:  # first, so that an interruption leaves an unfinished download and not a mixed one
             (folder / name).unlink()
         for name in wanted + kept:
@@ -148,7 +168,7 @@ def _fetch(receipt: _Receipt, target: Path, reporter: Reporter) -> None:
     for leftover in _leftovers(target):
         leftover.unlink()
     require_space(target, total)
-    write_if_changed(target / RECEIPT, json.dumps(asdict(receipt), indent=1))
+    receipt.write(target)
     with reporter.step(f"Downloading {receipt.repo_id}") as advance:
 
         def received(nbytes: int) -> None:
@@ -156,6 +176,8 @@ def _fetch(receipt: _Receipt, target: Path, reporter: Reporter) -> None:
 
         for name, size in missing.items():
             origin.fetch(receipt.commit, name, target, received)
+            receipt = replace(receipt, samples=receipt.samples | sample_files(target, [target / name]))
+            receipt.write(target)
             done += size
             received(0)
             if name.lower() == names.CONFIG:
@@ -218,7 +240,7 @@ def place_of(folder: Path) -> tuple[str | None, Path | None]:
 
 def fetched_files(folder: Path) -> list[Path]:
     receipt = _read_receipt(folder)
-    return [folder / name for name in receipt.fetched(folder)] if receipt else []
+    return [folder / name for name in receipt.untouched(folder)] if receipt else []
 
 
 def release(folder: Path) -> bool:
@@ -299,10 +321,11 @@ def _read_receipt(folder: Path) -> _Receipt | None:
         } if all(_PLAIN_NAME.fullmatch(name) and type(size) is int for name, size in sizes.items()) and all(
             isinstance(name, str) and name in sizes for name in wanted
         ):
-            before = record.get("earlier")
+            before, samples = record.get("earlier"), record.get("samples")
+            samples = samples if isinstance(samples, dict) else {}
             earlier = [name for name in sizes if isinstance(before, list) and name in before]
             return _Receipt(
-                repo_id, revision, commit, sizes, wanted, record.get("from_cache") is True, earlier
+                repo_id, revision, commit, sizes, wanted, record.get("from_cache") is True, earlier, samples
             )
     raise ModelError(f"{path} is damaged", remedy="delete its folder and download the model again")
 

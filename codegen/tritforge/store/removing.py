@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritforge.checkpoint import names
 from tritforge.convert.options import SOURCE_KEY
 from tritforge.convert.recipe import converted_files
 from tritforge.errors import ModelError
@@ -26,7 +27,8 @@ class Removal:
 def remove_model(home: Home, path: Path) -> Removal:
     """`path` is a model's folder, or one of its files. Callers hold the lock."""
     is_whole = path.is_dir()
-    ours = _our_files(home, path if is_whole else path.parent)
+    folder = path if is_whole else path.parent
+    ours = _our_files(home, folder)
     if not is_whole:
         parts = [path]
         with suppress(ModelError):
@@ -42,23 +44,27 @@ def remove_model(home: Home, path: Path) -> Removal:
             f"tritforge did not download or write {path}", remedy="delete it yourself if you mean to"
         )
 
-    derived = [folder for file in ggufs for folder in derived_folders(home, file) if folder.is_dir()]
+    derived = [copies for file in ggufs for copies in derived_folders(home, file) if copies.is_dir()]
     freed = sum(
-        file.lstat().st_size for file in {*ours, *(f for folder in derived for f in folder.rglob("*.gguf"))}
+        file.lstat().st_size for file in {*ours, *(f for copies in derived for f in copies.rglob("*.gguf"))}
     )
     forget(home, ggufs)
     for file in ours:
         file.unlink(missing_ok=True)
-    for folder in derived:
-        shutil.rmtree(folder, ignore_errors=True)
-    if is_whole and (hub.release(path) or _is_bundled_copy(home, path)):
+    for copies in derived:
+        shutil.rmtree(copies, ignore_errors=True)
+    is_empty = is_whole or not names.list_files(folder)
+    if is_empty and (hub.release(folder) or _is_bundled_copy(home, folder)):
         with suppress(OSError):  # it holds something of the user's
-            path.rmdir()
+            folder.rmdir()
     return Removal(freed, path if path.exists() else None)
 
 
 def _our_files(home: Home, folder: Path) -> list[Path]:
-    files = [*hub.fetched_files(folder), *filter(_is_converted, converted_files(folder).values())]
+    """In a folder of the user's own, a converted file may be all that is left of a model, and so stays."""
+    can_be_made = hub.origin(folder) or names.has_all_weights(names.list_files(folder))
+    files = hub.fetched_files(folder)
+    files += [file for file in converted_files(folder).values() if _is_converted(file) and can_be_made]
     if _is_bundled_copy(home, folder):
         copies = ((folder / file.name, file) for file in BUNDLED_MODEL.iterdir())
         files += [copy for copy, file in copies if copy.is_file() and filecmp.cmp(copy, file, shallow=False)]

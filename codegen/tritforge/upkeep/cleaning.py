@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritforge.host.outputs import Output
-from tritforge.host.paths import Home
+from tritforge.host.paths import Home, long_path
 from tritforge.host.stamps import Stamp
 from tritforge.store.hub import interrupted_downloads
 
@@ -34,7 +34,7 @@ def remove(path: Path) -> None:
         for folder, _, _ in os.walk(path):
             for stamp in Stamp:
                 stamp.remove(Path(folder))
-        shutil.rmtree(path)
+        shutil.rmtree(long_path(path))
     else:
         path.unlink()
 
@@ -42,7 +42,7 @@ def remove(path: Path) -> None:
 def _inspect(path: Path, holds_copies: bool) -> Disposable:
     files = [path]
     if path.is_dir() and not path.is_symlink():
-        files = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
+        files = [Path(folder, name) for folder, _, names in os.walk(long_path(path)) for name in names]
     models = (file for file in files if _may_be_a_model(file) and not holds_copies)
     return Disposable(path, sum(file.lstat().st_size for file in files), next(models, None))
 

@@ -28,6 +28,7 @@ from tritforge.host.paths import PREBUILT, Home
 from tritforge.host.stamps import Stamp
 from tritforge.kernels.installed import installed_isa
 from tritforge.runtime.families import embeds, wanted_context
+from tritforge.runtime.gpu import find_gpu
 from tritforge.runtime.programs import fits_in_memory
 from tritforge.runtime.sizing import run_sizes
 from tritforge.shapes.catalog import load_catalog
@@ -105,9 +106,9 @@ def _compiler() -> Finding:
 
 
 def _gpu(home: Home) -> Finding:
-    if gpu := engine.read_gpu(home):
-        return Finding(f"{', '.join(gpu.devices.values())}, for runs with --gpu")
     try:
+        if (library := engine.gpu_library(home)) and engine.is_usable(home, engine.FIRST_TOOLS):
+            return Finding(f"{find_gpu(home, library).names}, for runs with --gpu")
         return Finding(f"--gpu would build llama.cpp's {choose_backend()} back end")
     except TritforgeError as error:  # which stops no run on the CPU
         return Finding(error.cause)

@@ -29,6 +29,9 @@ from tritforge.store.naming import may_name_a_model
 EXAMPLE = 'Falcon-E-1B "Summarise this" < notes.txt'
 
 
+_CONTEXT = ("-c", "--ctx-size")
+
+
 def add_arguments(parser: ArgumentParser) -> None:
     words = parser.add_argument(
         "words",
@@ -135,9 +138,10 @@ def _generate(
     home: Home, args: Namespace, chosen: inference.Chosen, turn: str, reporter: RichReporter
 ) -> None:
     is_script = args.each_line or (bool(turn) and not args.conversation)
-    chat = (
-        is_script or args.conversation or (args.prompt is None and not args.passed_on)
-    )  # which may hold one
+    is_bare = args.prompt is None and not args.passed_on  # which may hold a prompt
+    chat = is_script or args.conversation or is_bare
+    if args.each_line and (given := value_of(_CONTEXT, args.passed_on)) is not None:
+        args.parser.error(f"llama.cpp would share -c {given} among the lines, so give -c before the --")
     args.passed_on = [*sampling.engine_flags(args), *args.passed_on]
     passed = sort_out(args.passed_on)
     elsewhere = passed.needs_completion(chat) or passed.switches.get("chat", chat) != chat

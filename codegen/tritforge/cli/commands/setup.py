@@ -7,7 +7,7 @@ from tritforge.cli import options
 from tritforge.cli.building import add_build, build_options
 from tritforge.cli.console import RichReporter
 from tritforge.convert.preparing import Conversion
-from tritforge.engine.installed import read_gpu
+from tritforge.engine.installed import gpu_library
 from tritforge.formats.gguf_header import read_header
 from tritforge.host import advice
 from tritforge.host.gpus import choose_backend
@@ -59,11 +59,11 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         model = resolve(home, args.model_dir, args.shapes)
     conversion = Conversion(args.quant_type, args.embd_type, args.ternarize, args.arm_layout)
     request = ModelRequest(model, conversion, args.use_pretuned, args.revision, below)
-    if args.gpu and not read_gpu(home):
+    if args.gpu and not gpu_library(home):
         choose_backend()  # says at once why there is none
     result = set_up(home, request, build_options(args), reporter)
     if args.gpu:
-        reporter.note(f"GPU: {', '.join(require_gpu(home, reporter).devices.values())}.")
+        reporter.note(f"GPU: {require_gpu(home, reporter).names}.")
         for_gpu(home, read_header(result.selection.path), reporter)
 
     reporter.done(advice.shown(result.selection.path) + ("" if result.did_work else " (nothing had changed)"))

@@ -36,6 +36,7 @@ class TerminalChat:
     ) -> None:
         self._chat, self._display, self._say = conversation, display, display.reporter.note
         self._last: Reply | None = None
+        self._may_replace: set[Path] = set()
         self._commands: dict[str, tuple[Callable[[str], None], str, str]] = {
             "/help": (self._help, "", "Show this list."),
             "/clear": (self._clear, "", "Forget the conversation, and keep the system prompt."),
@@ -137,11 +138,21 @@ class TerminalChat:
                 self._chat.turns = turns
 
     def _save(self, rest: str) -> None:
-        self._chat.save(path := _file("/save", rest))
+        path = _file("/save", rest)
+        if (
+            self._chat.messages(self._chat.turns)
+            and path.exists()
+            and path.resolve() not in self._may_replace
+        ):
+            self._may_replace.add(path.resolve())
+            raise EngineError(f"{path} exists", remedy="give the same command again to replace it")
+        self._chat.save(path)
+        self._may_replace.add(path.resolve())
         self._say(f"Saved to {path}.")
 
     def _load(self, rest: str) -> None:
         self._chat.load(path := _file("/load", rest))
+        self._may_replace.add(path.resolve())
         self._say(f"Loaded {len(self._chat.turns)} messages from {path}.")
 
     def _stats(self, rest: str) -> None:
@@ -173,6 +184,7 @@ def _file(command: str, text: str) -> Path:
 
 def _change(name: str, value: str) -> dict[str, object]:
     if name == "stop":
+        value = value[1:-1] if re.fullmatch('".*"', value) else value
         return {"stop": [value] if value else []}
     if name == "think" and value.lower() in _SWITCH:
         return {"chat_template_kwargs": {"enable_thinking": _SWITCH[value.lower()]}}

@@ -1,6 +1,7 @@
 """`--schema` and `--choices`, which hold every answer to a form."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
 
 from tritforge.cli import engine_arguments, options
 from tritforge.errors import ModelError
@@ -9,6 +10,36 @@ from tritforge.formats.jsonfile import parse_json
 from tritforge.runtime.answers import one_of
 
 _MOST_SCHEMA_BYTES = 1 << 20
+_NEVER_ENFORCED = {
+    *(
+        "contains",
+        "dependentRequired",
+        "dependentSchemas",
+        "if",
+        "maxProperties",
+        "minProperties",
+        "multipleOf",
+    ),
+    *("not", "patternProperties", "propertyNames", "uniqueItems"),
+}
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+
+
+def unenforced(schema: object) -> Iterator[str]:
+    """The keywords that llama.cpp's grammars pass over in silence."""
+    if isinstance(schema, list):
+        for member in schema:
+            yield from unenforced(member)
+    elif isinstance(schema, dict):
+        yield from _NEVER_ENFORCED & schema.keys()
+        yield from _BOUNDS & schema.keys() if schema.get("type") != "integer" else ()
+        pattern = str(schema.get("pattern", "^$"))
+        yield from ["pattern without ^ and $"] * (pattern[:1] + pattern[-1:] != "^$")
+        for key, value in schema.items():
+            if key in ("properties", "$defs", "definitions") and isinstance(value, dict):
+                yield from unenforced(list(value.values()))
+            elif key not in ("const", "default", "enum", "examples"):
+                yield from unenforced(value)
 
 
 def _choices(word: str) -> list[str]:

@@ -3,8 +3,9 @@
 import json
 import os
 import signal
+import sys
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 from tritforge.cli.console import RichReporter, console
@@ -30,6 +31,22 @@ def ctrl_c_stops_only_this() -> Iterator[None]:
             yield
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+@contextmanager
+def _without_echo() -> Iterator[None]:
+    """Keys that are pressed meanwhile would move the cursor, and so spoil what is redrawn."""
+    if sys.platform == "win32" or not os.isatty(0):
+        yield
+    else:
+        import termios
+
+        before = termios.tcgetattr(0)
+        termios.tcsetattr(0, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHO, *before[4:]])
+        try:
+            yield
+        finally:
+            termios.tcsetattr(0, termios.TCSANOW, before)
 
 
 def record_of(reply: Reply) -> dict[str, object]:
@@ -60,6 +77,7 @@ class Display:
     reporter: RichReporter
     as_json: bool = False
     markdown: bool = False
+    has_keyboard: bool = False
     unquote: bool = False  # the text is a JSON string, of which the content is wanted
 
     def show(self, pieces: Generator[Piece, None, None], reply: Reply) -> None:
@@ -82,6 +100,7 @@ class Display:
                     if self.markdown and not has_written:
                         from tritforge.cli.talking.markdown import streamed_markdown  # slow to import
 
+                        writing.enter_context(_without_echo() if self.has_keyboard else nullcontext())
                         write = writing.enter_context(streamed_markdown(console()))
                     write(piece.text)
                     has_written = True

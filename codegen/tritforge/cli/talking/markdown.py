@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.markdown import Markdown
-from rich.segment import SegmentLines
+from rich.segment import Segment, SegmentLines
 
 from tritforge.runtime.streams import harmless
 
@@ -15,8 +15,17 @@ from tritforge.runtime.streams import harmless
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 
 
+class _Harmless(Markdown):
+    """Parsing can make control characters of plain ones, as of %1B in a link."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for part in super().__rich_console__(console, options):
+            for segment in [part] if isinstance(part, Segment) else console.render(part, options):
+                yield Segment(harmless(segment.text), segment.style)
+
+
 def _rendered(text: str) -> Markdown:
-    markdown = Markdown("", hyperlinks=False)
+    markdown = _Harmless("", hyperlinks=False)
     markdown.parsed = _PARSER.parse(text)
     for token in (child for block in markdown.parsed for child in block.children or ()):
         if token.type == "softbreak":  # or a poem would be one line

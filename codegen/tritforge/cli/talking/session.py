@@ -1,16 +1,17 @@
 """One `run` on a private server, in whichever of its forms."""
 
+import json
 import os
 import re
 import sys
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from tritforge.cli.console import RichReporter, console
 from tritforge.cli.talking import scripts
-from tritforge.cli.talking.constraints import request_fields
+from tritforge.cli.talking.constraints import request_fields, unenforced
 from tritforge.cli.talking.display import Display
 from tritforge.errors import EngineError
 from tritforge.host import advice
@@ -35,15 +36,28 @@ class Session:
 
     def _parts(self, chat: bool, markdown: bool = False) -> tuple[Asker, Display]:
         fields, unquote = request_fields(self.args, self.server.inference.model, chat)
+        if not fields and (given := self._read("schema")):
+            try:
+                fields = {"json_schema": json.loads(given)}
+            except ValueError as error:
+                raise EngineError(
+                    f"the schema is not JSON ({error})", remedy="check the arguments after --"
+                ) from None
+        if keywords := sorted(set(unenforced(fields.get("json_schema")))):
+            self.reporter.warn(
+                f"llama.cpp does not enforce the schema's {', '.join(keywords)}; check the answers"
+            )
         markdown = markdown and not (fields or self.args.json) and console().is_interactive and os.isatty(1)
         asker = Asker(self.server, fields | ({"stop": self.args.stop} if self.args.stop else {}))
-        return asker, Display(self.reporter, self.args.json, markdown, unquote)
+        return asker, Display(self.reporter, self.args.json, markdown, unquote=unquote)
 
-    def _given(self, name: str) -> str | None:
-        """llama-completion's -p or -sys, or the file for it."""
-        file, text = self.passed.values.get(f"{name}_file"), self.passed.values.get(name)
-        text = scripts.read_text(Path(file)) if file else text
-        return text and self._escaped(text)
+    def _read(self, name: str) -> str | None:
+        """An argument of llama-completion's, or the file for it."""
+        file = self.passed.values.get(f"{name}_file")
+        return scripts.read_text(Path(file)) if file else self.passed.values.get(name)
+
+    def _given(self, name: str) -> str:
+        return self._escaped(self._read(name) or "")
 
     def _escaped(self, text: str) -> str:
         def meaning(found: re.Match[str]) -> str:
@@ -72,10 +86,13 @@ class Session:
 
     def answer(self, question: str) -> None:
         asker, display = self._parts(chat=True, markdown=True)
-        scripts.take_turn(self._conversation(asker), question, display, in_chat=False)
+        scripts.take_turn(
+            self._conversation(asker), scripts.joined(self._given("prompt"), question), display, in_chat=False
+        )
 
     def answer_each_line(self, start: str, at_once: int) -> None:
         asker, display = self._parts(chat=True)
+        start = scripts.joined(self._given("prompt"), start)
         scripts.answer_each_line(partial(self._conversation, asker), start, at_once, display)
 
     def chat(self, first: str) -> None:
@@ -92,7 +109,9 @@ class Session:
 
             self.reporter.note("Ctrl-C stops an answer, Ctrl-D ends the chat, and /help lists the commands.")
             history, multiline = self.home.log(Log.CHAT_HISTORY), "multiline" in self.passed.switches
-            return TerminalChat(conversation, display, history, multiline).run(self._escaped)
+            return TerminalChat(conversation, replace(display, has_keyboard=True), history, multiline).run(
+                self._escaped
+            )
         for line in streams.input_lines():
             if isinstance(line, EngineError):
                 raise line
