@@ -12,7 +12,7 @@ import pytest
 
 from bundled import FRANCE, PARIS
 from conda import conda_prefix
-from terminals import CTRL_C, Terminal
+from terminals import CTRL_C, EDITING, Terminal
 from toolchains import require
 from tritforge.host.outputs import Output
 from tritforge.host.paths import ROOT, Home
@@ -150,13 +150,14 @@ def test_a_second_set_up_waits_for_the_first(windows):
 
 def test_the_console_takes_and_shows_utf_8_and_ctrl_c_stops_an_answer(windows):
     def enter(keys, then):
-        start = len(chat.text)
+        """Wine's console garbles escape codes, so this reads the bytes and not the screen."""
+        start = len(chat.raw)
         chat.child.send(keys)
-        chat.until(lambda: then in chat.text[start:] and chat.text.endswith(">"))
+        chat.until(lambda: EDITING in chat.raw[start:].partition(then.encode())[2])
         time.sleep(1)  # Wine's console drops keys while a program changes its mode
 
     grammar = 'root ::= "Ça → ω" ("!" | [ a-z]{1900} [ a-z]{1900})'
-    chat = Terminal(windows, "-t", 1, "-c", 8192, "--", "--grammar", grammar, "-l", "0-inf")
+    chat = Terminal(windows, "-cnv", "-t", 1, "-c", 8192, "--", "--grammar", grammar, "-l", "0-inf")
     try:
         enter("", "/help")
         chat.child.send("naïve ω\r")
