@@ -10,7 +10,8 @@
 
 namespace tritforge {
 
-static const std::string remedy = "; run `tritforge build`";
+// No global here may have a constructor: ggml opens every CPU back end before it asks which one can run.
+static constexpr char remedy[] = "; run `tritforge build`";
 
 // Of a wheel's kernels, those that go with this back end, which ggml has chosen for the CPU.
 #if defined(__AVX512VNNI__)

@@ -50,3 +50,10 @@ def test_no_library_is_loaded_from_the_working_folder(engine_bin, tmp_path):
     copy = shutil.copytree(engine_bin, tmp_path / "bin")
     shutil.copy(tmp_path / "libggml-cuda.so", copy)
     assert b"loaded" in listed(copy)
+
+
+def test_opening_a_cpu_back_end_runs_none_of_its_code(engine_bin):
+    """A wheel's back ends for newer CPUs are opened on old ones too."""
+    symbols = subprocess.check_output(["nm", *engine_bin.glob("libggml-cpu.*")], text=True)
+    assert "tritforge_kernel_library" in symbols
+    assert [line for line in symbols.splitlines() if "_GLOBAL__sub_I" in line] == []
