@@ -27,6 +27,7 @@ set(CMAKE_PLATFORM_NO_VERSIONED_SONAME ON)  # a wheel cannot hold links
 if(WIN32)
     if(NOT TRITFORGE_ZIG)
         add_compile_definitions(_WIN32_WINNT=0x0A00)  # cpp-httplib needs Windows 10
+        add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wa,-mbig-obj>)  # for the files that are compiled as one
     endif()
     function(add_library name)
         unset(kind)
@@ -109,6 +110,15 @@ function(optimise target level)
         PROPERTIES COMPILE_OPTIONS ${level_prefix}${level} SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
+function(compile_together target folder)
+    string(MAKE_C_IDENTIFIER ${ARGV2} group)
+    list(TRANSFORM ARGN APPEND .cpp OUTPUT_VARIABLE patterns)
+    list(TRANSFORM patterns PREPEND ${LLAMA_SOURCE}/${folder}/)
+    file(GLOB sources ${patterns})
+    set_source_files_properties(${sources} TARGET_DIRECTORY ${target}
+        PROPERTIES UNITY_GROUP ${group} SKIP_UNITY_BUILD_INCLUSION OFF)
+endfunction()
+
 if(TRITFORGE_QUICK_BUILD)
     foreach(target llama llama-common cpp-httplib llama-completion-impl llama-bench-impl llama-perplexity-impl
                    llama-quantize-impl llama-tokenize ggml-rpc mtmd server-context llama-server-impl)
@@ -134,14 +144,16 @@ if(TRITFORGE_QUICK_BUILD)
     target_precompile_headers(llama PRIVATE ${standard_headers} ${src}/llama-model.h)
     target_precompile_headers(llama-common PRIVATE ${standard_headers} ${LLAMA_SOURCE}/common/chat.h)
 
-    # The many small chat parsers spend their time on the same headers.
-    get_target_property(common_sources llama-common SOURCES)
-    list(FILTER common_sources EXCLUDE REGEX "parsers/")
-    list(TRANSFORM common_sources PREPEND ${LLAMA_SOURCE}/common/)
-    set_source_files_properties(${common_sources} TARGET_DIRECTORY llama-common PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-    set_target_properties(llama-common PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-
-    # So do the server's files, on the JSON library's templates.
+    # Related files spend their time on the same headers and templates, so each group is compiled as one file.
+    # No two files of a group may have a private name in common.
+    set_target_properties(llama-common mtmd PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    compile_together(llama-common common parsers/*)
+    compile_together(llama-common common chat-* peg-parser json-schema* trie)
+    compile_together(llama-common common arg preset download hf-cache file-lock)
+    compile_together(llama-common common common debug speculative ngram-* imatrix-loader reasoning-budget)
+    compile_together(mtmd tools/mtmd models/*)
+    compile_together(mtmd tools/mtmd mtmd mtmd-audio mtmd-image mtmd-model mtmd-subcontext mtmd-graph)
+    compile_together(mtmd tools/mtmd mtmd-helper mtmd-helper-gen)
     set_target_properties(server-context llama-server-impl PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
 
