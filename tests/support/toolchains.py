@@ -38,6 +38,9 @@ SIMDE_AS_IMMINTRIN = f"""\
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include "{SIMDE.parent}/avx2.h"
 #include "{SIMDE}"
+#undef _mm512_madd_epi16  /* SIMDe 0.7.4 gives this alias four parameters */
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+#define __mmask64 simde__mmask64
 """
 
 
