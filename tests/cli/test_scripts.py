@@ -144,6 +144,13 @@ def test_a_schema_holds_in_every_form(ready):
         )
 
 
+@pytest.mark.parametrize("form", [["Why?"], ["-p", "Once"], ["--each-line"]])
+def test_a_wrong_schema_is_named_as_the_cause(ready, form):
+    (ready.cwd / "wrong.json").write_text('{"type": "Object"}')
+    result = run(ready, *form, "--schema", "wrong.json", stdin="a", status=1)
+    assert "the JSON schema is wrong at #: unrecognized type Object; correct the schema" in result.stderr
+
+
 def test_a_schema_after_the_dashes_holds_in_a_chat(ready):
     said = run(ready, *CHAT, "--", "-j", '{"type": "boolean"}', stdin=FRANCE * 2)
     assert [type(json.loads(line)) for line in said.stdout.split()] == [bool, bool]

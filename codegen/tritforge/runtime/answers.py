@@ -81,6 +81,8 @@ class Asker:
         if "chat template refused" in refusal.cause:
             remedy = "leave out the system prompt, or give another template with -- --chat-template-file FILE"
             return EngineError(refusal.cause, remedy=remedy)
+        if fault := refusal.cause.partition("JSON schema error ")[2]:  # llama.cpp blames the template for it
+            return EngineError(f"the JSON schema is wrong {fault}", remedy="correct the schema")
         return refusal
 
 
