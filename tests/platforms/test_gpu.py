@@ -14,7 +14,12 @@ from bundled import CHATS, FRANCE, PARIS
 from listeners import Listener
 from random_ggufs import random_gguf
 from side_builds import TEST_HOME
+from tritforge.engine.build import EngineOptions
+from tritforge.engine.gpu import ensure_backend
+from tritforge.errors import BuildError
+from tritforge.host.compilers import find_compilers
 from tritforge.host.paths import BUNDLED_MODEL
+from tritforge.host.progress import SILENT
 
 pytestmark = pytest.mark.gpu
 
@@ -76,6 +81,12 @@ def test_with_too_little_room_the_layers_stay_on_our_kernels(owner):
 def test_a_gpu_that_has_gone_is_reported(owner):
     said = owner.run(FRANCE, "--gpu", env={"GGML_VK_VISIBLE_DEVICES": ""}, status=1).stderr
     assert "finds no GPU that it can use; leave out --gpu" in said
+
+
+def test_a_back_end_that_does_not_build_names_its_toolkit():
+    options = EngineOptions(("-DCMAKE_CUDA_COMPILER=/missing/nvcc",))
+    with pytest.raises(BuildError, match=r"install the whole CUDA Toolkit, .* or leave out --gpu"):
+        ensure_backend(TEST_HOME, "cuda", find_compilers(), options, SILENT)
 
 
 def test_without_the_flag_the_gpu_is_left_alone(owner):

@@ -74,8 +74,9 @@ def compile_targets(
     options: EngineOptions,
     reporter: Reporter,
     title: str = "llama.cpp",
+    remedy: str = "",
 ) -> list[Path]:
-    """Return the programs and libraries that the build then holds."""
+    """Return the programs and libraries that the build then holds. `remedy` replaces the usual ones."""
     flags, settings = _settings(compilers, options)
     source = ensure_source(home, options.archive, reporter)
     if chat_page.TARGET in targets:
@@ -88,11 +89,10 @@ def compile_targets(
     log.unlink(missing_ok=True)
     compile_runtime(home, compilers, "c++", reporter)
     with reporter.step(f"Configuring {title}"):
-        _configure(
-            source, folder, [*_toolchain(compilers, options.platform), *options.cmake_args], flags, log
-        )
+        arguments = [*_toolchain(compilers, options.platform), *options.cmake_args]
+        _configure(source, folder, arguments, flags, log, remedy)
     with reporter.step(f"Building {title}") as advance:
-        _compile(folder, targets, log, advance)
+        _compile(folder, targets, log, advance, remedy)
     return [file for file in sorted((folder / "bin").iterdir()) if not _BY_PRODUCT.match(file.suffix)]
 
 
@@ -122,7 +122,9 @@ def _toolchain(compilers: Compilers, platform: Platform) -> list[str]:
     return [f"-D{name}={value}" for name, value in settings.items()]
 
 
-def _configure(source: Path, folder: Path, arguments: list[str], flags: dict[str, str], log: Path) -> None:
+def _configure(
+    source: Path, folder: Path, arguments: list[str], flags: dict[str, str], log: Path, remedy: str
+) -> None:
     if Stamp.CONFIGURED.path(folder).exists():
         return  # ninja reruns CMake when its inputs change
     shutil.rmtree(folder, ignore_errors=True)  # an interrupted run caches failed checks as results
@@ -137,13 +139,13 @@ def _configure(source: Path, folder: Path, arguments: list[str], flags: dict[str
         ],
         log,
         "CMake could not configure llama.cpp",
-        remedy="check CC, CXX and any CMake arguments",
+        remedy=remedy or "check CC, CXX and any CMake arguments",
         env=flags,
     )
     Stamp.CONFIGURED.write(folder, {})
 
 
-def _compile(folder: Path, tools: list[str], log: Path, advance: Advance) -> None:
+def _compile(folder: Path, tools: list[str], log: Path, advance: Advance, remedy: str) -> None:
     def follow(line: str) -> None:
         if counts := re.match(r"\[(\d+)/(\d+)\]", line):
             advance(int(counts[1]), int(counts[2]))
@@ -152,7 +154,7 @@ def _compile(folder: Path, tools: list[str], log: Path, advance: Advance) -> Non
         [_NINJA, "-C", folder, f"-j{build_jobs()}", *tools],
         log,
         "llama.cpp did not compile",
-        remedy=ANOTHER_COMPILER,
+        remedy=remedy or ANOTHER_COMPILER,
         env={"NINJA_STATUS": "[%f/%t] "},
         on_line=follow,
     )

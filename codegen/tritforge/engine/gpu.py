@@ -18,6 +18,11 @@ _SETTINGS = {
     "metal": ("-DGGML_METAL_EMBED_LIBRARY=ON",),
     "vulkan": (),
 }
+_NEEDS = {
+    "cuda": "the whole CUDA Toolkit, with cuBLAS and NVML",
+    "metal": "Xcode's command line tools",
+    "vulkan": "the Vulkan SDK (on Debian, the packages glslc, libvulkan-dev and spirv-headers)",
+}
 
 
 def ensure_backend(
@@ -25,9 +30,8 @@ def ensure_backend(
 ) -> Path:
     arguments = (f"-DGGML_{backend.upper()}=ON", "-DGGML_BACKEND_DL=ON", "-DGGML_NATIVE=OFF")
     options = replace(options, cmake_args=(*arguments, *_SETTINGS[backend], *options.cmake_args))
-    files = compile_targets(
-        home, [f"ggml-{backend}"], compilers, options, reporter, f"the {backend} back end"
-    )
+    title, remedy = f"the {backend} back end", f"install {_NEEDS[backend]}, or leave out --gpu"
+    files = compile_targets(home, [f"ggml-{backend}"], compilers, options, reporter, title, remedy)
     built = next(file for file in files if f"ggml-{backend}" in file.name)
     library = home.bin / "gpu" / built.name  # beside the server, every run would load it
     with replacing(library) as partial:
