@@ -39,11 +39,13 @@ if(WIN32)
 endif()
 
 # bin/ must work wherever it is copied, since the kernels are looked for beside the library that was loaded.
-set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
-if(APPLE)  # where that does nothing
-    set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+# CMake's own path for a build would end in an empty entry, which on Linux means the working folder.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # for libraries that are not ours
+if(APPLE)
     set(CMAKE_INSTALL_RPATH @loader_path)
-    set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # for libraries that are not ours
+else()
+    set(CMAKE_INSTALL_RPATH $ORIGIN)
 endif()
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)

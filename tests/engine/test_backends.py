@@ -4,6 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from engine_tools import call
 from side_builds import TEST_HOME
 from tritforge.engine.source import ensure_source
@@ -57,3 +59,11 @@ def test_opening_a_cpu_back_end_runs_none_of_its_code(engine_bin):
     symbols = subprocess.check_output(["nm", min(engine_bin.glob("libggml-cpu.*"))], text=True)
     assert "tritforge_kernel_library" in symbols
     assert [line for line in symbols.splitlines() if "_GLOBAL__sub_I" in line] == []
+
+
+@pytest.mark.parametrize("program", ["llama-server", "llama-completion", "ggml-rpc-server"])
+def test_no_library_is_loaded_from_the_working_folder(engine_bin, tmp_path, program):
+    for name in ("libstdc++.so.6", "libgomp.so.1", "libm.so.6", "libc.so.6"):
+        (tmp_path / name).write_text("not a library")
+    result = subprocess.run([engine_bin / program, "--help"], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
