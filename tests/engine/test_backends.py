@@ -62,7 +62,7 @@ def test_opening_a_cpu_back_end_runs_none_of_its_code(engine_bin):
 
 
 @pytest.mark.parametrize("program", ["llama-server", "llama-completion", "ggml-rpc-server"])
-def test_no_library_is_loaded_from_the_working_folder(engine_bin, tmp_path, program):
+def test_no_system_library_is_looked_for_in_the_working_folder(engine_bin, tmp_path, program):
     for name in ("libstdc++.so.6", "libgomp.so.1", "libm.so.6", "libc.so.6"):
         (tmp_path / name).write_text("not a library")
     result = subprocess.run([engine_bin / program, "--help"], cwd=tmp_path, capture_output=True, text=True)
