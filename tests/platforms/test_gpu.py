@@ -66,7 +66,7 @@ def test_the_replies_are_those_of_the_cpu(owner, passed, layers):
 
 def test_the_software_device_is_never_shown_a_destroyed_buffer(owner, tmp_path):
     source, library = Path(__file__).parents[1] / "support" / "wipe_on_free.c", tmp_path / "wipe.so"
-    subprocess.run(["cc", "-O1", "-shared", "-fPIC", source, "-o", library], check=True)
+    subprocess.run([*find_compilers().c, "-O1", "-shared", "-fPIC", source, "-o", library], check=True)
     words = ("--each-line", "-temp", 0, "-n", 24, "--gpu", "--", "-ngl", 4)
     result = owner.run(*words, stdin=QUESTIONS, env={"LD_PRELOAD": str(library)})
     assert len(result.stdout.splitlines()) == len(CASES)

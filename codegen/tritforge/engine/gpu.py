@@ -8,7 +8,7 @@ from tritforge.engine.build import EngineOptions, compile_targets
 from tritforge.engine.installed import sources_digest
 from tritforge.host.compilers import Compilers
 from tritforge.host.files import replacing
-from tritforge.host.gpus import Backend
+from tritforge.host.gpus import VULKAN_PACKAGES, Backend
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.host.stamps import Stamp
@@ -21,7 +21,7 @@ _SETTINGS = {
 _NEEDS = {
     "cuda": "the whole CUDA Toolkit, with cuBLAS and NVML",
     "metal": "Xcode's command line tools",
-    "vulkan": "the Vulkan SDK (on Debian, the packages glslc, libvulkan-dev and spirv-headers)",
+    "vulkan": f"the Vulkan SDK ({VULKAN_PACKAGES})",
 }
 
 

@@ -14,6 +14,7 @@ from tritforge.host.platforms import HERE
 Backend = Literal["cuda", "metal", "vulkan"]
 
 NO_GPU = "leave out --gpu to run on the CPU"
+VULKAN_PACKAGES = "on Debian, the packages glslc, libvulkan-dev and spirv-headers"
 _SOFTWARE_DEVICE = 4  # VK_PHYSICAL_DEVICE_TYPE_CPU
 
 
@@ -66,7 +67,7 @@ def _against_vulkan() -> str | None:
     if not (
         shutil.which("glslc") or shutil.which("glslc", path=Path(os.environ.get("VULKAN_SDK", ""), "bin"))
     ):
-        return "Vulkan needs its SDK (on Debian, the packages glslc, libvulkan-dev and spirv-headers)"
+        return f"Vulkan needs its SDK ({VULKAN_PACKAGES})"
     return None
 
 
