@@ -12,12 +12,22 @@ from tritforge.host.compilers import Compilers
 from tritforge.host.cpu import cpu_features
 
 
-class Template(NamedTuple):
-    """A file in templates/matmul/multiply/, and its default tile: about what the registers hold."""
+class Starts(NamedTuple):
+    """The batch size from which each method is the default. Smaller batches run one token at a time."""
 
-    path: str
-    rows: int
-    tokens: int
+    direct: int | None = None
+    unpacking: int | None = None
+    token_tables: int | None = None
+
+
+class DefaultTiles(NamedTuple):
+    """What a matrix runs on when no shape file or tuning gives it tiles. A tile is rows by tokens."""
+
+    batch: tuple[int, int]  # about what the registers hold
+    ternary: Starts
+    binary: Starts  # looking up bits is faster than multiplying them, but for a dot-product instruction
+    one_token: tuple[int, int] = (32, 1)
+    token_tables: tuple[int, int] = (16, 16)  # the tokens fill a vector with 16-bit sums
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +41,10 @@ class Isa:
     oldest_cpu: str | None  # that qemu emulates with these features; the tests run the kernels on it
     vector_bytes: int
     registers: int  # for vectors
-    multiply: Template
+    dot_product: bool = False  # one instruction adds four products of bytes to a 32-bit sum
+    multiply: str  # a file in templates/matmul/multiply/
     extends: str | None = None  # its new instructions do not help the table kernels, which are this one's
-    # The batch sizes from which these two methods are the default. Below them, weights are decoded directly.
-    unpacking_from: int
-    token_tables_from: int | None = None
-    bit_tables_from: int | None = None  # where tables pay only for single bits, of which they take six
+    tiles: DefaultTiles
 
     @property
     def flags(self) -> tuple[str, ...]:
@@ -70,10 +78,15 @@ _ROWS = (
         oldest_cpu=None,
         vector_bytes=64,
         registers=32,
-        multiply=Template("x86.c.j2", 32, 8),
+        dot_product=True,
+        multiply="x86.c.j2",
         extends="avx512",
-        unpacking_from=33,
-        bit_tables_from=24,
+        tiles=DefaultTiles(
+            batch=(32, 8),
+            token_tables=(16, 32),
+            ternary=Starts(direct=2, unpacking=33),
+            binary=Starts(unpacking=8, token_tables=24),
+        ),
     ),
     Isa(
         name="avx512",
@@ -85,9 +98,13 @@ _ROWS = (
         oldest_cpu=None,
         vector_bytes=64,
         registers=32,
-        multiply=Template("x86.c.j2", 32, 8),
-        unpacking_from=17,
-        token_tables_from=28,
+        multiply="x86.c.j2",
+        tiles=DefaultTiles(
+            batch=(32, 8),
+            token_tables=(16, 32),
+            ternary=Starts(direct=2, unpacking=17, token_tables=28),
+            binary=Starts(token_tables=28),
+        ),
     ),
     Isa(
         name="avx_vnni",
@@ -99,10 +116,14 @@ _ROWS = (
         oldest_cpu=None,
         vector_bytes=32,
         registers=16,
-        multiply=Template("x86.c.j2", 16, 6),
+        dot_product=True,
+        multiply="x86.c.j2",
         extends="avx2",
-        unpacking_from=17,
-        bit_tables_from=13,
+        tiles=DefaultTiles(
+            batch=(16, 6),
+            ternary=Starts(direct=2, unpacking=17),
+            binary=Starts(unpacking=8, token_tables=13),
+        ),
     ),
     Isa(
         name="avx2",
@@ -113,9 +134,12 @@ _ROWS = (
         oldest_cpu="max",
         vector_bytes=32,
         registers=16,
-        multiply=Template("x86.c.j2", 16, 6),
-        unpacking_from=11,
-        token_tables_from=13,
+        multiply="x86.c.j2",
+        tiles=DefaultTiles(
+            batch=(16, 6),
+            ternary=Starts(direct=2, unpacking=11, token_tables=13),
+            binary=Starts(token_tables=13),
+        ),
     ),
     Isa(
         name="neon_i8mm",
@@ -126,9 +150,14 @@ _ROWS = (
         oldest_cpu="max",
         vector_bytes=16,
         registers=32,
-        multiply=Template("neon_i8mm.c.j2", 16, 4),
+        dot_product=True,
+        multiply="neon_i8mm.c.j2",
         extends="neon",
-        unpacking_from=4,
+        tiles=DefaultTiles(
+            batch=(16, 4),
+            ternary=Starts(direct=2, unpacking=4),
+            binary=Starts(unpacking=8),
+        ),
     ),
     Isa(
         name="neon_dot",
@@ -139,9 +168,14 @@ _ROWS = (
         oldest_cpu="cortex-a76",
         vector_bytes=16,
         registers=32,
-        multiply=Template("neon_dot.c.j2", 16, 4),
+        dot_product=True,
+        multiply="neon_dot.c.j2",
         extends="neon",
-        unpacking_from=6,
+        tiles=DefaultTiles(
+            batch=(16, 4),
+            ternary=Starts(direct=2, unpacking=6),
+            binary=Starts(unpacking=8),
+        ),
     ),
     Isa(
         name="neon",
@@ -152,9 +186,12 @@ _ROWS = (
         oldest_cpu="cortex-a53",
         vector_bytes=16,
         registers=32,
-        multiply=Template("neon.c.j2", 16, 3),
-        unpacking_from=6,
-        token_tables_from=16,
+        multiply="neon.c.j2",
+        tiles=DefaultTiles(
+            batch=(16, 3),
+            ternary=Starts(direct=2, unpacking=6, token_tables=16),
+            binary=Starts(token_tables=16),
+        ),
     ),
     Isa(
         name="portable",
@@ -162,9 +199,12 @@ _ROWS = (
         oldest_cpu=None,
         vector_bytes=16,
         registers=16,
-        multiply=Template("portable.c.j2", 16, 4),
-        unpacking_from=2,
-        token_tables_from=8,
+        multiply="portable.c.j2",
+        tiles=DefaultTiles(
+            batch=(16, 4),
+            ternary=Starts(unpacking=2, token_tables=8),
+            binary=Starts(token_tables=8),
+        ),
     ),
 )
 ISAS = {isa.name: isa for isa in _ROWS}

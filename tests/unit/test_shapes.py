@@ -119,7 +119,7 @@ def test_which_tile_runs_which_batch_sizes(spans, expected):
         Tile("i2_s", "avx2", shape, start, 16, 2, to_tokens=end, job_tokens=number)
         for number, (start, end) in enumerate(spans, 1)
     ]
-    isa = replace(ISAS["avx2"], unpacking_from=6, token_tables_from=16)
+    isa = replace(ISAS["avx2"], tiles=ISAS["neon"].tiles)
     in_force = tiles_in_force("i2_s", isa, shape, tiles)
     assert {tile.from_tokens: tile.job_tokens for tile in in_force} == expected
 

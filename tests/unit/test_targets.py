@@ -1,5 +1,7 @@
 """The table of instruction sets, and choosing from it."""
 
+from dataclasses import replace
+
 import pytest
 
 from tritforge.errors import BuildError
@@ -7,7 +9,7 @@ from tritforge.host.compilers import Compilers
 from tritforge.host.paths import TEMPLATES
 from tritforge.kernels.plan import make_plan
 from tritforge.kernels.render import export_sources, render
-from tritforge.targets import ISAS, Isa, Template, choose_isa
+from tritforge.targets import ISAS, DefaultTiles, Isa, Starts, choose_isa
 
 KNOWS_ALL, KNOWS_NOTHING = Compilers(("true",), ()), Compilers(("false",), ())
 
@@ -43,14 +45,27 @@ def test_a_new_row_is_all_that_a_template_needs(monkeypatch):
         oldest_cpu=None,
         vector_bytes=64,
         registers=32,
-        multiply=Template("x86.c.j2", 16, 5),
+        dot_product=True,
+        multiply="x86.c.j2",
         extends="avx_vnni",
-        unpacking_from=8,
+        tiles=DefaultTiles(batch=(16, 5), ternary=Starts(unpacking=8), binary=Starts()),
     )
     monkeypatch.setitem(ISAS, row.name, row)
     sources = render(make_plan(row, []))
     assert "__m512i" in sources["i2_s_16x5__new.c"]
+    assert "dpbusd" in sources["i2_s_16x5__new.c"]
+    assert "dpbusd" in sources["head__new.c"]
     assert "tl2_32x1__avx2.c" in sources
+
+
+@pytest.mark.parametrize("isa", ISAS.values(), ids=ISAS)
+def test_templates_go_by_features_and_never_by_the_name(isa, monkeypatch):
+    def text(row):
+        sources = render(make_plan(row, []))
+        return sorted(each.replace("renamed", isa.name) for each in sources.values())
+
+    monkeypatch.setitem(ISAS, "renamed", replace(isa, name="renamed"))
+    assert text(ISAS["renamed"]) == text(isa)
 
 
 def test_no_vector_may_alias():

@@ -6,12 +6,12 @@ from itertools import product
 from typing import NamedTuple
 
 from tritforge.architectures.dimensions import Dimensions, Matmul
+from tritforge.formats.layouts import LAYOUT_BY_NAME
 from tritforge.shapes.tiles import (
     ALL_LAYOUTS,
     DIRECT,
     GROUP,
     GROUP_LAYOUTS,
-    LOOKED_UP,
     MOST_JOB_TOKENS,
     ROW_STEP,
     TILE_ROWS,
@@ -25,7 +25,6 @@ MOST_HEAD_SIZE = 256  # TF_MOST_DEPTH
 STATE_STEP = 32  # TF_STATE_STEP
 
 _TOKEN_TABLES_LEAST_ROWS = 512  # fewer do not repay building tables of ternary weights
-_LOOK_UP_TOKENS = {"tl1": 2, "tl2": 4, "tq1_0": 4}  # up to so many, turning a block into quads does not pay
 _ONE_TOKEN_JOB_WEIGHTS = 1 << 21  # long enough a stream that starting it costs little
 _PREFETCH = 4096  # bytes; enough to cover a trip to memory
 
@@ -51,12 +50,12 @@ class Kernel:
 
     @property
     def looks_up_nibbles(self) -> bool:
-        return self.layout in LOOKED_UP and self.tokens == 1
+        return LAYOUT_BY_NAME[self.layout].code is not None and self.tokens == 1
 
     @property
     def name(self) -> str:
         """One rendering serves the batches of a family of layouts, but for the tables of single bits."""
-        shared = self.tokens > 1 and not (self.token_tables and self.layout == "q1_0")
+        shared = self.tokens > 1 and not (self.token_tables and LAYOUT_BY_NAME[self.layout].binary)
         family = "groups" if self.in_groups else "i2_s"
         tile = (
             f"tables{self.tokens}x{self.live_tables}"
@@ -161,40 +160,43 @@ def tiles_in_force(layout: str, isa: Isa, shape: Matmul, tiles: Iterable[Tile]) 
     return [replace(by_start[start], from_tokens=start, to_tokens=None) for start in sorted(by_start)]
 
 
-def register_tiles(layout: str, isa: Isa, shape: Matmul) -> tuple[Tile, Tile, Tile]:
-    """The default tiles for one token, for a few, and for many by multiplying."""
-    _, rows, tokens = isa.multiply
-    few_from = _LOOK_UP_TOKENS.get(layout, 1) + 1
-    return (
-        Tile(layout, isa.name, shape, 1, 32, 1),
-        Tile(layout, isa.name, shape, few_from, rows, tokens, DIRECT),
-        Tile(layout, isa.name, shape, max(isa.unpacking_from, few_from), rows, tokens),
+class Methods(NamedTuple):
+    """The default tile of each method. Their batch sizes are left to the caller."""
+
+    one_token: Tile
+    direct: Tile
+    unpacking: Tile
+    token_tables: Tile
+
+
+def methods_of(layout: str, isa: Isa, shape: Matmul) -> Methods:
+    subject = (layout, isa.name, shape)
+    return Methods(
+        one_token=Tile(*subject, 1, *isa.tiles.one_token),
+        direct=Tile(*subject, 1, *isa.tiles.batch, DIRECT),
+        unpacking=Tile(*subject, 1, *isa.tiles.batch),
+        token_tables=Tile(*subject, 1, *isa.tiles.token_tables, TOKEN_TABLES),
     )
 
 
-def table_tile(layout: str, isa: Isa, shape: Matmul) -> Tile:
-    """The default tile of token tables, which fill one vector with their tokens."""
-    tokens = max(16, isa.vector_bytes // 2)
-    return Tile(layout, isa.name, shape, _tables_from(layout, isa) or tokens, 16, tokens, TOKEN_TABLES)
-
-
-def _tables_from(layout: str, isa: Isa) -> int | None:
-    return isa.token_tables_from or (isa.bit_tables_from if layout == "q1_0" else None)
-
-
-def _default_tiles(layout: str, isa: Isa, shape: Matmul) -> list[Tile]:
-    one, few, many = register_tiles(layout, isa, shape)
-    tiles = [one, few, many] if few.from_tokens < many.from_tokens else [one, many]
-    if layout == "q1_0":
-        # Looking up four bits at a time is faster than multiplying them, but for a dot-product instruction.
-        tiles = [one, replace(many, from_tokens=8)] if isa.extends else [one]
-    tall = shape.m >= _TOKEN_TABLES_LEAST_ROWS or shape == ANY_SHAPE or layout == "q1_0"
-    return [*tiles, table_tile(layout, isa, shape)] if _tables_from(layout, isa) and tall else tiles
+def _default_tiles(name: str, isa: Isa, shape: Matmul) -> list[Tile]:
+    layout, methods = LAYOUT_BY_NAME[name], methods_of(name, isa, shape)
+    starts = isa.tiles.binary if layout.binary else isa.tiles.ternary
+    repays_tables = layout.binary or shape == ANY_SHAPE or shape.m >= _TOKEN_TABLES_LEAST_ROWS
+    by_start = {1: methods.one_token}
+    for start, tile in (
+        (starts.direct, methods.direct),
+        (starts.unpacking, methods.unpacking),
+        (starts.token_tables if repays_tables else None, methods.token_tables),
+    ):
+        if start:
+            by_start[max(start, layout.one_at_a_time + 1)] = tile
+    return [replace(by_start[start], from_tokens=start) for start in sorted(by_start)]
 
 
 def _kernel_of(tile: Tile, isa: Isa) -> Kernel:
     if tile.method == TOKEN_TABLES:  # about 21 KB of them suit an L1 cache
-        live = (11 if tile.tokens == 16 else 6) if tile.kernel == "q1_0" else 128 // tile.tokens
+        live = (11 if tile.tokens == 16 else 6) if LAYOUT_BY_NAME[tile.kernel].binary else 128 // tile.tokens
         return Kernel(
             tile.kernel, isa.base.name, tile.rows, tile.tokens, TOKEN_TABLES, tile.live_tables or live
         )

@@ -1,11 +1,11 @@
 """From a plan to C sources. Only checked numbers and our own names reach a template."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 import jinja2
 
 from tritforge.errors import BuildError
+from tritforge.formats.layouts import LAYOUT_BY_NAME
 from tritforge.host.files import write_if_changed
 from tritforge.host.paths import TEMPLATES
 from tritforge.kernels.plan import Kernel, Plan
@@ -39,12 +39,15 @@ def render(plan: Plan) -> dict[str, str]:
             name=kernel.name,
             scaled=kernel.in_groups,
             direct=kernel.method == DIRECT,
-            vector_bytes=ISAS[kernel.isa].vector_bytes,
-            **asdict(kernel),
+            layout=LAYOUT_BY_NAME[kernel.layout],
+            isa=ISAS[kernel.isa],
+            rows=kernel.rows,
+            tokens=kernel.tokens,
+            live_tables=kernel.live_tables,
         )
 
     isa = plan.isa
-    sources[f"head__{isa.name}.c"] = expand("head/kernel.c.j2", isa=isa.name, architecture=isa.architecture)
+    sources[f"head__{isa.name}.c"] = expand("head/kernel.c.j2", isa=isa)
     for depth in (*plan.head_sizes, "any"):
         name = f"attention_{depth}__{isa.name}"
         sources[f"{name}.c"] = expand(
@@ -59,7 +62,7 @@ def render(plan: Plan) -> dict[str, str]:
 def _template_of(kernel: Kernel) -> str:
     if kernel.token_tables:
         return "token_tables.c.j2"
-    return "tl/look_up.c.j2" if kernel.looks_up_nibbles else f"multiply/{ISAS[kernel.isa].multiply.path}"
+    return "tl/look_up.c.j2" if kernel.looks_up_nibbles else f"multiply/{ISAS[kernel.isa].multiply}"
 
 
 def write_sources(sources: dict[str, str], folder: Path) -> None:

@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field
 
 from tritforge.architectures.dimensions import Matmul
+from tritforge.formats.layouts import LAYOUT_BY_NAME
 
-LAYOUTS = ("i2_s", "tl1", "tl2")  # for I2_S, which has one scale for a matrix
-GROUP_LAYOUTS = ("q2_0", "tq1_0", "q1_0")  # for weights with a scale for each group
-ALL_LAYOUTS = (*LAYOUTS, *GROUP_LAYOUTS)
+ALL_LAYOUTS = tuple(LAYOUT_BY_NAME)
+GROUP_LAYOUTS = tuple(name for name in ALL_LAYOUTS if LAYOUT_BY_NAME[name].in_groups)
+LAYOUTS = tuple(name for name in ALL_LAYOUTS if name not in GROUP_LAYOUTS)  # those of I2_S
 GROUP = 128  # TF_GROUP
-
-# The layouts whose single tokens are looked up by nibbles. The others are multiplied.
-LOOKED_UP = ("tl1", "tl2", "tq1_0", "q1_0")
 
 TILE_ROWS = (16, 32)  # that a tile may hold in registers
 OLD_TL_ROWS = 64  # in files of version 0.1.0; they run as 32
@@ -30,7 +28,7 @@ MOST_JOB_TOKENS = 4096
 
 def live_table_counts(layout: str) -> tuple[int, ...]:
     """How many token tables may be in the cache at once. A block has 32 of them, or 22 for single bits."""
-    return (4, 6, 8, 11) if layout == "q1_0" else (4, 8, 16)
+    return (4, 6, 8, 11) if LAYOUT_BY_NAME[layout].binary else (4, 8, 16)
 
 
 @dataclass(frozen=True)

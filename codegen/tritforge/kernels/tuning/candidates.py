@@ -4,7 +4,8 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from tritforge.kernels.plan import choice_of, register_tiles, table_tile
+from tritforge.formats.layouts import LAYOUT_BY_NAME
+from tritforge.kernels.plan import choice_of, methods_of
 from tritforge.shapes.tiles import MOST_TILE_TOKENS, TILE_ROWS, TOKEN_TABLE_TOKENS, Tile, live_table_counts
 from tritforge.targets import Isa
 
@@ -30,14 +31,14 @@ def tile_for(tiles: list[Tile], batches: BatchRange) -> Tile:
 def candidates(incumbent: Tile, isa: Isa, batches: BatchRange, thorough: bool) -> list[Tile]:
     """The incumbent, then its distinct rivals. Those of a quick search need few kernels compiled."""
     layout, shape = incumbent.kernel, incumbent.shape
-    one, direct, unpacked = register_tiles(layout, isa, shape)
+    one, direct, unpacked, tables = methods_of(layout, isa, shape)
     if batches.timed_at == 1:
         rivals = _single_tokens(one, thorough)
     else:
         rivals = _registers(unpacked, thorough)
         rivals += _registers(direct, thorough) if batches.timed_at <= 24 else []
-        rivals += _token_tables(table_tile(layout, isa, shape), thorough) if batches.timed_at >= 8 else []
-        rivals += [one] if batches.timed_at <= (24 if layout == "q1_0" else 8) else []
+        rivals += _token_tables(tables, thorough) if batches.timed_at >= 8 else []
+        rivals += [one] if batches.timed_at <= (24 if LAYOUT_BY_NAME[layout].binary else 8) else []
     rivals = [replace(tile, from_tokens=batches.from_tokens) for tile in rivals]
 
     distinct: dict[object, Tile] = {}
