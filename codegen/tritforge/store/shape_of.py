@@ -7,6 +7,7 @@ from pathlib import Path
 from tritforge.architectures.base import Architecture
 from tritforge.architectures.dimensions import Dimensions, Matmul
 from tritforge.convert.model import open_model
+from tritforge.formats.gguf_header import Header
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.shapes.catalog import load_catalog, recognise
@@ -24,6 +25,9 @@ class NamedModel:
     tied: bool
     listed: ListedModel | None
     published: Published
+    path: Path | None  # where this machine has it
+    files: tuple[Header, ...] = ()  # where it has no checkpoint
+    by_name: bool = False  # known only from its shape file
 
     @property
     def matmuls(self) -> Sequence[Matmul]:
@@ -43,7 +47,14 @@ def find_model(home: Home, text: str, shape_folders: Sequence[Path], reporter: R
     reference = resolve(home, text, shape_folders)
     if listed := reference.listed():
         return NamedModel(
-            listed.name, listed.architecture, listed.dimensions, listed.tied, listed, listed.published
+            listed.name,
+            listed.architecture,
+            listed.dimensions,
+            listed.tied,
+            listed,
+            listed.published,
+            reference.stored(),
+            by_name=True,
         )
     path = reference.require_stored().absolute()
     label, model = (path if path.is_dir() else path.parent).resolve().name, open_model(path)
@@ -51,4 +62,6 @@ def find_model(home: Home, text: str, shape_folders: Sequence[Path], reporter: R
     listed = recognise(
         catalog, model.dimensions, label, reporter, architecture=model.architecture, published=model.published
     )
-    return NamedModel(label, model.architecture, model.dimensions, model.tied, listed, model.published)
+    return NamedModel(
+        label, model.architecture, model.dimensions, model.tied, listed, model.published, path, model.ggufs
+    )

@@ -25,6 +25,7 @@ from tritforge.shapes.shape_file import tile_fields
 from tritforge.shapes.tiles import ALL_LAYOUTS, GROUP, GROUP_LAYOUTS, Tile
 from tritforge.store.edits import record_tiles
 from tritforge.store.last_model import recall
+from tritforge.store.model_layouts import choose_layouts
 from tritforge.store.shape_of import NamedModel, find_model
 from tritforge.targets import ISAS, Isa
 
@@ -64,7 +65,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     model = find_model(home, args.model or str(last and last.path), args.shapes, reporter)
 
     build = pipeline.BuildOptions(isa=args.isa, shape_folders=args.shapes, threads=args.threads)
-    layouts = list(dict.fromkeys(args.quant_type or model.layouts[:1]))
+    layouts = choose_layouts(home, model, args.quant_type or (), reporter)
     _check_layouts(model, layouts)
     isa, outcomes = pipeline.tune(
         home, model.matmuls, model.tiles, layouts, build, reporter, model.dimensions
