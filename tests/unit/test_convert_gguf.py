@@ -14,7 +14,7 @@ from tritforge.convert.conversion import convert_file, ensure_gguf
 from tritforge.convert.model import open_model
 from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
-from tritforge.formats.ggml_types import STOCK_TYPES
+from tritforge.formats.ggml_types import TYPES
 from tritforge.formats.gguf_header import read_header
 
 M, K = 96, 1024
@@ -44,7 +44,7 @@ def test_the_header_is_read_as_the_gguf_package_reads_it(ours, tmp_path):
 def test_type_sizes_agree_with_the_gguf_package():
     for kind, sizes in gguf.GGML_QUANT_SIZES.items():
         if kind.name != "Q8_1":  # never stored, and the package has the size of an older layout
-            assert STOCK_TYPES[kind] == (kind.name, *sizes)
+            assert TYPES[kind] == (kind.name, *sizes)
 
 
 @pytest.mark.parametrize("kept", [0, 3, 20, 1000, 0.5, -1])

@@ -15,7 +15,7 @@ from tritforge.bench.subjects import STOCK_TYPE, Subject
 from tritforge.bench.traffic import BANDWIDTH_TOOL, Contents, contents_of, read_bandwidth
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
-from tritforge.formats.groups import ENCODINGS
+from tritforge.formats.weight_formats import FORMATS
 from tritforge.host.outputs import Log
 from tritforge.host.paths import KERNEL_LIBRARY, Home, program
 from tritforge.host.progress import Reporter
@@ -229,17 +229,17 @@ def _caveats(standings: Sequence[Standing], tests: Sequence[str]) -> list[str]:
             continue
         # A low-bit head goes with the layers, and holds the same weights in any of their types.
         heads = {str(each.head_type).lower() for each in (file, first.file)}
-        if len(heads) > 1 and not heads <= ENCODINGS.keys():
+        if len(heads) > 1 and not heads <= FORMATS.keys():
             notes.append(f"{name}'s head is {file.head_type}, but {first.name}'s is {first.file.head_type}.")
         if abs(file.parameters / first.file.parameters - 1) > _SAME_SIZE:
             notes.append(
                 f"{name}'s model has {file.parameters:,} parameters, "
                 f"but {first.name}'s has {first.file.parameters:,}."
             )
-        if standing.role != "peer" and name in ENCODINGS and file.weight_types != [name.upper()]:
+        if standing.role != "peer" and name in FORMATS and file.weight_types != [name.upper()]:
             notes.append(
                 f"{name} holds {', '.join(file.weight_types)}, and {name.upper()} needs rows of "
-                f"{ENCODINGS[name].block_weights}-weight blocks."
+                f"{FORMATS[name].block_weights}-weight blocks."
             )
         if any(
             speed.bandwidth_share and speed.bandwidth_share.median > 1 for speed in standing.tests.values()

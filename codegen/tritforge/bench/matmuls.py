@@ -12,7 +12,7 @@ from tritforge.bench.llama_bench import Workload
 from tritforge.bench.subjects import STOCK_TYPE, Subject
 from tritforge.bench.synth_gguf import Blueprint
 from tritforge.bench.traffic import read_bandwidth
-from tritforge.formats.groups import ENCODINGS
+from tritforge.formats.weight_formats import FORMATS
 from tritforge.host.outputs import Log
 from tritforge.host.paths import KERNEL_LIBRARY, Home
 from tritforge.host.progress import Reporter
@@ -46,7 +46,7 @@ def layouts_of(subject: Subject, asked: Sequence[str] | None) -> list[str]:
     """Any type can be timed on any model's matrices. Beside I2_S, TQ2_0 stands for llama.cpp's kernel."""
     quants = asked or ([*subject.encodings, BASELINE] if subject.encodings else LAYOUTS)
     ours = [quant for quant in quants if subject.encodings or quant != STOCK_TYPE]
-    wanted = {ENCODINGS[quant].layout if quant in ENCODINGS else quant for quant in ours}
+    wanted = {FORMATS[quant].layout if quant in FORMATS else quant for quant in ours}
     if wanted & set(GROUP_LAYOUTS) and not subject.encodings:
         for shape, _ in jobs_of(subject.model, [1]):
             if shape.k % GROUP:

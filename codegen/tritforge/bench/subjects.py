@@ -13,14 +13,15 @@ from tritforge.bench.synth_gguf import Blueprint, is_random
 from tritforge.convert.model import open_model
 from tritforge.formats.ggml_types import TQ1_0, TQ2_0
 from tritforge.formats.gguf_header import Header
-from tritforge.formats.groups import BY_TYPE_ID, ENCODINGS
+from tritforge.formats.groups import BY_TYPE_ID
+from tritforge.formats.weight_formats import FORMATS, is_binary
 from tritforge.host.paths import Home
 from tritforge.shapes.published import Published
 from tritforge.shapes.tiles import LAYOUTS
 from tritforge.store.naming import resolve
 
 STOCK_TYPE = "tq2_0"  # in which stock llama.cpp runs a model of I2_S
-QUANTS = tuple(dict.fromkeys([*LAYOUTS, STOCK_TYPE, *ENCODINGS]))
+QUANTS = tuple(dict.fromkeys([*LAYOUTS, STOCK_TYPE, *FORMATS]))
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,13 @@ class Subject:
             return f"it is published as {', '.join(self.encodings)}"
         if self.model.architecture.embeds:
             return "it is published as i2_s"
-        if (quant == "q1_0") != ("q1_0" in self.encodings):
-            return f"its weights are {'not ' * (quant == 'q1_0')}of one bit"
+        if is_binary(quant) != any(map(is_binary, self.encodings)):
+            return "its weights are not of one bit" if is_binary(quant) else "its weights are of one bit"
         return None
 
     def contestants(self, asked: Sequence[str] | None) -> list[str]:
         """Of the types asked for, those that it may have: its own first."""
-        order = dict.fromkeys([*self.usual_quants, *ENCODINGS, *LAYOUTS])
+        order = dict.fromkeys([*self.usual_quants, *FORMATS, *LAYOUTS])
         quants = [q for q in order if q in (asked or self.usual_quants) and not self.objection(q)]
         if asked and not quants:
             raise BenchError(
@@ -74,7 +75,7 @@ class Subject:
         """The file that our first contestant runs, unless no other program could."""
         if not self.encodings:
             return self.baseline
-        return next(quant for quant in (*contestants, *self.encodings) if quant in ENCODINGS)
+        return next(quant for quant in (*contestants, *self.encodings) if quant in FORMATS)
 
     def workload(self, work: Workload) -> Workload:
         if not self.model.architecture.embeds:
@@ -107,7 +108,7 @@ def find_subject(home: Home, text: str, shape_folders: Sequence[Path]) -> Subjec
         has_module and model.architecture.kin == "llama" and _is_tq_of_one_scale(headers[0])
     )
     held = {quant for header in headers for quant in _encodings(Published.of(header))[:1]}
-    encodings = () if fits_i2s else tuple(quant for quant in ENCODINGS if quant in held)
+    encodings = () if fits_i2s else tuple(quant for quant in FORMATS if quant in held)
     if held:
         published = replace(blueprint.published, weights=encodings) if encodings else Published()
         blueprint = replace(blueprint, published=published)
@@ -115,7 +116,7 @@ def find_subject(home: Home, text: str, shape_folders: Sequence[Path]) -> Subjec
 
 
 def _encodings(published: Published) -> tuple[str, ...]:
-    return tuple(name for name in published.weights if name in ENCODINGS)
+    return tuple(name for name in published.weights if name in FORMATS)
 
 
 def _is_tq_of_one_scale(header: Header) -> bool:

@@ -22,9 +22,9 @@ from tritforge.convert.gguf_file import PlannedFile, PlannedTensor
 from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, SOURCE_KEY, TYPE_IDS
 from tritforge.convert.recipe import Recipe
 from tritforge.errors import ModelError
-from tritforge.formats.ggml_types import F16, F32, KERNEL_GROUP, TYPES
+from tritforge.formats.ggml_types import F16, F32, ID_OF_NAME, KERNEL_GROUP
 from tritforge.formats.gguf_header import Header, read_header
-from tritforge.formats.groups import ENCODINGS
+from tritforge.formats.weight_formats import FORMATS, is_binary
 from tritforge.host.files import digest, replacing
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.space import require_space
@@ -33,7 +33,7 @@ from tritforge.shapes.tiles import LAYOUTS
 
 _MARK = "random weights "
 _VERSION = 1  # raise this when the same blueprint gives another file
-_IDS = {name.lower(): type_id for type_id, (name, _, _) in TYPES.items()} | TYPE_IDS
+_IDS = ID_OF_NAME | TYPE_IDS
 
 _YARN_FACTOR = 4
 _GAINS = (0.75, 1.25)
@@ -56,7 +56,7 @@ class Blueprint:
     @property
     def quants(self) -> tuple[str, ...]:
         """The types that it can be written in, the usual one first. The engine has no I2_S experts."""
-        own = tuple(name for name in self.published.weights if name in ENCODINGS)
+        own = tuple(name for name in self.published.weights if name in FORMATS)
         if any(tensor.kind is Kind.EXPERTS for tensor in self.architecture.tensors(self.dimensions, 0)):
             return own or ("tq2_0",)
         return (*own, *LAYOUTS)
@@ -96,8 +96,8 @@ def synthesize_gguf(
         if earlier.metadata[SOURCE_KEY] == source and is_sealed(earlier):
             return
 
-    blocks = [ENCODINGS[name].block_weights for name in model.quants if name in ENCODINGS]
-    random = RandomTensors(seed, max([KERNEL_GROUP, *blocks]), one_bit="q1_0" in model.quants)
+    blocks = [FORMATS[name].block_weights for name in model.quants if name in FORMATS]
+    random = RandomTensors(seed, max([KERNEL_GROUP, *blocks]), one_bit=any(map(is_binary, model.quants)))
     tensors = list(_tensors(model, quant, embd_type, random))
     require_space(path, sum(tensor.nbytes for tensor in tensors))
     with reporter.step(f"Writing random weights to {path}") as advance, replacing(path) as partial:
@@ -147,7 +147,7 @@ def _tensors(
     def table(name: str, published: str | None, deviation: float) -> PlannedTensor:
         kind = embd_type or published or ("f16" if embeds else "q8_0")
         if kind == LOW_BIT:  # which I2_S cannot be, so that its file keeps the usual one's head
-            kind = next(name for name in (quant, *model.quants, "q2_0") if name in ENCODINGS)
+            kind = next(name for name in (quant, *model.quants, "q2_0") if name in FORMATS)
         return random.matrix(name, (sizes.vocab_size, sizes.hidden_size), _IDS[kind], deviation)
 
     # Embeddings that outweigh what a block adds keep tokens apart, and so spread them over the experts.

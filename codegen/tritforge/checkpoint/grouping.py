@@ -8,6 +8,7 @@ import numpy as np
 from tritforge.architectures.operations import Floats
 from tritforge.checkpoint.stored import StoredTensor
 from tritforge.formats.ggml_types import F16, Q1_0, Q2_0, Q4_0, TQ2_0, TYPES
+from tritforge.formats.weight_formats import is_binary
 
 # Those of ggml's blocks. A scale for a row, or for part of a tensor, shows as the largest that fits.
 _SIZES = (256, 128, 64, 32)
@@ -22,7 +23,8 @@ class Grouping(NamedTuple):
     scale_error: float  # the worst relative error of a scale in float16
 
     def fits(self, type_id: int) -> bool:
-        return self.size % TYPES[type_id][1] == 0 and (self.one_bit or type_id != Q1_0)
+        name, block, _ = TYPES[type_id]
+        return self.size % block == 0 and (self.one_bit or not is_binary(name.lower()))
 
     @property
     def scales_fit(self) -> bool:

@@ -4,9 +4,11 @@ from argparse import Action, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 
-from tritforge.convert.options import EMBD_TYPES, QUANT_TYPES
+from tritforge.convert.options import EMBD_TYPES, FLOAT_MODEL_TYPES, QUANT_TYPES
+from tritforge.formats.weight_formats import FORMATS
 from tritforge.host.network import LOOPBACK, Address
 from tritforge.host.paths import Home, users_path
+from tritforge.shapes.tiles import LAYOUTS
 
 MODEL_FORMS = "a folder, a GGUF file, a hub id, or a stored or listed name"
 _MOST_TEMPERATURE = 1e30  # llama.cpp divides float32 logits by it
@@ -132,8 +134,9 @@ def add_conversion(parser: ArgumentParser) -> None:
         choices=QUANT_TYPES,
         default="i2_s",
         metavar="TYPE",
-        help="i2_s (default), tl1 or tl2: one scale a tensor, or else the type that holds the model; q2_0, "
-        "pq2_0, ptq1_0, tq2_0, tq1_0 or q1_0: a scale for each group; f16, q8_0 or q4_0: float models",
+        help=f"{', '.join(LAYOUTS)}: one scale a tensor, or else the type that holds the model; "
+        f"{', '.join(FORMATS)}: a scale for each group; {', '.join(FLOAT_MODEL_TYPES)}: float models; "
+        "default: i2_s",
     )
     embeddings = parser.add_mutually_exclusive_group()
     embeddings.add_argument(

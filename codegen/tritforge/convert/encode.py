@@ -21,30 +21,21 @@ from tritforge.formats.ggml_types import (
     F32,
     I2_S,
     I2_S_TAIL,
+    ID_OF_NAME,
     KERNEL_GROUP,
-    PQ2_0,
-    PTQ1_0,
-    Q1_0,
-    Q2_0,
     Q4_0,
     Q8_0,
-    TQ1_0,
-    TQ2_0,
     TYPES,
     fits_i2s,
     size_of,
 )
+from tritforge.formats.weight_formats import FORMATS, format_of, is_binary
 from tritforge.host import advice
 from tritforge.host.progress import Reporter
 
 Shape = tuple[int, int]
 
-_NARROWER = dict.fromkeys((Q1_0, PQ2_0, PTQ1_0, TQ1_0), Q2_0) | {
-    TQ2_0: Q4_0,
-    Q2_0: Q4_0,
-    Q4_0: F16,
-    Q8_0: F16,
-}
+_NARROWER = {row.type_id: ID_OF_NAME[row.narrower] for row in FORMATS.values()} | {Q4_0: F16, Q8_0: F16}
 _F16_MAX = 65504
 _F16_PRECISE = 3e-6  # below this, float16 is over 1% off
 
@@ -95,7 +86,7 @@ class Encoder:
         Floats may have a scale for each block. The general quantisers will not do: Q4_0's turns +1 into 7/8.
         """
         type_id = self.fitting(wanted, shape[1])
-        block = TYPES[type_id][1]
+        quant, block = TYPES[type_id][0].lower(), TYPES[type_id][1]
 
         def chunks() -> Chunks:
             weights = load()
@@ -107,9 +98,9 @@ class Encoder:
                     values, scales = _split(weights[start:stop], block)
                     if not np.array_equal(values * scales, weights[start:stop].reshape(-1, block)):
                         raise not_ternary(f"{name} of {self.source}")
-                if type_id == Q1_0 and not (values.all(axis=1) | (scales[:, 0] == 0)).all():
+                if is_binary(quant) and not (values.all(axis=1) | (scales[:, 0] == 0)).all():
                     raise ModelError(
-                        f"{name} of {self.source} has weights of 0, which q1_0 cannot hold",
+                        f"{name} of {self.source} has weights of 0, which {quant} cannot hold",
                         remedy=f"use {advice.option('-q', 'q2_0')}",
                     )
                 self._check_range(name, float(scales.max()), _F16_PRECISE)
@@ -122,15 +113,16 @@ class Encoder:
     ) -> PlannedTensor:
         """Floats that have this grouping, in a type that it fits."""
         block = TYPES[type_id][1]
-        # The kernels need both halves of a group to have one scale, also where one half is all zeros.
-        span = KERNEL_GROUP if type_id == Q2_0 and grouping.size % KERNEL_GROUP == 0 else block
+        # The kernels need all the blocks of a group to have one scale, also where a block is all zeros.
+        splits_groups = format_of(type_id) is not None and block < KERNEL_GROUP
+        span = KERNEL_GROUP if splits_groups and grouping.size % KERNEL_GROUP == 0 else block
         if grouping.scale_error:
             self.warn_once(
                 "rounded",
                 f"The scales of {name}, and of any tensor like it, are more precise than the float16 that "
                 f"{TYPES[type_id][0]} stores. They are rounded, by less than 0.05%.",
             )
-        if type_id == Q2_0 and span == block:
+        if splits_groups and span == block:
             self.warn_once(
                 "halves",
                 f"{name} has {grouping}. Such tensors run on llama.cpp's own kernels, which are slower.",

@@ -18,11 +18,12 @@ from tritforge.convert import vocabulary
 from tritforge.convert.encode import Encoder
 from tritforge.convert.gguf_file import Chunks, PlannedFile, PlannedTensor
 from tritforge.convert.lossless import plan_matrix
-from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, GROUP_TYPES, TYPE_IDS
+from tritforge.convert.options import FORMAT_VERSION, FORMAT_VERSION_KEY, TYPE_IDS
 from tritforge.convert.sampling import write_sampling
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
 from tritforge.formats.ggml_types import BF16, F16, F32, I2_S, Q8_0, TQ2_0, TYPES
+from tritforge.formats.weight_formats import FORMATS
 from tritforge.host import advice
 from tritforge.host.progress import Reporter
 
@@ -31,7 +32,7 @@ Element = TypeVar("Element", bound=np.generic)
 
 def plan(checkpoint: Checkpoint, quant: str, embd_type: str | None, reporter: Reporter) -> PlannedFile:
     config, type_id = checkpoint.config, TYPE_IDS[quant]
-    if (type_id == I2_S or quant in GROUP_TYPES) and not checkpoint.is_ternary:
+    if (type_id == I2_S or quant in FORMATS) and not checkpoint.is_ternary:
         raise ModelError(
             f"{checkpoint.folder} was not trained ternary, and rounding it to {quant} would ruin it",
             remedy=f"use {advice.option('-q', 'q8_0')} or {advice.option('-q', 'f16')}, or, if these are the "

@@ -19,24 +19,14 @@ from tritforge.convert.options import (
     TYPE_IDS,
 )
 from tritforge.convert.recipe import Recipe
-from tritforge.formats.ggml_types import F16, I2_S, PQ2_0, PTQ1_0, Q1_0, Q2_0, Q4_0, Q8_0, TQ1_0, TQ2_0
+from tritforge.formats.ggml_types import F16, I2_S, Q4_0, Q8_0
+from tritforge.formats.weight_formats import FORMATS
 from tritforge.host.progress import Advance
 
 Chunks = Iterable[NDArray[Any]]
 
-# As in the published files, where 40 has two meanings.
-_FILE_TYPES = {
-    F16: 1,
-    Q4_0: 2,
-    Q8_0: 7,
-    TQ1_0: 36,
-    TQ2_0: 37,
-    I2_S: 40,
-    Q1_0: 40,
-    Q2_0: 41,
-    PQ2_0: 141,
-    PTQ1_0: 143,
-}
+# As in the published files, where I2_S shares its number with Q1_0.
+_FILE_TYPES = {F16: 1, Q4_0: 2, Q8_0: 7, I2_S: 40} | {row.type_id: row.file_type for row in FORMATS.values()}
 _HEADER_ALLOWANCE = 16 << 20
 
 

@@ -13,10 +13,11 @@ from tritforge.checkpoint.locating import holds_checkpoint, is_llama2c, locate
 from tritforge.checkpoint.records import Checkpoint
 from tritforge.checkpoint.weights import Dialect
 from tritforge.convert.group_types import lossless_type
-from tritforge.convert.options import GROUP_TYPES, SOURCE_KEY, TYPE_IDS
+from tritforge.convert.options import SOURCE_KEY, TYPE_IDS
 from tritforge.convert.runnable import CompanionError, check_runnable
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header
+from tritforge.formats.weight_formats import FORMATS
 from tritforge.host.progress import SILENT
 from tritforge.shapes.published import LOW_BIT, Published
 
@@ -39,7 +40,7 @@ class Model:
             tables = (self.checkpoint.embeddings, self.checkpoint.head)
             embedding, head = (LOW_BIT if any(sample_groupings([table])) else "f16" for table in tables)
             quant = lossless_type(self.checkpoint, "i2_s", SILENT)
-            return Published((quant,) if quant in GROUP_TYPES else (), embedding, head)
+            return Published((quant,) if quant in FORMATS else (), embedding, head)
         if self.checkpoint:
             return Published() if self.checkpoint.is_ternary else Published(())
         return Published.of(next((header for header in self.ggufs if header.has_i2s), self.ggufs[0]))

@@ -4,15 +4,16 @@ import math
 from collections import Counter
 
 from tritforge.architectures.dimensions import Matmul
-from tritforge.formats.ggml_types import F16, I2_S, KERNEL_GROUP, LAYOUT_OF_TYPE, Q4_0, Q8_0, TYPES
+from tritforge.formats.ggml_types import I2_S, ID_OF_NAME, KERNEL_GROUP, LAYOUT_OF_TYPE
 from tritforge.formats.gguf_header import Header
+from tritforge.formats.weight_formats import FORMATS
 from tritforge.shapes.tiles import LAYOUTS
 
-GROUP_TYPES = {TYPES[type_id][0].lower(): type_id for type_id in LAYOUT_OF_TYPE}
-TYPE_IDS = {"i2_s": I2_S, "tl1": I2_S, "tl2": I2_S, **GROUP_TYPES, "f16": F16, "q8_0": Q8_0, "q4_0": Q4_0}
+FLOAT_MODEL_TYPES = ("f16", "q8_0", "q4_0")
+TYPE_IDS = dict.fromkeys(LAYOUTS, I2_S) | {name: ID_OF_NAME[name] for name in (*FORMATS, *FLOAT_MODEL_TYPES)}
 QUANT_TYPES = tuple(TYPE_IDS)
 EMBD_TYPES = ("f16", "q8_0", "q4_0")
-NAMED_KERNELS = ("tl1", "tl2")
+NAMED_KERNELS = LAYOUTS[1:]  # a file that names none runs on the first
 
 KERNEL_KEY = "tritforge.kernel"
 SOURCE_KEY = "tritforge.source"

@@ -10,8 +10,9 @@ from tritforge.architectures.registry import gguf_architecture
 from tritforge.convert import from_gguf
 from tritforge.convert.conversion import convert_file
 from tritforge.convert.model import gguf_dimensions, projection_type
-from tritforge.formats.ggml_types import I2_S, LAYOUT_OF_TYPE, TQ1_0, TQ2_0
+from tritforge.formats.ggml_types import I2_S, TQ1_0, TQ2_0
 from tritforge.formats.gguf_header import Header
+from tritforge.formats.weight_formats import FORMATS
 from tritforge.host.files import replacing
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
@@ -20,9 +21,9 @@ from tritforge.verify.engine_vocabulary import engine_ids
 from tritforge.verify.sample import SENTENCES
 from tritforge.verify.token_check import PROBES
 
-# As of Ollama 0.24. It splits text by a default, and says nothing, where it does not know the name.
-_UNKNOWN_TYPES = {I2_S, *LAYOUT_OF_TYPE} - {TQ1_0, TQ2_0}
+_UNKNOWN_TYPES = {I2_S, *(row.type_id for row in FORMATS.values() if not row.in_ollama)}
 _NOT_STOCK = ("tokenizer.tritforge.", rotation.PREFIX)
+# As of Ollama 0.24. It splits text by a default, and says nothing, where it does not know the name.
 _KNOWN_SPLITS = (
     *("default", "dbrx", "falcon", "falcon3", "gpt-2", "gpt-4o", "llama-bpe", "llama3"),
     *("qwen2", "qwen35", "smollm", "tekken"),

@@ -1,13 +1,17 @@
 """Tensor type ids, their sizes, and what other forks of llama.cpp store under the same ids."""
 
+from tritforge.formats.weight_formats import FORMATS
+
 F32, F16, Q4_0, Q8_0, BF16, I2_S = 0, 1, 2, 8, 30, 36
-TQ1_0, TQ2_0, Q1_0, Q2_0, PQ2_0, PTQ1_0 = 34, 35, 41, 42, 142, 143
+TQ1_0, TQ2_0, Q1_0, Q2_0, PQ2_0, PTQ1_0 = (
+    FORMATS[name].type_id for name in ("tq1_0", "tq2_0", "q1_0", "q2_0", "pq2_0", "ptq1_0")
+)
 
 I2_S_TAIL = 32
 """Bytes after an I2_S tensor's codes: a float32 scale, then padding."""
 
-# The pinned llama.cpp's types: name, weights per block, bytes per block.
-STOCK_TYPES = {
+# The pinned llama.cpp's other types: name, weights per block, bytes per block.
+_ORDINARY_TYPES = {
     0: ("F32", 1, 4),
     1: ("F16", 1, 2),
     2: ("Q4_0", 32, 18),
@@ -37,22 +41,20 @@ STOCK_TYPES = {
     28: ("F64", 1, 8),
     29: ("IQ1_M", 256, 56),
     30: ("BF16", 1, 2),
-    34: ("TQ1_0", 256, 54),
-    35: ("TQ2_0", 256, 66),
     39: ("MXFP4", 32, 17),
     40: ("NVFP4", 64, 36),
-    41: ("Q1_0", 128, 18),
-    42: ("Q2_0", 64, 18),
     43: ("F8_E4M3", 1, 1),
 }
 
-# With those of PrismML's fork, which the engine reads too.
-TYPES = STOCK_TYPES | {PQ2_0: ("PQ2_0", 128, 34), PTQ1_0: ("PTQ1_0", 128, 28)}
+TYPES = _ORDINARY_TYPES | {
+    row.type_id: (row.name.upper(), row.block_weights, row.block_bytes) for row in FORMATS.values()
+}
+ID_OF_NAME = {"i2_s": I2_S} | {name.lower(): type_id for type_id, (name, _, _) in TYPES.items()}
 
 RUNNABLE_NAMES = frozenset({"I2_S", *(name for name, _, _ in TYPES.values())})
 
 # The kernels that run each type with a scale for a group of weights, in rows of whole KERNEL_GROUPs.
-LAYOUT_OF_TYPE = {Q2_0: "q2_0", PQ2_0: "q2_0", TQ2_0: "q2_0", PTQ1_0: "tq1_0", TQ1_0: "tq1_0", Q1_0: "q1_0"}
+LAYOUT_OF_TYPE = {row.type_id: row.layout for row in FORMATS.values()}
 KERNEL_GROUP = 128  # TF_GROUP
 
 

@@ -1,54 +1,18 @@
-"""The types that store ternary or 1-bit weights with a float16 scale for each block of a row.
-
-A block's code bytes come in runs. Byte m of a run of w bytes holds that run's weights m, m + w, m + 2w and
-so on, so a run of one byte holds neighbours. A ternary weight is stored as weight + 1.
-"""
-
-from dataclasses import dataclass
-from typing import NamedTuple
+"""Packing and unpacking the weights of each row of weight_formats.py."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tritforge.formats import ggml_types
-from tritforge.formats.ggml_types import LAYOUT_OF_TYPE, TYPES
+from tritforge.formats.weight_formats import FORMATS, SCALE_BYTES, WeightFormat
 
 Bytes = NDArray[np.uint8]
 
 
-class _Runs(NamedTuple):
-    repeats: int
-    width: int  # in bytes
-    digits: int  # in a byte
-
-
-@dataclass(frozen=True)
-class Encoding:
-    type_id: int
-    base: int  # of a byte's digits: 2 and 4 count from the lowest bits, 3 from the highest digit
-    runs: tuple[_Runs, ...]
-    scale_first: bool
-
-    @property
-    def name(self) -> str:
-        return TYPES[self.type_id][0].lower()
-
-    @property
-    def block_weights(self) -> int:
-        return TYPES[self.type_id][1]
-
-    @property
-    def block_bytes(self) -> int:
-        return TYPES[self.type_id][2]
-
-    @property
-    def layout(self) -> str:
-        return LAYOUT_OF_TYPE[self.type_id]
-
+class Encoding(WeightFormat):
     def pack(self, codes: NDArray[np.int8], scales: NDArray[np.float16]) -> Bytes:
         """Rows of weights codes * scales. One bit has no code for 0, so there only a scale of 0 gives it."""
         blocks = codes.reshape(-1, self.block_weights)
-        digits = (blocks >= 0 if self.base == 2 else blocks + 1).view(np.uint8)
+        digits = (blocks >= 0 if self.binary else blocks + 1).view(np.uint8)
         parts, start = [], 0
         for run in self.runs:
             stop = start + run.repeats * run.digits * run.width
@@ -62,7 +26,7 @@ class Encoding:
     def unpack(self, data: Bytes, k: int) -> tuple[NDArray[np.int8], NDArray[np.float16]]:
         """The inverse of `pack`, for whole rows of k weights. Files of two bits a weight may also hold 2."""
         blocks = data.reshape(-1, self.block_bytes)
-        parts, start = [], 2 * self.scale_first
+        parts, start = [], SCALE_BYTES if self.scale_first else 0
         for run in self.runs:
             stop = start + run.repeats * run.width
             packed = blocks[:, start:stop].reshape(-1, run.repeats, run.width)
@@ -70,7 +34,7 @@ class Encoding:
             parts.append(planes.reshape(len(blocks), -1))
             start = stop
         digits = np.hstack(parts).view(np.int8).reshape(-1, k)
-        codes: NDArray[np.int8] = (digits + digits if self.base == 2 else digits) - 1
+        codes: NDArray[np.int8] = (digits + digits if self.binary else digits) - 1
         return codes, self.scales(data).reshape(len(codes), -1)
 
     def decode(self, data: Bytes, k: int) -> NDArray[np.float32]:
@@ -97,15 +61,5 @@ class Encoding:
         return (packed >> np.uint8(n * self.base // 2)) & np.uint8(self.base - 1)
 
 
-BY_TYPE_ID = {
-    encoding.type_id: encoding
-    for encoding in (
-        Encoding(ggml_types.Q2_0, 4, (_Runs(16, 1, 4),), scale_first=True),
-        Encoding(ggml_types.PQ2_0, 4, (_Runs(32, 1, 4),), scale_first=True),
-        Encoding(ggml_types.TQ2_0, 4, (_Runs(2, 32, 4),), scale_first=False),
-        Encoding(ggml_types.PTQ1_0, 3, (_Runs(1, 16, 5), _Runs(1, 8, 5), _Runs(1, 2, 4)), scale_first=False),
-        Encoding(ggml_types.TQ1_0, 3, (_Runs(1, 32, 5), _Runs(1, 16, 5), _Runs(1, 4, 4)), scale_first=False),
-        Encoding(ggml_types.Q1_0, 2, (_Runs(16, 1, 8),), scale_first=True),
-    )
-}
-ENCODINGS = {encoding.name: encoding for encoding in BY_TYPE_ID.values()}
+ENCODINGS = {name: Encoding(**vars(row)) for name, row in FORMATS.items()}
+BY_TYPE_ID = {encoding.type_id: encoding for encoding in ENCODINGS.values()}

@@ -5,21 +5,22 @@ from typing import NamedTuple
 
 class Layout(NamedTuple):
     name: str
-    in_groups: bool  # it has a scale for each group of weights, and not one for the matrix
+    group_bytes: int | None = None  # for a group of weights and its scale; None with one scale for a matrix
     binary: bool = False
     # What a nibble holds, where single tokens are looked up by nibbles. Otherwise they are multiplied.
     code: str | None = None
     one_at_a_time: int = 1  # up to so many tokens, turning a block into quads does not pay
 
 
+# Among those with groups, a file in an earlier one is preferred when a model has several.
 LAYOUT_BY_NAME = {
     layout.name: layout
     for layout in (
-        Layout("i2_s", in_groups=False),
-        Layout("tl1", in_groups=False, code="pairs", one_at_a_time=2),
-        Layout("tl2", in_groups=False, code="triples", one_at_a_time=4),
-        Layout("q2_0", in_groups=True),
-        Layout("tq1_0", in_groups=True, code="triples", one_at_a_time=4),
-        Layout("q1_0", in_groups=True, code="bits", binary=True),
+        Layout("i2_s"),
+        Layout("tl1", code="pairs", one_at_a_time=2),
+        Layout("tl2", code="triples", one_at_a_time=4),
+        Layout("q2_0", group_bytes=34),
+        Layout("tq1_0", group_bytes=29, code="triples", one_at_a_time=4),
+        Layout("q1_0", group_bytes=18, code="bits", binary=True),
     )
 }

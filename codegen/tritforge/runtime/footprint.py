@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from tritforge.architectures.dimensions import MAX_ENGINE_LAYERS
-from tritforge.formats.ggml_types import KERNEL_GROUP, LAYOUT_OF_TYPE, TYPES
+from tritforge.formats.ggml_types import KERNEL_GROUP
 from tritforge.formats.gguf_header import Array, Header
+from tritforge.formats.layouts import LAYOUT_BY_NAME
+from tritforge.formats.weight_formats import format_of
 
 BUFFERS = 400_000_000
 """Beside weights and caches: the programs, the tokenizer and the activations of a batch."""
 
-_GROUP_BYTES = {"q2_0": 34, "tq1_0": 29, "q1_0": 18}  # as each layout's kernels hold KERNEL_GROUP weights
 _BATCH = 512  # tokens that a window's cache holds beyond the window
 _F16, _F32 = 2, 4
 
@@ -20,10 +21,10 @@ def size_in_words(nbytes: int) -> str:
 
 def repacked_bytes(type_id: int | None, stored: int) -> int:
     """What so many bytes of a type take once they are loaded."""
-    if type_id is None or type_id not in LAYOUT_OF_TYPE:
-        return stored
-    _, weights, nbytes = TYPES[type_id]
-    return stored * weights * _GROUP_BYTES[LAYOUT_OF_TYPE[type_id]] // (nbytes * KERNEL_GROUP)
+    row = format_of(type_id)
+    if row and (group_bytes := LAYOUT_BY_NAME[row.layout].group_bytes):
+        return stored * row.block_weights * group_bytes // (row.block_bytes * KERNEL_GROUP)
+    return stored
 
 
 def weight_bytes(header: Header) -> int:

@@ -4,11 +4,11 @@ from dataclasses import asdict, dataclass
 
 from tritforge.architectures import rotation
 from tritforge.formats.gguf_header import Header
-from tritforge.formats.groups import ENCODINGS
+from tritforge.formats.weight_formats import FORMATS, is_binary
 from tritforge.shapes.tiles import LAYOUTS
 
 I2_S = "i2_s"
-WEIGHT_TYPES = (I2_S, *ENCODINGS)
+WEIGHT_TYPES = (I2_S, *FORMATS)
 LOW_BIT = "low_bit"  # stored like the layers' matrices
 TABLE_TYPES = (LOW_BIT, "f16", "q8_0", "q4_0", "q4_k", "q6_k")
 GATE_TYPES = ("f32", "bf16")
@@ -29,7 +29,7 @@ class Published:
 
         def table(name: str) -> str | None:
             kind = types.get(name, types.get("token_embd.weight"))
-            return LOW_BIT if kind in ENCODINGS else kind if kind in TABLE_TYPES else None
+            return LOW_BIT if kind in FORMATS else kind if kind in TABLE_TYPES else None
 
         block = header.metadata.get(f"{rotation.PREFIX}.block_size")
         return cls(
@@ -42,7 +42,7 @@ class Published:
 
     @property
     def layouts(self) -> tuple[str, ...]:
-        of_each = (LAYOUTS if name == I2_S else (ENCODINGS[name].layout,) for name in self.weights)
+        of_each = (LAYOUTS if name == I2_S else (FORMATS[name].layout,) for name in self.weights)
         return tuple(dict.fromkeys(layout for layouts in of_each for layout in layouts))
 
     @property
@@ -61,6 +61,6 @@ class Published:
         Bonsai's ternary, 1-bit and rotated models have each other's dimensions, and those of Qwen's.
         """
         if I2_S in self.weights:  # which we convert to any type
-            return not (other.rotation_block or other.low_bit_head or "q1_0" in other.weights)
-        bits = {name == "q1_0" for name in self.weights} & {name == "q1_0" for name in other.weights}
+            return not (other.rotation_block or other.low_bit_head or any(map(is_binary, other.weights)))
+        bits = set(map(is_binary, self.weights)) & set(map(is_binary, other.weights))
         return bool(bits) and bool(self.rotation_block) == bool(other.rotation_block)

@@ -10,7 +10,7 @@ from tritforge.architectures.dimensions import LIMITS, Dimensions, Matmul
 from tritforge.architectures.llama import LLAMA
 from tritforge.architectures.registry import LISTABLE_BY_CLASS
 from tritforge.architectures.rotation import MOST_BLOCK
-from tritforge.formats.groups import ENCODINGS
+from tritforge.formats.weight_formats import FORMATS, is_binary
 from tritforge.shapes.published import GATE_TYPES, I2_S, TABLE_TYPES, WEIGHT_TYPES, Published
 from tritforge.shapes.tiles import (
     ALL_LAYOUTS,
@@ -136,8 +136,10 @@ def _published(fields: dict[str, Field], tied: bool) -> Published:
     weights: tuple[str, ...] = (I2_S,)
     if "weights" in fields:
         weights = tuple(choice(each, WEIGHT_TYPES) for each in fields["weights"].items("a list of types"))
-        if not weights or (len(weights) > 1 and {I2_S, "q1_0"} & set(weights)):
-            fields["weights"].expected("i2_s alone, q1_0 alone, or ternary types with a scale for each group")
+        if not weights or (len(weights) > 1 and (I2_S in weights or any(map(is_binary, weights)))):
+            fields["weights"].expected(
+                "i2_s alone, a 1-bit type alone, or ternary types with a scale for each group"
+            )
     for key in _PUBLISHED[1:]:
         if key in fields and I2_S in weights:
             fields[key].fail(
@@ -158,7 +160,7 @@ def _published(fields: dict[str, Field], tied: bool) -> Published:
 def _check_widths(fields: dict[str, Field], model: ListedModel) -> None:
     steps = {
         "weights": max(
-            (ENCODINGS[name].block_weights for name in model.published.weights if name != I2_S), default=1
+            (FORMATS[name].block_weights for name in model.published.weights if name != I2_S), default=1
         ),
         "rotation_block": model.published.rotation_block or 1,
     }

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 
 from tritforge.architectures.dimensions import Matmul
+from tritforge.formats.ggml_types import KERNEL_GROUP
 from tritforge.formats.layouts import LAYOUT_BY_NAME
 
 ALL_LAYOUTS = tuple(LAYOUT_BY_NAME)
-GROUP_LAYOUTS = tuple(name for name in ALL_LAYOUTS if LAYOUT_BY_NAME[name].in_groups)
+GROUP_LAYOUTS = tuple(name for name in ALL_LAYOUTS if LAYOUT_BY_NAME[name].group_bytes)
 LAYOUTS = tuple(name for name in ALL_LAYOUTS if name not in GROUP_LAYOUTS)  # those of I2_S
-GROUP = 128  # TF_GROUP
+GROUP = KERNEL_GROUP
 
 TILE_ROWS = (16, 32)  # that a tile may hold in registers
 OLD_TL_ROWS = 64  # in files of version 0.1.0; they run as 32

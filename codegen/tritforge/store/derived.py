@@ -5,14 +5,15 @@ from pathlib import Path
 
 from tritforge.checkpoint.locating import no_such_path
 from tritforge.errors import ModelError
-from tritforge.formats.ggml_types import I2_S, LAYOUT_OF_TYPE, Q1_0, Q2_0
+from tritforge.formats.ggml_types import I2_S
 from tritforge.formats.gguf_header import Header, read_header
+from tritforge.formats.weight_formats import FORMATS
 from tritforge.host.files import digest
 from tritforge.host.outputs import Output
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 
-_NOT_ON_EVERY_GPU = {I2_S, *LAYOUT_OF_TYPE} - {Q1_0, Q2_0}
+_NOT_ON_EVERY_GPU = {I2_S, *(row.type_id for row in FORMATS.values() if not row.on_every_gpu)}
 
 
 def derived_folders(home: Home, model: Path) -> list[Path]:

@@ -3,20 +3,18 @@
 import math
 
 from tritforge.architectures.base import Kind, Tensor
-from tritforge.formats.ggml_types import F32, I2_S, Q8_0, TYPES, size_of
+from tritforge.formats.ggml_types import F32, ID_OF_NAME, Q8_0, size_of
 from tritforge.shapes.published import LOW_BIT
 from tritforge.shapes.shape_file import ListedModel
-
-_TYPE_IDS = {"i2_s": I2_S} | {name.lower(): type_id for type_id, (name, _, _) in TYPES.items()}
 
 
 def tensor_bytes(model: ListedModel, weights: str) -> int:
     """Of its file with the layers' matrices in this type. The tokenizer adds some megabytes."""
-    sizes, low_bit = model.dimensions, _TYPE_IDS[weights]
+    sizes, low_bit = model.dimensions, ID_OF_NAME[weights]
 
     def stored(tensor: Tensor) -> int:
         is_gate = tensor.gguf_name in ("ssm_alpha.weight", "ssm_beta.weight")
-        floats = _TYPE_IDS[model.published.gates or "f32"] if is_gate else F32
+        floats = ID_OF_NAME[model.published.gates or "f32"] if is_gate else F32
         type_id = low_bit if tensor.kind in (Kind.MATRIX, Kind.EXPERTS) else floats
         return size_of(type_id, math.prod(tensor.shape[:-1]), tensor.shape[-1])
 
@@ -24,5 +22,5 @@ def tensor_bytes(model: ListedModel, weights: str) -> int:
     layers = sum(stored(tensor) for layer in numbers for tensor in model.architecture.tensors(sizes, layer))
     has_head = not (model.tied or model.architecture.embeds)
     tables = [model.published.embedding, *[model.published.head] * has_head]
-    types = [Q8_0 if name is None else low_bit if name == LOW_BIT else _TYPE_IDS[name] for name in tables]
+    types = [Q8_0 if name is None else low_bit if name == LOW_BIT else ID_OF_NAME[name] for name in tables]
     return layers + sum(size_of(type_id, sizes.vocab_size, sizes.hidden_size) for type_id in types)

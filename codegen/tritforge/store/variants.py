@@ -7,23 +7,24 @@ from itertools import takewhile
 
 from tritforge.checkpoint import names
 from tritforge.errors import ModelError, TritforgeError
-from tritforge.formats.ggml_types import TYPES
+from tritforge.formats.ggml_types import ID_OF_NAME
+from tritforge.formats.weight_formats import FORMATS
 from tritforge.host.cpu import available_memory
 from tritforge.host.progress import Reporter
 from tritforge.runtime.footprint import BUFFERS, repacked_bytes, size_in_words
-from tritforge.shapes.tiles import LAYOUTS
+from tritforge.shapes.tiles import GROUP_LAYOUTS, LAYOUTS
 
 # The better kinds first. Every instruction set has kernels for all of the low-bit ones.
-_KINDS = {"i2_s": 0, "pq2_0": 1, "q2_0": 1, "tq2_0": 1, "ptq1_0": 2, "tq1_0": 2, "q1_0": 3}
-_ORDINARY, _FLOAT = 4, 5
+_KINDS = {"i2_s": 0} | {name: 1 + GROUP_LAYOUTS.index(row.layout) for name, row in FORMATS.items()}
+_ORDINARY = 1 + len(GROUP_LAYOUTS)
+_FLOAT = _ORDINARY + 1
 _FLOATS = ("f16", "bf16", "f32")
 _REFUSED = "stq1_0"
 _SPELLINGS = {"q2_g64": "q2_0", "fp16": "f16", "fp32": "f32"}
-_TYPE_IDS = {name.lower(): type_id for type_id, (name, _, _) in TYPES.items()}
 
 _TYPE = re.compile(
-    r"(?<![a-z0-9])(i2_s|tl[12]|q2_g64|(?:p|t|pt|st)?q\d_[01]|i?q\d_[a-z]+(?:_(?:[sml]|xl))?|bf16|fp?(?:16|32))"
-    r"(?![a-z0-9])"
+    rf"(?<![a-z0-9])({'|'.join([*LAYOUTS, *FORMATS])}|q2_g64|(?:p|t|pt|st)?q\d_[01]"
+    r"|i?q\d_[a-z]+(?:_(?:[sml]|xl))?|bf16|fp?(?:16|32))(?![a-z0-9])"
 )
 _ENDING = re.compile(r"(-00001-of-\d{5})?\.gguf$", re.IGNORECASE)
 _COMPANION = re.compile(r"^mtp[-_.]|(?<![a-z])(dspark|dflash|eagle3|draft(er)?)(?![a-z])")
@@ -48,7 +49,7 @@ class Variant:
     @property
     def loaded_bytes(self) -> int:
         """Q2_0 shrinks if it has groups of 64, which its name does not tell."""
-        return max(self.nbytes, repacked_bytes(_TYPE_IDS.get(self.type or ""), self.nbytes))
+        return max(self.nbytes, repacked_bytes(ID_OF_NAME.get(self.type or ""), self.nbytes))
 
     @property
     def least_memory(self) -> int:

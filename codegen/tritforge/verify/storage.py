@@ -12,12 +12,12 @@ from tritforge.checkpoint.records import Checkpoint
 from tritforge.checkpoint.weights import Dialect
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header
-from tritforge.formats.groups import ENCODINGS
+from tritforge.formats.weight_formats import FORMATS
 from tritforge.verify.file_weights import first_missing, tensors_in
 from tritforge.verify.weights import EMBEDDINGS, HEAD
 
 _ROUNDED = {"F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"}
-_GROUPS = {name.upper() for name in ENCODINGS}
+_GROUPS = {name.upper() for name in FORMATS}
 # A ternary type has no excuse: it must hold the checkpoint's weights as they are.
 _EXACT = {"F32", "I2_S", *_GROUPS}
 
