@@ -13,6 +13,7 @@ models:
     head_dim: 96
     vocab_size: 32002
     tie_word_embeddings: true
+    weights: [i2_s]
   - name: 1bitLLM-xl
     # Only the two widths are confirmed; the rest is second-hand.
     repos:
@@ -26,6 +27,7 @@ models:
     head_dim: 64
     vocab_size: 32002
     tie_word_embeddings: true
+    weights: [i2_s]
   - name: 1bitLLM-3B
     repos:
       - 1bitLLM/bitnet_b1_58-3B
@@ -38,3 +40,4 @@ models:
     head_dim: 100
     vocab_size: 32002
     tie_word_embeddings: true
+    weights: [i2_s]

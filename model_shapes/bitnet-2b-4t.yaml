@@ -15,3 +15,4 @@ models:
     head_dim: 128
     vocab_size: 128256
     tie_word_embeddings: true
+    weights: [i2_s]

@@ -1,5 +1,6 @@
 # Microsoft's ternary embedding models, with a norm before each projection.
 family: bitnet-embedding
+context: 8192
 models:
   - name: BitNet-Embedding-270M
     repos:
@@ -13,6 +14,7 @@ models:
     head_dim: 256
     vocab_size: 262144
     tie_word_embeddings: true
+    weights: [i2_s]
   - name: BitNet-Embedding-0.6B
     repos:
       - microsoft/bitnet-embedding-0.6b
@@ -25,3 +27,4 @@ models:
     head_dim: 128
     vocab_size: 151936
     tie_word_embeddings: true
+    weights: [i2_s]

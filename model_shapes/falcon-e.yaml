@@ -13,6 +13,7 @@ models:
     num_key_value_heads: 2
     head_dim: 128
     vocab_size: 32768
+    weights: [i2_s]
     tiles:
       - {kernel: tl1, isa: avx512_vnni, shape: [2048, 2048], from_tokens: 3, to_tokens: 5, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
       - {kernel: tl1, isa: avx512_vnni, shape: [9216, 2048], from_tokens: 3, to_tokens: 5, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
@@ -32,3 +33,4 @@ models:
     num_key_value_heads: 2
     head_dim: 128
     vocab_size: 32768
+    weights: [i2_s]

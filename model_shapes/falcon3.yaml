@@ -12,6 +12,7 @@ models:
     num_key_value_heads: 4
     head_dim: 256
     vocab_size: 131072
+    weights: [i2_s]
   - name: Falcon3-3B
     repos:
       - tiiuae/Falcon3-3B-Instruct-1.58bit
@@ -23,6 +24,7 @@ models:
     num_key_value_heads: 4
     head_dim: 256
     vocab_size: 131072
+    weights: [i2_s]
   - name: Falcon3-7B
     repos:
       - tiiuae/Falcon3-7B-Instruct-1.58bit
@@ -34,6 +36,7 @@ models:
     num_key_value_heads: 4
     head_dim: 256
     vocab_size: 131080
+    weights: [i2_s]
   - name: Falcon3-10B
     repos:
       - tiiuae/Falcon3-10B-Instruct-1.58bit
@@ -45,3 +48,4 @@ models:
     num_key_value_heads: 4
     head_dim: 256
     vocab_size: 131072
+    weights: [i2_s]

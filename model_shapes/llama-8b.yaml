@@ -11,3 +11,4 @@ models:
     num_key_value_heads: 8
     head_dim: 128
     vocab_size: 128256
+    weights: [i2_s]

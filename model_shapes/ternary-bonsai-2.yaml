@@ -1,6 +1,10 @@
 # PrismML's rotated ternary models. The rotation's block is known for 2B and for 2-27B, and assumed for the
 # others. A file's own is always the one that is used.
 family: ternary-bonsai-2
+sampling: {temperature: 1.0, top_k: 20, top_p: 0.95, min_p: 0, presence_penalty: 1.0}
+sampling_no_think: {temperature: 0.7, top_k: 20, top_p: 0.8, min_p: 0, presence_penalty: 1.5}
+context: 32768  # twice what the makers allow for one answer
+thinks: true
 models:
   - name: Ternary-Bonsai-2-2B
     repos:
@@ -68,6 +72,7 @@ models:
     head: low_bit
     rotation_block: 1024
     gates: bf16
+    sampling: {min_p: 0.05, presence_penalty: 0}
   - name: Ternary-Bonsai-2.5-27B
     repos:
       - prism-ml/Ternary-Bonsai-2.5-27B-GGUF
@@ -84,3 +89,4 @@ models:
     embedding: low_bit
     head: low_bit
     rotation_block: 1024
+    sampling: {min_p: 0.05, presence_penalty: 0}  # 2-27B's, as no advice for 2.5 is known

@@ -1,5 +1,7 @@
 # PrismML's first ternary models, with a scale for every 128 weights.
 family: ternary-bonsai
+sampling: {temperature: 0.5, top_k: 20, top_p: 0.85, min_p: 0, presence_penalty: 0}
+context: 8192
 models:
   - name: Ternary-Bonsai-1.7B
     repos:
@@ -61,3 +63,6 @@ models:
     weights: [q2_0, pq2_0]
     embedding: low_bit
     head: low_bit
+    sampling: {temperature: 0.7, top_p: 0.95}
+    context: 32768
+    thinks: true

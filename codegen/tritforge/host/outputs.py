@@ -16,6 +16,7 @@ class Output(Enum):
     KERNEL_OBJECTS = "build/kernels"
     LORA_COPIES = "build/adapters"
     MODEL_CHECKS = "build/token-checks"
+    MODEL_SETTINGS = "build/settings"
     RELEASE = "build/release"
     ROUTER = "build/router"
     SANITIZED_BUILD = "build/sanitize"

@@ -2,17 +2,20 @@
 
 import difflib
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from tritforge.architectures.base import Architecture
 from tritforge.architectures.dimensions import Dimensions
-from tritforge.errors import ShapeError, UnlistedError
+from tritforge.architectures.registry import BY_GGUF_NAME, gguf_architecture
+from tritforge.errors import ModelError, ShapeError, UnlistedError
+from tritforge.formats.gguf_header import Header
 from tritforge.host import advice
 from tritforge.host.paths import SHAPES, Home
 from tritforge.host.progress import Reporter
 from tritforge.shapes.folders import searched_folders, shape_files
 from tritforge.shapes.published import Published
+from tritforge.shapes.settings_keys import overridden
 from tritforge.shapes.shape_file import ListedModel, read_shape_file
 
 
@@ -20,8 +23,20 @@ def load_catalog(more_folders: Sequence[Path] = (), home: Home | None = None) ->
     """The shipped models, the home's and these folders'. A later folder replaces an earlier one's names."""
     catalog: dict[str, ListedModel] = {}
     for folder in searched_folders(home or Home.find(), more_folders):
-        catalog |= _read_folder(folder)
+        for name, model in _read_folder(folder).items():
+            catalog[name] = _in_place_of(catalog[name], model) if name in catalog else model
     return list(catalog.values())
+
+
+def _in_place_of(earlier: ListedModel, model: ListedModel) -> ListedModel:
+    """A copy that was made to hold tiles keeps the shipped settings that it does not give itself."""
+    if earlier.dimensions != model.dimensions:
+        return model
+    return replace(
+        model,
+        settings=overridden(earlier.settings, model.settings),
+        low_bit_only=model.low_bit_only or earlier.low_bit_only,
+    )
 
 
 def load_shipped() -> list[ListedModel]:
@@ -73,25 +88,7 @@ def recognise(
     Only models of this architecture that are stored in this way count. `label`, a hub id or the name of a
     folder or file, can earn a warning and break a tie. It never overrules the dimensions.
     """
-
-    def rank(model: ListedModel) -> tuple[int, bool, bool, bool]:
-        named = label.lower().startswith(model.name.lower())
-        other_gates = published is not None and published.gates != model.published.gates
-        return (
-            len(_differences(model, dimensions)),
-            label.lower() not in names_of(model),
-            not named,
-            other_gates,
-        )
-
-    alike = [
-        model
-        for model in catalog
-        if type(model.dimensions) is type(dimensions)
-        and (architecture is None or model.architecture.kin == architecture.kin)
-        and (published is None or model.published.covers(published))
-    ]
-    ranked = sorted(alike, key=rank)
+    ranked = _ranked(catalog, dimensions, [label], architecture, published)
     best = ranked[0] if ranked and len(_differences(ranked[0], dimensions)) <= 1 else None
     for model in ranked:
         differences = _differences(model, dimensions)
@@ -101,6 +98,49 @@ def recognise(
                 + "; ".join(differences)
             )
     return best
+
+
+def identify(catalog: Sequence[ListedModel], header: Header, labels: Sequence[str]) -> ListedModel | None:
+    """The listed model that this file holds, with no dimension differing. `labels` only break a tie."""
+    if header.architecture not in BY_GGUF_NAME:
+        return None
+    try:
+        architecture = gguf_architecture(header)
+        dimensions = architecture.gguf_dimensions(header)
+    except ModelError:  # whether such a file runs is for the engine to say
+        return None
+    published = Published.of(header)
+    candidates = [model for model in catalog if published.weights or not model.low_bit_only]
+    ranked = _ranked(candidates, dimensions, labels, architecture, published)
+    return ranked[0] if ranked and not _differences(ranked[0], dimensions) else None
+
+
+def _ranked(
+    catalog: Sequence[ListedModel],
+    dimensions: Dimensions,
+    labels: Sequence[str],
+    architecture: Architecture | None,
+    published: Published | None,
+) -> list[ListedModel]:
+    """The models of this architecture that are stored in this way, the likeliest first."""
+
+    def rank(model: ListedModel) -> tuple[int, ...]:
+        return (
+            len(_differences(model, dimensions)),
+            not any(label.lower() in names_of(model) for label in labels),
+            not any(label.lower().startswith(model.name.lower()) for label in labels),
+            published is not None and published.gates != model.published.gates,
+            model.path.parent == SHAPES,
+        )
+
+    alike = [
+        model
+        for model in catalog
+        if type(model.dimensions) is type(dimensions)
+        and (architecture is None or model.architecture.kin == architecture.kin)
+        and (published is None or model.published.covers(published))
+    ]
+    return sorted(alike, key=rank)
 
 
 def _differences(model: ListedModel, dimensions: Dimensions) -> list[str]:

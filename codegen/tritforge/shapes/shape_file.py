@@ -12,6 +12,7 @@ from tritforge.architectures.registry import LISTABLE_BY_CLASS
 from tritforge.architectures.rotation import MOST_BLOCK
 from tritforge.formats.weight_formats import FORMATS, is_binary
 from tritforge.shapes.published import GATE_TYPES, I2_S, TABLE_TYPES, WEIGHT_TYPES, Published
+from tritforge.shapes.settings_keys import SETTINGS_KEYS, GivenSettings, overridden, read_settings
 from tritforge.shapes.tiles import (
     ALL_LAYOUTS,
     DIRECT,
@@ -51,6 +52,8 @@ class ListedModel:
     tied: bool
     tiles: tuple[Tile, ...]
     published: Published = dataclasses.field(default_factory=Published)
+    low_bit_only: bool = False  # it gives `weights`, so a float file of its dimensions is another model
+    settings: GivenSettings = dataclasses.field(default_factory=dict, hash=False)
 
     @property
     def matmuls(self) -> tuple[Matmul, ...]:
@@ -62,9 +65,9 @@ class ListedModel:
 
 
 def read_shape_file(path: Path) -> list[ListedModel]:
-    fields = read_document(path).mapping(["family", "models"])
-    family = _name(fields["family"])
-    models = [_model(entry, family) for entry in fields["models"].items("a list of models")]
+    fields = read_document(path).mapping(["family", "models"], SETTINGS_KEYS)
+    family, settings = _name(fields["family"]), read_settings(fields)
+    models = [_model(entry, family, settings) for entry in fields["models"].items("a list of models")]
     if not models:
         fields["models"].expected("at least one model")
     return models
@@ -74,9 +77,10 @@ def _name(field: Field) -> str:
     return field.text(_NAME, "a name of letters, digits and . _ + -")
 
 
-def _model(entry: Field, family: str) -> ListedModel:
+def _model(entry: Field, family: str, family_settings: GivenSettings) -> ListedModel:
     required = ["name", *(key for key in LIMITS if key not in _DERIVABLE)]
     optional = [*_DERIVABLE, "repos", "architectures", "tie_word_embeddings", *_PUBLISHED, "tiles"]
+    optional += SETTINGS_KEYS
     fields = entry.mapping(required, [*optional, *_OWN_DIMENSIONS])
     architecture: Architecture = LLAMA
     if "architectures" in fields:
@@ -106,6 +110,8 @@ def _model(entry: Field, family: str) -> ListedModel:
         tied=tied,
         tiles=(),
         published=_published(fields, tied),
+        low_bit_only="weights" in fields,
+        settings=overridden(family_settings, read_settings(fields)),
     )
     _check_widths(fields, model)
     return replace(model, tiles=read_tiles(fields["tiles"], model.matmuls)) if "tiles" in fields else model

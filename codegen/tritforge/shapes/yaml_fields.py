@@ -58,6 +58,14 @@ class Field:
             )
         return int(text)
 
+    def real(self, least: float, most: float, *, whole: bool = False) -> float:
+        # YAML takes 1e-2 and -.5 for text.
+        text = "" if getattr(self.node, "style", None) else self._scalar("int", "float", "str")
+        pattern = r"0|[1-9][0-9]*" if whole else r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"
+        if not (re.fullmatch(pattern, text) and least <= float(text) <= most):
+            self.expected(f"a {'whole number' if whole else 'number'} from {least} to {most}")
+        return int(text) if whole else float(text)
+
     def flag(self) -> bool:
         if not self._scalar("bool"):
             self.expected("true or false")
@@ -79,7 +87,8 @@ class Field:
         return [Field(self.path, self.key, node) for node in self.node.value]
 
     def mapping(self, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, "Field"]:
-        fields = self._entries([*required, *optional], f"a mapping with {', '.join(required)}")
+        keys = ", ".join(required) or f"any of {', '.join(optional)}"
+        fields = self._entries([*required, *optional], f"a mapping with {keys}")
         for key in required:
             if key not in fields:
                 Field(self.path, key, self.node).fail("missing", f"give all of {', '.join(required)}")
