@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: test lint engine sanitize cross test-slow test-ui test-gpu test-ollama test-zig
-.PHONY: wheel wheel-windows test-wheel test-windows cross-macos
+.PHONY: wheel wheel-windows test-wheel test-windows cross-macos open-patches save-patches
 
 test: lint engine
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
@@ -61,6 +61,10 @@ test-windows: wheel-windows
 cross-macos: .venv/.dev-tools
 	$(call prebuild,macos,Darwin aarch64)
 	$(BIN)/pytest -m macos
+
+# The patches as commits on top of llama.cpp, and back.
+open-patches save-patches: .venv/.dev-tools
+	TRITFORGE_HOME="$${TRITFORGE_HOME:-.}/build/tests" $(BIN)/python thirdparty/series.py $(@:%-patches=%) build/patches
 
 .venv/.dev-tools: pyproject.toml requirements.txt
 	PYTHONPATH=codegen $(PYTHON) -m tritforge.cli.bootstrap

@@ -2,8 +2,9 @@
 
 #include "server-common.h"
 #include "server-http.h"
-#include "tritforge-server.h"
+#include "tritforge-json.h"
 
+#include <cstdlib>
 #include <stdexcept>
 
 namespace {
@@ -204,5 +205,27 @@ void tritforge_check_dimensions(const json & request, const llama_model * model)
     const int size = llama_model_n_embd_out(model);
     if (json_value(request, "dimensions", size) != size) {
         refuse("any 'dimensions' but " + std::to_string(size));
+    }
+}
+
+void tritforge_add_system_prompt(std::vector<common_chat_msg> & messages) {
+    const char * prompt = std::getenv("TRITFORGE_SYSTEM_PROMPT");
+    if (!prompt || !*prompt || messages.empty() || messages[0].role == "system" || messages[0].role == "developer") {
+        return;
+    }
+    common_chat_msg message;
+    message.role    = "system";
+    message.content = prompt;
+    messages.insert(messages.begin(), message);
+}
+
+void tritforge_require_text_model(const llama_model * model) {
+    const auto value_of = [&](const std::string & key) {
+        char value[64] = "";
+        llama_model_meta_val_str(model, key.c_str(), value, sizeof(value));
+        return std::string(value);
+    };
+    if (std::atoi(value_of(value_of("general.architecture") + ".pooling_type").c_str()) > LLAMA_POOLING_TYPE_NONE) {
+        throw std::invalid_argument("This is an embedding model, which writes no text; use /v1/embeddings");
     }
 }

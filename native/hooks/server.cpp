@@ -6,7 +6,6 @@
 #include "turns.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <stdexcept>
 
 static bool instructs(const common_chat_msg & message) {
@@ -30,17 +29,6 @@ static bool merge_system_messages(std::vector<common_chat_msg> & messages) {
     messages.erase(std::remove_if(messages.begin(), messages.end(), instructs), messages.end());
     messages.insert(messages.begin(), merged);
     return true;
-}
-
-void tritforge_add_system_prompt(std::vector<common_chat_msg> & messages) {
-    const char * prompt = std::getenv("TRITFORGE_SYSTEM_PROMPT");
-    if (!prompt || !*prompt || messages.empty() || instructs(messages[0])) {
-        return;
-    }
-    common_chat_msg message;
-    message.role    = "system";
-    message.content = prompt;
-    messages.insert(messages.begin(), message);
 }
 
 common_chat_session tritforge_start_chat(const common_chat_templates * templates, const llama_vocab * vocab,
@@ -99,17 +87,6 @@ llama_tokens tritforge_chat_tokens(const common_chat_session & session, const co
         }
     }
     return tokens;
-}
-
-void tritforge_require_text_model(const llama_model * model) {
-    const auto value_of = [&](const std::string & key) {
-        char value[64] = "";
-        llama_model_meta_val_str(model, key.c_str(), value, sizeof(value));
-        return std::string(value);
-    };
-    if (std::atoi(value_of(value_of("general.architecture") + ".pooling_type").c_str()) > LLAMA_POOLING_TYPE_NONE) {
-        throw std::invalid_argument("This is an embedding model, which writes no text; use /v1/embeddings");
-    }
 }
 
 bool tritforge_ends_answer(const task_params & request, const llama_vocab * vocab, const common_chat_templates * templates,

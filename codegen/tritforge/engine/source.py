@@ -45,12 +45,12 @@ def ensure_source(home: Home, local_archive: Path | None, reporter: Reporter) ->
     if Stamp.PATCHED.read(tree) == wanted:
         return tree
 
-    archive = _find_archive(home, local_archive, reporter)
+    archive = find_archive(home, local_archive, reporter)
     with reporter.step("Unpacking and patching llama.cpp"):
         fresh = tree.with_name(tree.name + ".partial")
         shutil.rmtree(long_path(fresh), ignore_errors=True)
         try:
-            _unpack(archive, long_path(fresh))
+            unpack(archive, long_path(fresh))
             for patch in patches:
                 _apply(patch, fresh)
             Stamp.PATCHED.remove(tree)
@@ -65,7 +65,7 @@ def cached_archive(home: Home) -> Path:
     return home.output(Output.ARCHIVE, PIN.requirement.partition("==")[2])
 
 
-def _find_archive(home: Home, local: Path | None, reporter: Reporter) -> Path:
+def find_archive(home: Home, local: Path | None, reporter: Reporter) -> Path:
     if local is None and os.environ.get(ARCHIVE_VARIABLE):
         local = users_path(os.environ[ARCHIVE_VARIABLE])
     if local is not None:
@@ -131,7 +131,7 @@ def _download_by_link(target: Path, folder: Path, log: Path) -> None:
         _verified(partial)
 
 
-def _unpack(archive: Path, folder: Path) -> None:
+def unpack(archive: Path, folder: Path) -> None:
     with tarfile.open(archive) as tar:
         for member in tar:
             name = member.name.removeprefix(PIN.tree)
