@@ -1,41 +1,39 @@
 """JSON schemas: rewritten so that llama.cpp can enforce them, and used to check each finished answer."""
 
-import json
 from typing import Any
 
-from tritforge.errors import ModelError
+from tritforge.requests.schemas import tools
+from tritforge.requests.schemas.document import Document
+from tritforge.requests.schemas.limits import SchemaError, too_deep
 
 __all__ = ["Schema", "SchemaError", "tool_parameters"]
 
 
-class SchemaError(ModelError):
-    """A schema is wrong, or past a limit."""
-
-
 class Schema:
-    """A schema that an answer must match."""
+    """A schema that answers must match. Any thread may use it."""
 
     def __init__(self, given: object) -> None:
-        from jsonschema import Draft202012Validator
-        from referencing import Registry
+        # They import jsonschema and regex, without which `run` starts sooner.
+        from tritforge.requests.schemas import checking, rewriting
 
-        self.for_engine = tool_parameters(given)
-        self._validator = Draft202012Validator(self.for_engine, registry=Registry())
+        try:
+            self._checker = checking.Checker(Document(given))
+            self.for_engine: dict[str, Any] = rewriting.for_engine(self._checker)
+        except RecursionError:
+            raise too_deep() from None
 
     def fault(self, text: str) -> str | None:
-        """Says why a finished answer is not JSON or breaks the schema."""
-        try:
-            value = json.loads(text)
-        except ValueError as error:
-            return f"the answer is not JSON ({error})"
-        broken = next(self._validator.iter_errors(value), None)
-        return f"the answer breaks the schema at {broken.json_path}: {broken.message}" if broken else None
+        """Why a finished answer is not JSON or breaks the schema, in one line. None if it is sound."""
+        return self._checker.fault(text)
 
 
-def tool_parameters(given: object) -> dict[str, Any]:
-    """A tool's parameters, in a form that llama.cpp takes."""
-    if given is True:
-        return {}
-    if not isinstance(given, dict):
-        raise SchemaError("the schema is not a JSON object", remedy="correct the schema")
-    return given
+def tool_parameters(given: object, defined: dict[str, str] | None = None) -> dict[str, Any]:
+    """A tool's parameters as llama.cpp needs them, which is `given` itself if they need no change.
+
+    llama.cpp confuses the definitions of two tools if they share a name. To keep them apart, pass one new
+    dict as `defined` for all the tools of a request.
+    """
+    try:
+        return tools.mended(Document(given, is_lenient=True), {} if defined is None else defined)
+    except RecursionError:
+        raise too_deep() from None
