@@ -1,10 +1,15 @@
 """Chat with a model: `python run_inference.py --help`. The same as `tritforge run`."""
 
+import os
 import sys
-from pathlib import Path
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(Path(__file__).resolve().parent / "codegen"))
+    codegen = os.path.dirname(os.path.realpath(__file__)) + os.sep + "codegen"  # noqa: PTH120
+    if sys.version_info < (3, 10):  # noqa: UP036 (the oldest have no pathlib, and cannot import the package)
+        import runpy
+
+        runpy.run_path(codegen + "/tritforge/cli/python_check.py")
+    sys.path.insert(0, codegen)
     from tritforge.cli.bootstrap import launch
 
     sys.exit(launch("run"))

@@ -1,3 +1,6 @@
+import tritforge.cli.python_check  # noqa: F401
+
+# isort: split
 import sys
 
 from tritforge.cli.main import main

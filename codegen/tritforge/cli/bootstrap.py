@@ -1,19 +1,16 @@
 """What the launchers do first: find the requirements, or install them into .venv and go on there.
 
-This runs on a bare Python, so it and all that it imports use only the standard library.
+This runs on a bare Python, so it and all that it imports use only the standard library. The Makefile
+runs it with any python3, so Python 3.6 must be able to parse it.
 """
 
-import sys
+import tritforge.cli.python_check  # noqa: F401
 
-from tritforge.host.outputs import Log
-from tritforge.host.stamps import Stamp
-
-if sys.version_info < (3, 10):  # noqa: UP036
-    sys.exit(f"error: tritforge needs Python 3.10 or newer, and this is {sys.version.split()[0]}")
-
+# isort: split
 import os
 import re
 import shutil
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -21,7 +18,9 @@ from tritforge.cli.faults import reporting_faults
 from tritforge.host.commands import become, run_logged
 from tritforge.host.files import digest, file_sha256
 from tritforge.host.locking import locked
+from tritforge.host.outputs import Log
 from tritforge.host.paths import ROOT, Home, program
+from tritforge.host.stamps import Stamp
 
 VENV = ROOT / ".venv"
 _PYTHON = program(VENV / ("Scripts" if sys.platform == "win32" else "bin"), "python")
@@ -46,7 +45,8 @@ def launch(command: str) -> int:
 def has_requirements(listing: Path = ROOT / "requirements.txt") -> bool:
     for line in listing.read_text("utf-8").splitlines():
         line, _, marker = line.partition(";")  # which only ever names a platform
-        if (name := re.match(r"[\w.-]+", line)) and (not marker or f'"{sys.platform}"' in marker):
+        name = re.match(r"[\w.-]+", line)
+        if name and (not marker or f'"{sys.platform}"' in marker):
             try:
                 version = _numbers(metadata.version(name[0]))
             except metadata.PackageNotFoundError:

@@ -13,7 +13,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tritforge.errors import DISK_FULL, BuildError, TritforgeError, from_os_error
+from tritforge.errors import (
+    BLOCKED_CODES,
+    DISK_FULL,
+    BuildError,
+    TritforgeError,
+    blocked_by_windows,
+    from_os_error,
+)
 from tritforge.host.locking import held_locks
 
 Command = Sequence[str | Path]
@@ -71,6 +78,7 @@ def run_logged(
     output = "".join(lines)
     if not process.returncode:
         return output
+    raise_if_blocked(process.returncode, words[0])
     for number in DISK_FULL:
         if os.strerror(number) in output:
             full = from_os_error(OSError(number, ""))
@@ -95,8 +103,16 @@ def first_error(output: str) -> str:
     return "\n".join(lines[-4:])
 
 
+def raise_if_blocked(status: int, program: str) -> None:
+    """Call this first when a process has failed, since no other remedy helps against Windows' policy."""
+    if status in BLOCKED_CODES:
+        raise blocked_by_windows(program, status)
+
+
 def ending(status: int) -> str:
     """How a process ended, in words."""
+    if status in BLOCKED_CODES:
+        return f"blocked by Smart App Control or another application control policy, with code {status:#x}"
     if status >= 0xC0000000:  # Windows gives a crash's code
         return f"a crash with code {status:#x}"
     return f"stopped by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"

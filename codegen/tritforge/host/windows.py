@@ -5,7 +5,8 @@ import sys
 
 from tritforge.host.platforms import HERE
 
-_NEON, _AVX2, _AVX512, _DOT_PRODUCT = 19, 40, 41, 43
+_NEON, _DOT_PRODUCT = 19, 43
+_AVX_REGISTERS, _AVX512_REGISTERS = 0x04, 0xE4  # as bits of XCR0
 
 
 def cpu_name() -> str:
@@ -19,15 +20,18 @@ def cpu_name() -> str:
 
 def features() -> str:
     """Windows names few features, but only it knows which registers it saves. The CPU tells the rest."""
-    present = ctypes.CDLL("kernel32").IsProcessorFeaturePresent
+    kernel = ctypes.CDLL("kernel32")
     if HERE.architecture != "x86_64":
-        return " ".join(
-            name for name, number in (("asimd", _NEON), ("asimddp", _DOT_PRODUCT)) if present(number)
-        )
+        known = (("asimd", _NEON), ("asimddp", _DOT_PRODUCT))
+        return " ".join(name for name, number in known if kernel.IsProcessorFeaturePresent(number))
     from archspec.cpu.detect import CpuidInfoCollector
 
-    return " ".join(
-        name
-        for name in CpuidInfoCollector().features
-        if present(_AVX512 if name.startswith("avx512") else _AVX2) or name.startswith("sse")
-    )
+    # IsProcessorFeaturePresent denies AVX2 before Windows 10 version 2004.
+    kernel.GetEnabledXStateFeatures.restype = ctypes.c_uint64
+    saved = kernel.GetEnabledXStateFeatures()
+
+    def is_usable(name: str) -> bool:
+        registers = _AVX512_REGISTERS if name.startswith("avx512") else _AVX_REGISTERS
+        return name.startswith("sse") or bool(saved & registers == registers)
+
+    return " ".join(filter(is_usable, CpuidInfoCollector().features))
