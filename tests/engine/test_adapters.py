@@ -63,6 +63,9 @@ def renaming(old, new):
         ({"bias": "all"}, "bias"),
         ({"modules_to_save": ["lm_head"]}, "modules_to_save"),
         ({"init_lora_weights": "pissa_niter_4"}, "path_initial_model"),
+        ({"init_lora_weights": "astra"}, 'init_lora_weights = "astra"'),
+        ({"init_lora_weights": "gaussian_svd"}, "init_lora_weights"),
+        ({"kasa_config": {"beta": 0.1}}, "kasa_config"),
         ({"alpha_pattern": {"(": 1}}, "regular expressions"),
         ({"edit": dict.clear}, "holds no weights"),
         ({"edit": dict.popitem}, "lacks its other factor"),
@@ -78,3 +81,13 @@ def test_an_adapter_that_would_be_computed_wrongly_is_refused(tmp_path, settings
             build_adapter(tmp_path / "a", base, **settings), converted(base), tmp_path / "a.gguf", SILENT
         )
     assert not (tmp_path / "a.gguf").exists()
+
+
+def test_initialisations_that_keep_the_base_convert_alike(tmp_path):
+    base = build(tmp_path / "base")
+    header, files = converted(base), set()
+    for init in (True, False, None, "Gaussian", "eva", "orthogonal", "mica"):
+        adapter = build_adapter(tmp_path / str(init), base, init_lora_weights=init)
+        convert_adapter(adapter, header, tmp_path / "a.gguf", SILENT)
+        files.add((tmp_path / "a.gguf").read_bytes())
+    assert len(files) == 1

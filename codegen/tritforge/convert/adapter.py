@@ -35,8 +35,11 @@ _OTHER_MATHEMATICS = (
         "target_parameters",
         "alora_invocation_tokens",
         "arrow_config",
+        "kasa_config",
     ),
 )
+# Others, such as pissa, change the base weights, and the adapter is the difference from the changed ones.
+_INITS_THAT_KEEP_THE_BASE = ("true", "false", "none", "gaussian", "eva", "orthogonal", "mica")
 _PLAIN = "train a plain LoRA on the layers' projections"
 _RIGHT_BASE = "give the model that the adapter was trained on"
 
@@ -67,9 +70,11 @@ def _check_config(config: Section) -> None:
         raise config.unsupported("peft_type", _PLAIN)
     if config.get("bias", str, "none") != "none":
         raise config.unsupported("bias", _PLAIN)
-    # These start by changing the base weights, and the adapter is the difference from the changed ones.
-    if re.match("pissa|olora|corda|loftq|lora_ga", str(config.unchecked("init_lora_weights")), re.I):
-        raise config.unsupported("init_lora_weights", "save it with path_initial_model_for_weight_conversion")
+    if str(config.unchecked("init_lora_weights")).lower() not in _INITS_THAT_KEEP_THE_BASE:
+        raise config.unsupported(
+            "init_lora_weights",
+            "it may have changed the base weights, so save it with path_initial_model_for_weight_conversion",
+        )
     for key in _OTHER_MATHEMATICS:
         if config.unchecked(key):
             raise config.unsupported(key, _PLAIN)
