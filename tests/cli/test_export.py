@@ -23,7 +23,7 @@ def types_in(user):
 def test_the_folder_has_stock_types_the_template_and_the_stops(ready):
     assert export(ready, "tiny-ternary-chat").stdout == "ollama create tiny-ternary-chat -f out/Modelfile\n"
     modelfile = (ready.cwd / "out/Modelfile").read_text("utf-8")
-    assert types_in(ready) == {"TQ2_0", "Q8_0", "F32"}
+    assert types_in(ready) == {"Q2_K", "Q8_0", "F32"}
     assert re.findall(r'PARAMETER stop "(.*)"', modelfile) == ["<|im_end|>", "<|end_of_text|>"]
     assert (
         "PARAMETER repeat_penalty 1\n" in modelfile and r'"<|im_end|>\n<|im_start|>assistant\n"' in modelfile
@@ -31,15 +31,14 @@ def test_the_folder_has_stock_types_the_template_and_the_stops(ready):
 
     export(ready, random_gguf(ready.cwd / "bonsai.gguf", "ternary-bonsai"))
     assert types_in(ready) == {"Q4_0", "F32"}
-    assert "PARAMETER temperature 0.5\n" in (ready.cwd / "out/Modelfile").read_text("utf-8")
     (ready.cwd / "out/Modelfile").write_text(modelfile + "SYSTEM mine\n", "utf-8")
     assert "would be overwritten" in export(ready, "tiny-ternary-chat", status=1).stderr
 
 
-def test_a_modelfile_of_the_users_own_is_not_overwritten(user):
-    (user.cwd / "out").mkdir()
-    (user.cwd / "out/Modelfile").write_text("FROM mine")
-    assert "would be overwritten" in export(user, random_gguf(user.cwd / "m.gguf", "bonsai"), status=1).stderr
+def test_a_files_own_sampling_is_exported(user):
+    model = random_gguf(user.cwd / "m.gguf", "ternary-bonsai")
+    export(user, republish(model, user.cwd / "own.gguf", changes={"general.sampling.temp": 0.25}))
+    assert "PARAMETER temperature 0.25\n" in (user.cwd / "out/Modelfile").read_text("utf-8")
 
 
 def squared_relu(user):
@@ -55,10 +54,13 @@ def own_tokenizer(user):
     return folder
 
 
-def numbered_turns(user):
-    user.setup()
+def test_a_template_that_does_more_than_frame_turns_is_left_to_the_file(ready, user):
     template = "{% for m in messages %}{{ loop.index }} {{ m.content }}\n{% endfor %}"
-    return republish(user.gguf, user.cwd / "m.gguf", changes={"tokenizer.chat_template": template})
+    model = republish(ready.gguf, user.cwd / "m.gguf", changes={"tokenizer.chat_template": template})
+    assert "needs Ollama 0.30" in export(user, model).stderr
+    assert "TEMPLATE" not in (user.cwd / "out/Modelfile").read_text("utf-8")
+    exported = read_header(user.cwd / "out/model.gguf").metadata["tokenizer.chat_template"]
+    assert re.fullmatch(r"\{#[^#]{200,}#\}\n" + re.escape(template), exported)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +68,6 @@ def numbered_turns(user):
     [
         (squared_relu, "squared ReLU"),
         (own_tokenizer, "lacks this tokenizer"),
-        (numbered_turns, "chat template does more"),
         (lambda user: random_gguf(user.cwd / "m.gguf", "bonsai-2"), "Hadamard"),
     ],
 )

@@ -22,6 +22,11 @@ UNUSUAL = (
     "{%- for each in messages -%}{{ turn(each.role) ~ each.content ~ close ~ '\\n' }}{%- endfor -%}"
     "{{ turn('assistant') if add_generation_prompt }}"
 )
+# Ollama's language is given only templates whose text does not depend on the conversation.
+TEMPLATES = {
+    "unusual": UNUSUAL,
+    "jinja only": UNUSUAL + "{{ 'Be brief.' if 'Three?' in messages[-1].content }}",
+}
 
 
 @pytest.fixture(scope="module")
@@ -53,17 +58,20 @@ def ollama(tmp_path_factory):
             server.terminate()
 
 
-@pytest.fixture(scope="module", params=["usual", "unusual template", "q2_0"])
+@pytest.fixture(scope="module", params=["usual", *TEMPLATES, "q2_0"])
 def exported(request, module_user):
     folder = module_user.copy_of_demo(request.param)
-    if request.param == "unusual template":
-        (folder / "chat_template.jinja").write_text(UNUSUAL, "utf-8")
+    if request.param in TEMPLATES:
+        (folder / "chat_template.jinja").write_text(TEMPLATES[request.param], "utf-8")
     module_user.setup("-md", folder, "-q", "q2_0" if request.param == "q2_0" else "i2_s")
     return shlex.split(module_user.tritforge("export", folder, "--to", "ollama").stdout)
 
 
 def test_ollama_gives_our_replies(module_user, ollama, exported):
     port, env = ollama
+    version = [int(number) for number in ask(port, "/api/version")[1]["version"].split(".")[:2]]
+    if version < [0, 30] and "TEMPLATE" not in (module_user.cwd / exported[-1]).read_text("utf-8"):
+        pytest.skip("this Ollama reads no Jinja template")
     subprocess.run(exported, cwd=module_user.cwd, env=env, check=True, capture_output=True)
     assert any(len(case["messages"]) > 2 for case in CHATS)
     for case in CHATS:

@@ -1,7 +1,7 @@
 """Planning a copy of a GGUF file with its ternary tensors in another type."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from tritforge.architectures import rotation
 from tritforge.architectures.base import Kind
 from tritforge.architectures.operations import Floats
 from tritforge.architectures.registry import BY_GGUF_NAME, gguf_architecture
-from tritforge.checkpoint.grouping import find_grouping
+from tritforge.checkpoint.grouping import Grouping, find_grouping
 from tritforge.checkpoint.stored import StoredTensor, slabs
 from tritforge.checkpoint.weights import Ternary, not_ternary, single_scale
 from tritforge.convert.encode import Encoder
@@ -56,11 +56,7 @@ def plan(
     architecture, sizes = gguf_architecture(source), gguf_dimensions(source)
     if type_id == TQ2_0:
         check_stock_can_run(source.path, architecture, sizes, tied=source.is_tied)
-    metadata = for_stock(source) if type_id != I2_S and source.has_i2s else source.metadata
-    writer = _with_keys(source, metadata)
-    if (exact_split := source.metadata.get(_SPLIT_KEY)) != metadata.get(_SPLIT_KEY):
-        reporter.note("The pre-tokenizer is written as falcon, the nearest that stock llama.cpp has.")
-        writer.add_string("tokenizer.tritforge.pre", str(exact_split))  # our engine still splits by this name
+    writer = _with_keys(source, source.metadata) if type_id == I2_S else stock_keys(source, reporter)
     encoder = Encoder(source.path, reporter)
     projections = {
         f"blk.{index}.{tensor.gguf_name}"
@@ -76,12 +72,33 @@ def plan(
             return _table(info, type_id, embd_type, encoder)
         is_low_bit = info.type_id in LAYOUT_OF_TYPE if by_type else info.name in projections
         if len(info.shape) < 2 or not (is_low_bit or info.type_id == I2_S):
-            return _copy(info)
+            return copied(info)
         if I2_S in (type_id, info.type_id):
             return _with_one_scale(info, type_id, i2s_block, encoder)
         return _in_groups(info, type_id, encoder)
 
     return PlannedFile(writer, list(map(tensor, source.tensors)))
+
+
+def in_smallest_type(info: TensorInfo, type_ids: Sequence[int], encoder: Encoder) -> PlannedTensor:
+    """A low-bit tensor in the first of these types that holds it exactly, or else in the last."""
+    if info.type_id == I2_S:
+        grouping: Grouping | None = Grouping(info.shape[-1], one_bit=False, scale_error=0)
+    else:
+        grouping = find_grouping(_float_slabs(info))
+    type_id = next((each for each in type_ids if grouping and grouping.fits(each)), type_ids[-1])
+    if info.type_id == I2_S:
+        return _with_one_scale(info, type_id, i2s.BLOCK, encoder)
+    return _grouped(info, type_id, grouping, encoder)
+
+
+def stock_keys(source: Header, reporter: Reporter) -> gguf.GGUFWriter:
+    metadata = for_stock(source) if source.has_i2s else source.metadata
+    writer = _with_keys(source, metadata)
+    if (exact_split := source.metadata.get(_SPLIT_KEY)) != metadata.get(_SPLIT_KEY):
+        reporter.note("The pre-tokenizer is written as falcon, the nearest that stock llama.cpp has.")
+        writer.add_string("tokenizer.tritforge.pre", str(exact_split))  # our engine still splits by this name
+    return writer
 
 
 def for_stock(source: Header) -> dict[str, Any]:
@@ -104,7 +121,6 @@ def _with_keys(source: Header, metadata: dict[str, Any]) -> gguf.GGUFWriter:
 
 
 def _check_source(source: Header, type_id: int) -> None:
-    names = [*source.metadata, *(tensor.name for tensor in source.tensors)]
     held, named = projection_type(source), BY_GGUF_NAME.get(source.architecture)
     is_rotated = any(name.startswith(rotation.PREFIX) for name in source.metadata)
     suits_i2s = named and not is_rotated and (named.kin == "llama" or gguf_architecture(source).embeds)
@@ -118,15 +134,24 @@ def _check_source(source: Header, type_id: int) -> None:
         reason = (
             f"{TYPES.get(type_id, ('I2_S',))[0]} is not written from such a {source.architecture[:40]!r} file"
         )
-    elif not all(name.isascii() and name.isprintable() for name in names):
-        reason = "a key or a tensor has a damaged name"
-    elif any(0 in tensor.shape for tensor in source.tensors):
-        reason = "it has an empty tensor"
     elif type_id == I2_S and any(tensor.name.endswith(".scale") for tensor in source.tensors):
         reason = "it keeps its scales in tensors of their own"
     else:
+        check_copyable(source)
         return
-    raise ModelError(
+    raise _refusal(source, reason)
+
+
+def check_copyable(source: Header) -> None:
+    names = [*source.metadata, *(tensor.name for tensor in source.tensors)]
+    if not all(name.isascii() and name.isprintable() for name in names):
+        raise _refusal(source, "a key or a tensor has a damaged name")
+    if any(0 in tensor.shape for tensor in source.tensors):
+        raise _refusal(source, "it has an empty tensor")
+
+
+def _refusal(source: Header, reason: str) -> ModelError:
+    return ModelError(
         f"{source.path} cannot be converted: {reason}", remedy="convert the model's checkpoint instead"
     )
 
@@ -146,7 +171,7 @@ def _stored(info: TensorInfo) -> StoredTensor:
     return StoredTensor(info.path, info.name, "U8", (info.nbytes,), info.offset)
 
 
-def _copy(info: TensorInfo) -> PlannedTensor:
+def copied(info: TensorInfo) -> PlannedTensor:
     def chunks() -> Chunks:
         return (_stored(info).raw(*span) for span in slabs(info.nbytes, 1))
 
@@ -158,22 +183,25 @@ def _table(info: TensorInfo, type_id: int, embd_type: str | None, encoder: Encod
     wanted = TYPE_IDS[embd_type] if embd_type else type_id
     may_follow = info.type_name in _DECODABLE and wanted in LAYOUT_OF_TYPE
     if len(info.shape) != 2 or info.type_id == wanted or not (embd_type or may_follow):
-        return _copy(info)
+        return copied(info)
     load = partial(_float_slabs, info)
     grouping = find_grouping(load())
     if grouping and grouping.fits(wanted) and not grouping.scale_error:
         return encoder.grouped(info.name, info.shape, wanted, grouping, load)
     return (
-        encoder.floats(info.name, (info.shape[0], info.shape[1]), wanted, load) if embd_type else _copy(info)
+        encoder.floats(info.name, (info.shape[0], info.shape[1]), wanted, load) if embd_type else copied(info)
     )
 
 
 def _in_groups(info: TensorInfo, wanted: int, encoder: Encoder) -> PlannedTensor:
     """Reads all of it, to refuse whatever the type would not hold."""
     if info.type_id == wanted and wanted in LAYOUT_OF_TYPE:
-        return _copy(info)
-    load, type_id = partial(_float_slabs, info), encoder.fitting(wanted, info.shape[-1])
-    grouping = find_grouping(load())
+        return copied(info)
+    type_id = encoder.fitting(wanted, info.shape[-1])
+    return _grouped(info, type_id, find_grouping(_float_slabs(info)), encoder)
+
+
+def _grouped(info: TensorInfo, type_id: int, grouping: Grouping | None, encoder: Encoder) -> PlannedTensor:
     if grouping is None and info.type_id in LAYOUT_OF_TYPE:
         raise ModelError(
             f"{_stored(info)} holds code 3, for twice the scale, so it is not ternary",
@@ -190,12 +218,12 @@ def _in_groups(info: TensorInfo, wanted: int, encoder: Encoder) -> PlannedTensor
             f"{_stored(info)} has {grouping}, which {TYPES[type_id][0]} cannot hold",
             remedy=f"use {advice.option('-q', grouping.holding_type)}",
         )
-    return encoder.grouped(info.name, info.shape, type_id, grouping, load)
+    return encoder.grouped(info.name, info.shape, type_id, grouping, partial(_float_slabs, info))
 
 
 def _with_one_scale(info: TensorInfo, type_id: int, i2s_block: int, encoder: Encoder) -> PlannedTensor:
     if len(info.shape) != 2:
-        return _copy(info)
+        return copied(info)
     shape = (info.shape[0], info.shape[1])
 
     def ternary() -> Ternary:

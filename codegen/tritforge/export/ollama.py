@@ -1,13 +1,15 @@
 """A folder that `ollama create` takes: a stock GGUF file, and a Modelfile with its template and settings."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tritforge.errors import ModelError
+from tritforge.export.folder import GGUF, check_replaceable, write_export
 from tritforge.export.go_template import Frame, find_frame
-from tritforge.export.stock_file import arithmetic_objection, tokenizer_objection, write_stock_file
+from tritforge.export.stock_file import arithmetic_objection, plan_stock_file, tokenizer_objection
+from tritforge.formats.ggml_types import Q1_0
 from tritforge.formats.gguf_header import Array, Header
-from tritforge.host.files import digest, write_if_changed
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT, Reporter
@@ -16,8 +18,13 @@ from tritforge.runtime.inference import Inference
 from tritforge.runtime.private import Json, RefusedError, private_server
 from tritforge.runtime.server import Serving
 
-_MARK = "# Written by tritforge export, which replaces it only while it is unedited: "
-_GGUF = "model.gguf"
+_TEMPLATE_KEY = "tokenizer.chat_template"
+# Jinja's trim_blocks drops the line break with the comment.
+_DISTINCTION = (
+    "{# On import, Ollama replaces a chat template with one of its own if the two differ in fewer than a "
+    "hundred characters, even where they write different prompts. This comment is long enough to keep the "
+    "template below from being taken for any of them. #}\n"
+)
 _CONTROL = 3
 # llama.cpp's defaults, and so ours. Ollama's differ, above all in a repeat penalty of 1.1.
 _SAMPLING = {
@@ -33,11 +40,7 @@ _OLLAMAS_NAMES = {"temp": "temperature", "penalty_repeat": "repeat_penalty"}
 
 def export_to_ollama(home: Home, header: Header, folder: Path, force: bool, reporter: Reporter) -> Path:
     """Return the Modelfile."""
-    modelfile = folder / "Modelfile"
-    first, _, rest = (modelfile.read_text("utf-8", "replace") if modelfile.is_file() else "").partition("\n")
-    is_ours = first == _MARK + digest(rest)
-    if not is_ours and (taken := [file for file in (modelfile, folder / _GGUF) if file.exists()]):
-        raise ModelError(f"{taken[0]} would be overwritten", remedy="give another folder with -o")
+    check_replaceable(folder)
 
     def judge(objection: str | None) -> None:
         if objection and not force:
@@ -49,14 +52,27 @@ def export_to_ollama(home: Home, header: Header, folder: Path, force: bool, repo
             reporter.warn(f"Ollama will compute this model wrongly, if at all: {objection}")
 
     judge(arithmetic_objection(header))
+    parameters = _parameters(header)
     with reporter.step("Trying the tokenizer and the chat template"):
         judge(tokenizer_objection(home, header, reporter))
         chats = header.has_chat_template and not embeds(header)
         frame, is_faithful = _frame(home, header) if chats else (None, True)
-        judge(None if is_faithful else "its chat template does more than put fixed text around each turn")
-    write_if_changed(modelfile, _modelfile(header, frame))  # first, since it claims the folder
-    write_stock_file(header, folder / _GGUF, reporter)
-    return modelfile
+    commands = [f"FROM ./{GGUF}"]
+    if is_faithful:
+        commands.append(f'TEMPLATE """{frame.in_go() if frame else "{{ .Prompt }}"}"""')
+    else:  # without a TEMPLATE, Ollama renders the file's own
+        header = _with_distinct_template(header)
+    commands += [f'PARAMETER stop "{stop}"' for stop in _stops(header, frame)]
+    commands += [f"PARAMETER {name} {value}" for name, value in parameters.items()]
+    planned = plan_stock_file(header, reporter)
+    if not is_faithful or any(tensor.type_id == Q1_0 for tensor in planned.tensors):
+        reporter.note("This model needs Ollama 0.30 or newer.")
+    return write_export(folder, planned, "\n".join(commands) + "\n", reporter)
+
+
+def _with_distinct_template(header: Header) -> Header:
+    template = _DISTINCTION + str(header.metadata[_TEMPLATE_KEY]).removeprefix(_DISTINCTION)
+    return replace(header, metadata=header.metadata | {_TEMPLATE_KEY: template})
 
 
 def _frame(home: Home, header: Header) -> tuple[Frame | None, bool]:
@@ -72,17 +88,11 @@ def _frame(home: Home, header: Header) -> tuple[Frame | None, bool]:
         return find_frame(render)
 
 
-def _modelfile(header: Header, frame: Frame | None) -> str:
-    lines = [f"FROM ./{_GGUF}", f'TEMPLATE """{frame.in_go() if frame else "{{ .Prompt }}"}"""']
-    lines += [f'PARAMETER stop "{stop}"' for stop in _stops(header, frame)]
+def _parameters(header: Header) -> dict[str, str]:
+    """The sampling and the context that a run here would have, by Ollama's names."""
     own = sampling_defaults(header)
-    lines += [
-        f"PARAMETER {_OLLAMAS_NAMES.get(key, key)} {own.get(key, usual):g}"
-        for key, usual in _SAMPLING.items()
-    ]
-    lines += [f"PARAMETER num_ctx {wanted_context(header) or min(4096, trained_tokens(header))}"]
-    text = "\n".join(lines) + "\n"
-    return f"{_MARK}{digest(text)}\n{text}"
+    sampling = {_OLLAMAS_NAMES.get(key, key): f"{own.get(key, usual):g}" for key, usual in _SAMPLING.items()}
+    return sampling | {"num_ctx": str(wanted_context(header) or min(4096, trained_tokens(header)))}
 
 
 def _stops(header: Header, frame: Frame | None) -> list[str]:

@@ -28,7 +28,7 @@ class WeightFormat:
     scale_first: bool
     layout: str  # of layouts.py, in which our kernels run it
     narrower: str  # the type for rows that do not divide into its blocks
-    in_ollama: bool = False  # as of 0.24
+    in_ollama: bool = False  # as of 0.33
     on_every_gpu: bool = False  # CUDA, Metal and Vulkan all multiply it
 
     @property
@@ -75,7 +75,6 @@ _ROWS = (
         scale_first=False,
         layout="q2_0",
         narrower="q4_0",
-        in_ollama=True,
     ),
     WeightFormat(
         name="ptq1_0",
@@ -96,7 +95,6 @@ _ROWS = (
         scale_first=False,
         layout="tq1_0",
         narrower="q2_0",
-        in_ollama=True,
     ),
     WeightFormat(
         name="q1_0",
@@ -107,6 +105,7 @@ _ROWS = (
         scale_first=True,
         layout="q1_0",
         narrower="q2_0",
+        in_ollama=True,
         on_every_gpu=True,
     ),
 )
