@@ -17,7 +17,7 @@
 extern "C" {
 #endif
 
-#define TF_ABI_VERSION   3
+#define TF_ABI_VERSION   4
 #define TF_ROW_STEP      64  // every `first_row` and `rows` is a multiple of this
 #define TF_ALIGNMENT     64  // of `packed` and `work`
 #define TF_GROUP         128
@@ -25,6 +25,9 @@ extern "C" {
 #define TF_MOST_DEPTH    256  // of an attention head
 #define TF_STATE_STEP    32   // a delta net's heads and channels are a multiple of this
 #define TF_TAPS          4    // of the convolution before a delta net
+
+// The layout "q2_0", for weights that may also be 2. Only the kernels that multiply are chosen for it.
+#define TF_LAYOUT_WITH_TWOS "q2_0 with twos"
 
 // How weights lie in memory. Rows from r on start at byte r * row_size(k).
 typedef struct tf_layout {
@@ -39,9 +42,10 @@ typedef struct tf_layout {
 typedef struct tf_encoding {
     const char * name;  // "q2_0", "pq2_0", "tq2_0", "ptq1_0", "tq1_0" or "q1_0"
     const tf_layout * layout;
-    // Whether these whole rows are -1, 0 or 1 times one scale for a group. Only such rows may be packed.
-    // Files may also hold the code for 2, and Q2_0 two scales in a group.
+    // Whether these whole rows have one scale for a group, where Q2_0 may have two. Only such rows may be packed.
     int (*is_regular)(size_t weights, const uint8_t * file);
+    // Whether they hold the code 3, which stands for 2. Their products then need a choice of TF_LAYOUT_WITH_TWOS.
+    int (*has_twos)(size_t weights, const uint8_t * file);
     void (*pack)(int m, int k, const uint8_t * file, int first_row, int rows, void * packed);
     // Looks up an embedding: the k weights of one row of a packed matrix.
     void (*read_row)(int k, const void * packed, int row, float * weights);
@@ -101,7 +105,7 @@ typedef struct tf_product {
 } tf_product;
 
 // ggml's types of these names.
-typedef enum tf_type { TF_F32, TF_F16, TF_BF16, TF_Q8_0, TF_Q4_0 } tf_type;
+typedef enum tf_type { TF_F32, TF_F16, TF_BF16, TF_Q8_0, TF_Q4_0, TF_Q4_K, TF_Q6_K } tf_type;
 
 // Rows of values. Strides count bytes.
 typedef struct tf_rows {
@@ -121,7 +125,7 @@ typedef struct tf_attention {
     void * work;
 } tf_attention;
 
-// y[n][m] = x[n][k] times the transpose of weights[m][k], which lie as ggml has them. k is a multiple of 32.
+// y[n][m] = x[n][k] times the transpose of weights[m][k], which lie as ggml has them. k is whole blocks of the type.
 typedef struct tf_head {
     int m, k, n, threads;
     tf_type type;

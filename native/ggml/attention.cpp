@@ -12,7 +12,7 @@ namespace {
 
 // Along an axis of one, every head or sequence has the same rows.
 tf_rows rows_of(const ggml_tensor * tensor) {
-    return { tensor->data, *kernel_type(tensor->type), tensor->nb[1], tensor->nb[2], tensor->ne[3] > 1 ? tensor->nb[3] : 0 };
+    return { tensor->data, *format_of(tensor->type).kernel_type, tensor->nb[1], tensor->nb[2], tensor->ne[3] > 1 ? tensor->nb[3] : 0 };
 }
 
 tf_attention describe(const ggml_tensor * op, int threads) {

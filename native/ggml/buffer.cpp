@@ -140,11 +140,11 @@ buffer_type::buffer_type(const char * layout) : name(std::string("TRITFORGE_") +
 
 void tritforge_add_buffer_types(std::vector<ggml_backend_buffer_type_t> & types) {
     // Never destroyed, like ggml's own: a model may be freed while the process exits.
-    using tritforge::buffer_type;
-    static auto * const ours = new buffer_type[3]{ buffer_type("i2_s"), buffer_type("tl1"), buffer_type("tl2") };
-    static auto * const groups = tritforge::group_buffer_type();
-    for (int i = 0; i < 3; i++) {
-        types.push_back(&ours[i].type);
+    using namespace tritforge;
+    static auto * const ours   = new std::deque<buffer_type>(std::begin(I2_S_LAYOUTS), std::end(I2_S_LAYOUTS));
+    static auto * const groups = group_buffer_type();
+    for (buffer_type & each : *ours) {
+        types.push_back(&each.type);
     }
     types.push_back(groups);
 }

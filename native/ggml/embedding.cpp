@@ -40,7 +40,7 @@ ggml::cpu::tensor_traits * embedding_for(const ggml_tensor * op) {
         return nullptr;
     }
     const ggml_tensor * table = op->src[0];
-    return table->flags & PACKED_GROUPS || table->type == GGML_TYPE_PQ2_0 || table->type == GGML_TYPE_PTQ1_0 ? &instance : nullptr;
+    return table->flags & PACKED_GROUPS || (has_groups(table->type) && format_of(table->type).added) ? &instance : nullptr;
 }
 
 }  // namespace tritforge

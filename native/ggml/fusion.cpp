@@ -8,6 +8,24 @@
 
 #include "ggml-impl.h"
 
+#include <cstdlib>
+#include <string>
+
+// Fusing changes no result, so only this shows whether it happens.
+static void trace(const ggml_cgraph * graph, int index, int more) {
+    static const bool wanted = std::getenv("TRITFORGE_TRACE_FUSION") != nullptr;
+    if (!wanted) {
+        return;
+    }
+    std::string operations;
+    for (int at = index; at <= index + more; at++) {
+        if (!tritforge::does_nothing(graph->nodes[at])) {
+            operations = operations + " " + ggml_op_desc(graph->nodes[at]);
+        }
+    }
+    GGML_LOG_INFO("tritforge: fused%s\n", operations.c_str());
+}
+
 int tritforge_fuse(const ggml_cgraph * graph, int index, const ggml_compute_params * params) {
     using namespace tritforge;
     if (!(graph->nodes[index]->flags & OF_TERNARY_MODEL)) {
@@ -15,6 +33,7 @@ int tritforge_fuse(const ggml_cgraph * graph, int index, const ggml_compute_para
     }
     for (const auto fuse : { fuse_products, fuse_norm, fuse_independent, fuse_rotation, fuse_delta_net }) {
         if (const int more = fuse(graph, index, params)) {
+            if (params->ith == 0) trace(graph, index, more);
             return more;
         }
     }

@@ -1,7 +1,6 @@
 // Weights with a scale for each group, as both the loader and the CPU backend see them.
 #pragma once
 
-#include "../../templates/tritforge_kernels.h"
 #include "node-flags.h"
 
 namespace tritforge {

@@ -79,8 +79,9 @@ size_t spare_ids_size(const tf_product & product) {
 struct groups final : matmul {
     void choose(const ggml_tensor * weights, tf_product & product) const override {
         product.encoding = &encoding_of(kernels(), weights);
-        product.choice   = kernels().choose(product.encoding->layout->name, (int) weights->ne[1], product.k, product.n);
         product.packed   = (weights->flags & PACKED_GROUPS) != 0;
+        const char * layout = weights->flags & GROUPS_WITH_TWOS ? TF_LAYOUT_WITH_TWOS : product.encoding->layout->name;
+        product.choice      = kernels().choose(layout, (int) weights->ne[1], product.k, product.n);
     }
 
     tf_matrix matrix_of(const ggml_tensor * weights) const override { return { (int) weights->ne[1], 0.0f, weights->data, nullptr, 0 }; }
@@ -125,7 +126,7 @@ tf_product describe(const ggml_tensor * op, int threads, tf_routing & routing) {
 bool can_stack(const ggml_tensor * first, const ggml_tensor * op) {
     const ggml_tensor *weights = op->src[0], *tokens = op->src[1];
     const bool alike = weights->type == first->src[0]->type && tokens == first->src[1] &&
-                       (weights->flags & PACKED_GROUPS) == (first->src[0]->flags & PACKED_GROUPS) &&
+                       !((weights->flags ^ first->src[0]->flags) & (PACKED_GROUPS | GROUPS_WITH_TWOS)) &&
                        !weights->extra == !first->src[0]->extra;
     return alike && matmul_for(op) && is_plain_product(op) && ggml_is_contiguous(tokens) && ggml_is_contiguous(op);
 }
@@ -198,7 +199,7 @@ tf_matrix i2s_matmul::matrix_of(const ggml_tensor * weights) const {
 
 // That includes weights in plain buffers (--no-repack, RPC), where ggml itself has no product for I2_S.
 matmul * matmul_for(const ggml_tensor * op) {
-    static i2s_matmul unpacked("i2_s");
+    static i2s_matmul unpacked(I2_S_LAYOUTS[0]);
     static groups     in_groups;
     if (is_i2s_product(op)) {
         return op->src[0]->extra ? (i2s_matmul *) op->src[0]->extra : &unpacked;

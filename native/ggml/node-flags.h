@@ -1,7 +1,9 @@
 // What the loader and the model's graph tell the CPU backend. A tensor's flags travel with it, also to a worker.
 #pragma once
 
-#include "ggml.h"
+#include "../types/weight-formats.h"
+
+#include <string_view>
 
 namespace tritforge {
 
@@ -9,14 +11,12 @@ namespace tritforge {
 constexpr int32_t OF_TERNARY_MODEL = 1 << 30;
 constexpr int32_t REGULAR_GROUPS   = 1 << 29;  // weights whose every group the loader has found fit for our kernels
 constexpr int32_t PACKED_GROUPS    = 1 << 28;  // such weights, whose `data` is in a kernel's layout
-
-// The types with a scale for each group. ggml's names for them are the kernel library's.
-inline bool has_groups(ggml_type type) {
-    return type == GGML_TYPE_Q2_0 || type == GGML_TYPE_PQ2_0 || type == GGML_TYPE_TQ2_0 ||
-           type == GGML_TYPE_PTQ1_0 || type == GGML_TYPE_TQ1_0 || type == GGML_TYPE_Q1_0;
-}
+constexpr int32_t GROUPS_WITH_TWOS = 1 << 27;  // such weights, of which some are twice their scale
 
 inline const ggml_tensor * root_of(const ggml_tensor * tensor) { return tensor->view_src ? tensor->view_src : tensor; }
+
+// The head is the embeddings too, where the two are tied.
+inline bool is_table(std::string_view name) { return name == "token_embd.weight" || name == "output.weight"; }
 
 inline bool does_nothing(const ggml_tensor * node) {
     return node->op == GGML_OP_NONE || node->op == GGML_OP_RESHAPE || node->op == GGML_OP_VIEW ||

@@ -2,11 +2,8 @@
 #pragma once
 
 #include "node-flags.h"
-#include "tritforge_kernels.h"
 
 #include "ggml-impl.h"
-
-#include <optional>
 
 namespace tritforge {
 
@@ -16,17 +13,6 @@ inline bool is_plain_floats(const ggml_tensor * tensor) { return tensor->type ==
 inline ggml_tensor * node_at(const ggml_cgraph * graph, int index, ggml_op op) {
     ggml_tensor * node = index < graph->n_nodes ? graph->nodes[index] : nullptr;
     return node && node->op == op && (node->flags & GGML_TENSOR_FLAG_COMPUTE) && !ggml_is_empty(node) ? node : nullptr;
-}
-
-inline std::optional<tf_type> kernel_type(ggml_type type) {
-    switch (type) {
-        case GGML_TYPE_F32:  return TF_F32;
-        case GGML_TYPE_F16:  return TF_F16;
-        case GGML_TYPE_BF16: return TF_BF16;
-        case GGML_TYPE_Q8_0: return TF_Q8_0;
-        case GGML_TYPE_Q4_0: return TF_Q4_0;
-        default:             return std::nullopt;
-    }
 }
 
 }  // namespace tritforge

@@ -14,6 +14,16 @@ constexpr ptrdiff_t FARTHEST = 96;  // nodes between two products with the same 
 
 bool is_low_bit_product(const ggml_tensor * op) { return is_i2s_product(op) || is_group_product(op); }
 
+bool is_product(const ggml_tensor * op) { return op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_MUL_MAT_ID; }
+
+// A GPU may sum in F16 unless it is told otherwise, and BitNet's sums pass 65,504. This goes by the weights' type,
+// since those on a GPU may have none of our flags.
+void ask_for_f32_sums(ggml_tensor ** first, ggml_tensor ** end) {
+    if (std::any_of(first, end, [](const ggml_tensor * op) { return is_product(op) && is_low_bit(op->src[0]->type); })) {
+        std::for_each(first, end, [](ggml_tensor * op) { ggml_prec_set_acc(op, GGML_PREC_F32); });  // other nodes ignore it
+    }
+}
+
 // Moves up the products that have the same tokens as the first node, so that they can run as one stack.
 // Returns the last of them.
 ggml_tensor ** gather_products(ggml_tensor ** first, ggml_tensor ** end) {
@@ -29,10 +39,20 @@ ggml_tensor ** gather_products(ggml_tensor ** first, ggml_tensor ** end) {
     return last;
 }
 
+// ggml would put the turned keys where the queries were, so that they could not be turned side by side.
+// As a source of the keys, which RoPE does not read, the queries keep their memory.
+void keep_queries(ggml_tensor ** rope, ggml_tensor ** end) {
+    ggml_tensor ** const next = std::find_if_not(rope + 1, end, does_nothing);
+    if (next != end && (*next)->op == GGML_OP_ROPE) {
+        (*next)->src[GGML_MAX_SRC - 1] = (*rope)->src[0];
+    }
+}
+
 }  // namespace
 
 ggml_cgraph * tritforge_mark_graph(ggml_cgraph * graph) {
     ggml_tensor ** const first = ggml_graph_nodes(graph), ** const end = first + ggml_graph_n_nodes(graph);
+    ask_for_f32_sums(first, end);
     if (std::none_of(first, end, is_low_bit_product)) {
         return graph;
     }
@@ -40,6 +60,8 @@ ggml_cgraph * tritforge_mark_graph(ggml_cgraph * graph) {
     for (ggml_tensor ** node = first; node != end; node++) {
         if ((*node)->op == GGML_OP_MUL_MAT && is_low_bit_product(*node)) {
             node = gather_products(node, end);
+        } else if ((*node)->op == GGML_OP_ROPE) {
+            keep_queries(node, end);
         }
     }
     return graph;

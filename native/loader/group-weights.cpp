@@ -35,7 +35,8 @@ class packer {
         slices_in_matrix((weights->ne[1] + slice_rows - 1) / slice_rows),
         slices(slices_in_matrix * weights->ne[2]) {}
 
-    // From the file's present position. False, with the tensor half written, if a group is not regular.
+    // From the file's present position, and sets the tensor's flags. False, with the tensor half written, if a group
+    // is not regular.
     bool pack() {
         std::vector<std::future<void>> helpers;
         while ((int64_t) helpers.size() + 1 < std::min({ slices, MOST_THREADS, (int64_t) std::thread::hardware_concurrency() })) {
@@ -43,6 +44,9 @@ class packer {
         }
         work();
         for (std::future<void> & helper : helpers) helper.get();
+        if (regular) {
+            weights->flags |= REGULAR_GROUPS | PACKED_GROUPS | (twos ? GROUPS_WITH_TWOS : 0);
+        }
         return regular;
     }
 
@@ -53,7 +57,7 @@ class packer {
     const int64_t       slice_rows, slices_in_matrix, slices;
     std::mutex          reading;
     int64_t             next_slice = 0;
-    std::atomic<bool>   regular{ true };
+    std::atomic<bool>   regular{ true }, twos{ false };
 
     void work() {
         const int k = (int) weights->ne[0];
@@ -73,6 +77,7 @@ class packer {
             if (encoding.is_regular((size_t) rows * k, blocks.get())) {
                 const size_t at = matrix * packed_size(encoding, weights) + first_row * encoding.layout->row_size(k);
                 encoding.pack(rows, k, blocks.get(), 0, GGML_PAD(rows, TF_ROW_STEP), (uint8_t *) weights->data + at);
+                if (!twos && encoding.has_twos((size_t) rows * k, blocks.get())) twos = true;
             } else {
                 regular = false;
             }
@@ -98,9 +103,13 @@ bool groups_are_ours() {
 }
 
 void flag_regular_groups(ggml_tensor * weights, const void * data) {
-    if (has_whole_groups(weights) && groups_are_ours() &&
-        encoding_of(kernels(), weights).is_regular(ggml_nelements(weights), (const uint8_t *) data)) {
-        weights->flags |= REGULAR_GROUPS;
+    if (!has_whole_groups(weights) || !groups_are_ours()) {
+        return;
+    }
+    const tf_encoding & encoding = encoding_of(kernels(), weights);
+    const auto *        blocks   = (const uint8_t *) data;
+    if (encoding.is_regular(ggml_nelements(weights), blocks)) {
+        weights->flags |= REGULAR_GROUPS | (encoding.has_twos(ggml_nelements(weights), blocks) ? GROUPS_WITH_TWOS : 0);
     }
 }
 
@@ -112,9 +121,7 @@ bool tritforge_load_groups(ggml_tensor * weights, llama_file & file, size_t offs
         return false;
     }
     file.seek(offset, SEEK_SET);
-    if (has_whole_groups(weights) && packer(weights, file).pack()) {
-        weights->flags |= REGULAR_GROUPS | PACKED_GROUPS;
-    } else {
+    if (!has_whole_groups(weights) || !packer(weights, file).pack()) {
         report_irregular(weights);
         file.seek(offset, SEEK_SET);
         file.read_raw(weights->data, ggml_nbytes(weights));

@@ -2,6 +2,7 @@
 
 #include "tritforge-load.h"
 
+#include "../types/weight-formats.h"
 #include "llama-impl.h"
 #include "llama-model-loader.h"
 
@@ -142,13 +143,16 @@ void require_known_rotation(const gguf_context * metadata) {
 
 // The older files call themselves Q2_0, and the forks do not agree on the numbers of the newer ones.
 void label_by_weights(llama_model_loader & loader) {
-    for (const auto & [type, label] : { std::pair(GGML_TYPE_PQ2_0, LLAMA_FTYPE_MOSTLY_PQ2_0), std::pair(GGML_TYPE_PTQ1_0, LLAMA_FTYPE_MOSTLY_PTQ1_0) }) {
+    for (const tritforge::weight_format & weights : tritforge::WEIGHT_FORMATS) {
+        if (!weights.file_type) {
+            continue;
+        }
         uint64_t count = 0;
         for (const auto & [name, weight] : loader.weights_map) {
-            count += weight.tensor->type == type ? ggml_nelements(weight.tensor) : 0;
+            count += weight.tensor->type == weights.type ? ggml_nelements(weight.tensor) : 0;
         }
         if (2 * count > loader.n_elements) {
-            gguf_set_val_u32(loader.metadata, "general.file_type", label);
+            gguf_set_val_u32(loader.metadata, "general.file_type", weights.file_type);
         }
     }
 }

@@ -27,35 +27,41 @@ static bool has_i2s(const llama_model_loader & loader) {
     return found;
 }
 
-static bool is_ours(const llama_model_loader::llama_tensor_weight * weight) {
-    return weight && tritforge::has_whole_groups(weight->tensor) && tritforge::groups_are_ours();
+bool tritforge_is_ternary(const llama_model_loader & loader) {
+    const auto is_ours = [](const auto & entry) { return tritforge::has_whole_groups(entry.second.tensor) && tritforge::groups_are_ours(); };
+    return has_i2s(loader) || std::any_of(loader.weights_map.begin(), loader.weights_map.end(), is_ours);
 }
 
-bool tritforge_is_ternary(const llama_model_loader & loader) {
-    const auto & all = loader.weights_map;
-    return has_i2s(loader) || std::any_of(all.begin(), all.end(), [](const auto & entry) { return is_ours(&entry.second); });
+static std::string i2s_layout(llama_model_loader & loader) {
+    using namespace tritforge;
+    std::string kernel = I2_S_LAYOUTS[0];
+    loader.get_key("tritforge.kernel", kernel, false);
+    if (std::count(std::begin(I2_S_LAYOUTS), std::end(I2_S_LAYOUTS), kernel)) {
+        return kernel;
+    }
+    for (const weight_format & weights : WEIGHT_FORMATS) {
+        if (weights.layout && kernel == weights.layout) {
+            return I2_S_LAYOUTS[0];  // a type with groups has only one layout, so naming that chooses nothing
+        }
+    }
+    throw std::runtime_error("tritforge.kernel is '" + kernel + "'; expected i2_s, tl1 or tl2");
 }
 
 void tritforge_choose_buffer_types(
     llama_model_loader & loader, std::vector<std::pair<ggml_backend_dev_t, ggml_backend_buffer_type_t>> & types) {
-    std::string kernel = "i2_s";
-    loader.get_key("tritforge.kernel", kernel, false);
-    if (kernel == "q2_0" || kernel == "tq1_0" || kernel == "q1_0") {
-        kernel = "i2_s";  // a type with groups has only one layout, so naming that chooses nothing
-    }
-    if (kernel != "i2_s" && kernel != "tl1" && kernel != "tl2") {
-        throw std::runtime_error("tritforge.kernel is '" + kernel + "'; expected i2_s, tl1 or tl2");
-    }
-
-    // Repacking a tied head would keep a second copy of the embeddings, a large part of a ternary model.
-    const bool tied = tritforge_is_ternary(loader) && !loader.get_weight("output.weight") && !is_ours(loader.get_weight("token_embd.weight"));
+    const std::string chosen  = "TRITFORGE_" + i2s_layout(loader);
+    const bool        ternary = tritforge_is_ternary(loader);
 
     const auto unwanted = [&](const auto & entry) {
         const std::string name = ggml_backend_buft_name(entry.second);
         if (name == tritforge::GROUP_BUFFER) {
             return !tritforge::groups_are_ours();
         }
-        return name.rfind("TRITFORGE_", 0) == 0 ? name != "TRITFORGE_" + kernel : tied && name == "CPU_REPACK";
+        if (name.rfind("TRITFORGE_", 0) == 0) {
+            return name != chosen;
+        }
+        // What ggml repacks, it rounds in one way for a token and in another for a batch. A tied head would be held twice, too.
+        return ternary && (name == "CPU_REPACK" || name == "AMX" || name == "CPU_KLEIDIAI");
     };
     types.erase(std::remove_if(types.begin(), types.end(), unwanted), types.end());
 }
@@ -66,7 +72,7 @@ void tritforge_admit_weights(ggml_tensor * weights, const void * data) {
 }
 
 static void require_quantiser(ggml_type type) {
-    if (type == GGML_TYPE_I2_S || type == GGML_TYPE_PQ2_0 || type == GGML_TYPE_PTQ1_0) {
+    if (tritforge::format_of(type).added) {
         throw std::runtime_error(format("llama-quantize cannot write %s; name another type, or use `tritforge convert`", ggml_type_name(type)));
     }
 }

@@ -53,10 +53,6 @@ void check_ternary(const char * name, const uint8_t * codes, size_t size) {
     }
 }
 
-bool is_table(std::string_view name) {
-    return name == "token_embd.weight" || name == "output.weight";
-}
-
 }  // namespace
 
 void tritforge::check_groups(const ggml_tensor * weights, size_t offset, const uint8_t * blocks, size_t size) {
@@ -99,7 +95,7 @@ void tritforge_check_weights(const ggml_tensor * weights, const void * data) {
     const auto has = [&](const char * part) { return name.find(part) != name.npos; };
     const bool norm = has("_norm.weight") || has("_norm_in.weight");
     const bool steers = has(".ssm_a") || has(".ssm_beta") || has(".ssm_dt") || has(".ssm_conv1d") || has(".ffn_gate_inp");
-    if ((norm || is_table(name) || (steers && !ggml_is_vector(weights))) && all_are(0, bytes, ggml_nbytes(weights))) {
+    if ((norm || tritforge::is_table(name) || (steers && !ggml_is_vector(weights))) && all_are(0, bytes, ggml_nbytes(weights))) {
         refuse(name, " is all zeros");
     }
     if ((norm || steers) && !ggml_validate_row_data(weights->type, data, ggml_nbytes(weights))) {

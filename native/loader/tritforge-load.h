@@ -45,7 +45,8 @@ bool tritforge_read_packed_rows(const ggml_tensor * table, int64_t first, int64_
 bool tritforge_has_input_norms(const llama_model_loader & loader);
 void tritforge_create_input_norms(llama_model_base & model, const llama_model_loader & loader);
 
-// If the graph has a ternary product, lets our kernels compute the rest of it too. Returns the graph.
+// If the graph has a ternary product, lets our kernels compute the rest of it too, and asks GPUs for sums in F32.
+// Returns the graph.
 extern "C" LLAMA_API ggml_cgraph * tritforge_mark_graph(ggml_cgraph * graph);
 
 // Whether llama-quantize is to copy I2_S projections, and so the file's label too.

@@ -38,9 +38,15 @@ EXPONENTIAL(exponential, fused)
 typedef uint16_t halves __attribute__((vector_size(2 * LANES), aligned(2)));
 
 static inline words widen_halves(const void * from) {
+#if defined(__AVX512F__)  // GCC would widen each half of the vector by itself
+    return (words) _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *) from));
+#elif defined(__AVX2__)
+    return (words) _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *) from));
+#else
     halves given;
     memcpy(&given, from, sizeof(given));
     return __builtin_convertvector(given, words);
+#endif
 }
 
 static inline floats from_bf16(const void * from) { return (floats) (widen_halves(from) << 16); }

@@ -72,3 +72,5 @@ LAYOUT(tl2,   0,           TRIPLES_SIZE, from_triples, tf_pack_tl2);
 LAYOUT(q2_0,  SCALES_SIZE, QUADS_SIZE,   from_quads,   NULL);
 LAYOUT(tq1_0, SCALES_SIZE, TRIPLES_SIZE, from_triples, NULL);
 LAYOUT(q1_0,  SCALES_SIZE, BITS_SIZE,    from_bits,    NULL);
+
+const block_layout tf_twos_layout = { { TF_LAYOUT_WITH_TWOS, q2_0_row_size, NULL }, SCALES_SIZE + QUADS_SIZE, q2_0_quads };

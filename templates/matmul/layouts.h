@@ -62,6 +62,7 @@ typedef struct {
 } block_layout;
 
 extern const block_layout tf_i2_s_layout, tf_tl1_layout, tf_tl2_layout, tf_q2_0_layout, tf_tq1_0_layout, tf_q1_0_layout;
+extern const block_layout tf_twos_layout;  // TF_LAYOUT_WITH_TWOS
 
 typedef struct {
     tf_encoding public;

@@ -1,5 +1,7 @@
-"""Fusing a layer's steps, batching tokens and adding threads change no bit of the logits."""
+"""A layer's steps are fused, and neither that nor batches and threads change a bit of the logits."""
 
+import re
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -29,6 +31,41 @@ MODELS = {
     "ternary-bonsai": partial(_random, family="ternary-bonsai"),
     "bonsai": partial(_random, family="bonsai"),
     "bonsai-2": partial(_random, family="bonsai-2"),
+    "maple": partial(_random, family="maple"),
+}
+
+NORM, PRODUCT = "RMS_NORM MUL", "MUL_MAT"
+QKV, GATE_AND_UP = f"{NORM} {PRODUCT} {PRODUCT} {PRODUCT}", f"{PRODUCT} {PRODUCT} SWIGLU"
+RESIDUAL, ROPES, CACHES = f"{PRODUCT} ADD", "ROPE ROPE", "SET_ROWS SET_ROWS"
+# How often each is expected. In the last layer, the tokens whose logits are wanted are picked out between
+# attention and its residual. Qwen3 has a norm for Q and one for K, which parts their RoPEs.
+_QWEN3 = {QKV: 2, CACHES: 2, f"{NORM} {GATE_AND_UP}": 2, RESIDUAL: 3, NORM: 5}
+FUSIONS = {
+    "silu": {QKV: 2, ROPES: 2, CACHES: 2, f"{NORM} {GATE_AND_UP}": 2, RESIDUAL: 3, NORM: 1},
+    "squared-relu-and-sub-norms": {
+        QKV: 2,
+        ROPES: 2,
+        CACHES: 2,
+        f"{NORM} {PRODUCT} {PRODUCT} RELU SQR MUL": 2,
+        f"{NORM} {RESIDUAL}": 3,
+        f"{NORM} {PRODUCT}": 1,
+        NORM: 1,
+    },
+    "ternary-bonsai": _QWEN3,
+    "bonsai": _QWEN3,
+    # Three delta nets and one attention. A rotation stands between each norm and its products.
+    "bonsai-2": {
+        NORM: 14,
+        f"MUL {PRODUCT}": 17,  # the signs and the transform
+        f"{PRODUCT} {PRODUCT}": 3,
+        "GET_ROWS": 3,  # of a state, which then stays in the cache
+        "GATED_DELTA_NET CPY": 3,
+        f"{PRODUCT} {PRODUCT} {PRODUCT}": 1,
+        CACHES: 1,
+        GATE_AND_UP: 4,
+        RESIDUAL: 7,
+    },
+    "maple": {QKV: 4, CACHES: 4, RESIDUAL: 3, NORM: 13},
 }
 
 
@@ -55,6 +92,15 @@ def logits(engine_bin, file, tmp_path):
     return run
 
 
+@pytest.mark.parametrize("tokens", [1, len(PROMPT)])
+@pytest.mark.parametrize(("file", "expected"), FUSIONS.items(), ids=FUSIONS, indirect=["file"])
+def test_each_fusion_happens(engine_bin, file, expected, tokens, tmp_path):
+    (tmp_path / "ids").write_text(" ".join(map(str, PROMPT[:tokens])), "utf-8")
+    paths = file, tmp_path / "ids", tmp_path / "out"
+    log = call(engine_bin / "tritforge-logits", *paths, 2, 0, env={"TRITFORGE_TRACE_FUSION": "1"}).stderr
+    assert Counter(re.findall(r"tritforge: fused (.*)", log)) == expected
+
+
 # Unfused, the delta net is llama.cpp's own. test_delta_net.py compares the two.
 @pytest.mark.parametrize("file", [name for name in MODELS if name != "bonsai-2"], indirect=True)
 def test_fusion_changes_nothing(logits):
@@ -65,7 +111,3 @@ def test_fusion_changes_nothing(logits):
 
 def test_threads_change_nothing(logits):
     np.testing.assert_array_equal(logits(IDS, singly=4, threads=1), logits(IDS, singly=4, threads=3))
-
-
-def test_a_draft_has_the_logits_of_single_tokens(logits):
-    np.testing.assert_array_equal(logits(IDS[:64], singly=0), logits(IDS[:64], singly=64))

@@ -16,6 +16,7 @@ from tritforge.formats.ggml_types import PQ2_0, PTQ1_0, Q2_0
 from tritforge.formats.gguf_header import read_header
 from tritforge.formats.groups import ENCODINGS
 from tritforge.kernels import layer_reference
+from tritforge.verify.engine import engine_logits
 
 TABLE, UP, DOWN = "token_embd.weight", "blk.0.ffn_up.weight", "blk.0.ffn_down.weight"
 STOCK = {"TRITFORGE_STOCK_KERNELS": "1"}
@@ -83,22 +84,39 @@ def test_a_large_tied_table_is_held_once_and_packed_in_slices(make, engine_bin, 
     assert sum(sizes.values()) < 1.03 * file.stat().st_size / 2**20
 
 
-def irregular(model):
-    """One matrix has a weight of 2, and one has unequal scales in its last group."""
-    up, table = model.tensors[UP], model.tensors[TABLE]
-    codes, scales = up.codes.copy(), table.scales.copy()
-    codes[:, ::3], scales[-1, -1] = 2, 1
-    return model.changed(tensors={UP: Grouped(codes, up.scales), TABLE: Grouped(table.codes, scales)})
+def with_twos(model, *names):
+    changed = {}
+    for name in names:
+        codes = model.tensors[name].codes.copy()
+        codes[..., -1, ::3] = 2
+        changed[name] = Grouped(codes, model.tensors[name].scales)
+    return model.changed(tensors=changed)
 
 
-@pytest.mark.parametrize(("name", "slow"), [("q2_0", {UP, TABLE}), ("pq2_0", {UP}), ("tq2_0", {UP})])
-def test_irregular_tensors_run_on_ggmls_own_code(make, engine_bin, logits, file, name, slow):
-    model = irregular(suiting(make, name))
-    if TABLE not in slow:
-        model = model.changed(tensors={TABLE: suiting(make, name).tensors[TABLE]})
-    assert_alike(logits(model.write(file, name)), logits(model.write(file.with_stem("floats"))))
+@pytest.mark.parametrize(("name", "experts"), [("q2_0", 0), ("pq2_0", 0), ("tq2_0", 0), ("pq2_0", 3)])
+def test_weights_of_2_run_on_our_kernels(make, engine_bin, logits, file, name, experts):
+    # The gate has none, so it may not choose the kernel of both.
+    model = with_twos(
+        suiting(make, name, experts=experts), TABLE, UP.replace("up", "up_exps") if experts else UP
+    )
+    ours = logits(model.write(file, name))
+    assert_alike(ours, logits(model.write(file.with_stem("floats"))))
+    assert "slower code" not in engine_tools.run_logits(engine_bin, file).stderr
+    alone = engine_logits(
+        file, PROMPT, engine_bin, threads=1, steps=len(PROMPT), log=file.with_suffix(".log")
+    )
+    np.testing.assert_array_equal(ours, alone)
+
+
+def test_groups_with_two_scales_run_on_ggmls_own_code(make, engine_bin, logits, file):
+    model = make()
+    for name in (UP, TABLE):
+        scales = model.tensors[name].scales.copy()
+        scales[-1, -1] *= 2
+        model = model.changed(tensors={name: Grouped(model.tensors[name].codes, scales)})
+    assert_alike(logits(model.write(file, "q2_0")), logits(model.write(file.with_stem("floats"))))
     said = engine_tools.run_logits(engine_bin, file).stderr
-    assert set(re.findall(r"(\S+) is not ternary in groups", said)) == slow
+    assert set(re.findall(r"(\S+) is not ternary in groups", said)) == {UP, TABLE}
     assert said.count("slower code") == 1
 
 
@@ -164,14 +182,14 @@ def test_an_unknown_rotation_is_refused(make, refusal, file, version, words):
     assert words in refusal(stored.changed({"prism.hadamard.version": version}).write(file, "q2_0"))
 
 
-@pytest.mark.parametrize("kind", ["rotated", "experts", "irregular"])
+@pytest.mark.parametrize("kind", ["rotated", "experts", "twos"])
 def test_no_repack_a_mapping_and_a_worker_change_nothing(make, engine_bin, file, kind):
     if kind == "rotated":
         rotated(make())[0].write(file, "ptq1_0")
     elif kind == "experts":
         make(experts=3, binary=True, tied=False).write(file, "q1_0")
     else:
-        irregular(make()).write(file, "pq2_0")
+        with_twos(make(), UP, TABLE).write(file, "pq2_0")
     request = {"prompt": PROMPT, "n_predict": 3, "n_probs": 20, "temperature": 0, "ignore_eos": True}
 
     def answer(*options):

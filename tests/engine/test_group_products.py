@@ -5,11 +5,12 @@ from ctypes import c_int, c_int64, c_size_t
 import numpy as np
 import pytest
 
-from ggml_graphs import I32, REGULAR_GROUPS, Ggml
+from ggml_graphs import GROUPS_WITH_TWOS, I32, REGULAR_GROUPS, Ggml
 from tritforge.formats.groups import ENCODINGS
 from tritforge.kernels import layer_reference, reference
 
 HADAMARD_HINT = 1
+ANY_PRECISION, F32_PRECISION = 0, 10
 K = 512
 
 
@@ -50,6 +51,48 @@ def test_tokens_in_any_view(ggml, name, kept):
     product = ggml.mul_mat(ggml.context, admitted(ggml, ENCODINGS[name], (70, K), file), view)
     tokens = x[: kept[0], : kept[1], : kept[2], :K].reshape(-1, K)
     assert_close(ggml.compute(product, (len(tokens), 70), 3), reference.group_product(codes, scales, tokens))
+
+
+@pytest.mark.parametrize("name", ["q2_0", "pq2_0", "q1_0"])
+@pytest.mark.parametrize("tokens", [1, 3, 12, 85])
+def test_the_48_rows_of_a_27b_models_gates(ggml, name, tokens):
+    rng = np.random.default_rng(tokens)
+    file, codes, scales = reference.random_groups(ENCODINGS[name], 48, 5120, rng)
+    x = rng.standard_normal((tokens, 5120), np.float32)
+    product = ggml.mul_mat(ggml.context, admitted(ggml, ENCODINGS[name], (48, 5120), file), ggml.floats(x))
+    np.testing.assert_array_equal(
+        ggml.compute(product, (tokens, 48), 3), reference.group_product(codes, scales, x)
+    )
+
+
+@pytest.mark.parametrize("tokens", [1, 3, 12, 85])
+def test_weights_of_2_give_exact_sums(ggml, tokens):
+    rng = np.random.default_rng(tokens)
+    file, codes, scales = reference.random_groups(ENCODINGS["pq2_0"], 600, K, rng, highest=2)
+    x = rng.standard_normal((tokens, K), np.float32)
+    x[0] = 1
+    weights = admitted(ggml, ENCODINGS["pq2_0"], (600, K), file)
+    ggml.fields(weights).flags |= GROUPS_WITH_TWOS
+    product = ggml.mul_mat(ggml.context, weights, ggml.floats(x))
+    np.testing.assert_array_equal(
+        ggml.compute(product, (tokens, 600), 2), reference.group_product(codes, scales, x)
+    )
+
+
+@pytest.mark.parametrize("name", ["q2_0", "q1_0", "floats"])
+def test_a_low_bit_graph_asks_gpus_for_f32_sums(ggml, name):
+    """The weights have no flags of ours, as on a GPU."""
+    x = np.ones((1, K), np.float32)
+    if name == "floats":
+        weights = ggml.floats(np.ones((64, K), np.float16))
+    else:
+        file, *_ = reference.random_groups(ENCODINGS[name], 64, K, np.random.default_rng(0))
+        weights = ggml.tensor(ENCODINGS[name].type_id, (64, K), file)
+    layer = ggml.mul_mat(ggml.context, weights, ggml.floats(x))
+    head = ggml.mul_mat(ggml.context, ggml.floats(np.ones((8, 64), np.float16)), layer)
+    ggml.graph(head, ternary=False)
+    ask = ggml.library.ggml_prec_get_acc
+    assert [ask(layer), ask(head)] == 2 * [ANY_PRECISION if name == "floats" else F32_PRECISION]
 
 
 @pytest.mark.parametrize("name", ENCODINGS)

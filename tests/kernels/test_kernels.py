@@ -11,7 +11,7 @@ from toolchains import EMULATED_CPU, HOST, Driver, Toolchain
 from tritforge.formats import i2s
 from tritforge.formats.groups import ENCODINGS
 from tritforge.kernels import abi, layer_reference, reference
-from tritforge.kernels.layer_check import TOLERANCE, check_layer, stored_as
+from tritforge.kernels.layer_check import TOLERANCE, block_of, check_layer, random_head, stored_as
 from tritforge.kernels.plan import make_plan
 from tritforge.shapes.tiles import MOST_TILE_TOKENS, live_table_counts
 from tritforge.targets import ISAS
@@ -160,7 +160,7 @@ def test_groups_of_any_shape(driver, m, blocks, n, threads, packed, seed):
         file, codes, scales = reference.random_groups(encoding, m, k, random)
         x = random.standard_normal((n if kernel.tokens > 1 else n % 3 + 1, k), np.float32)
         got = driver.groups(kernel, encoding, file, x, packed=packed, threads=threads)
-        assert got.regular
+        assert (got.regular, got.has_twos) == (True, False)
         np.testing.assert_array_equal(got.y, reference.group_product(codes, scales, x), kernel.name)
         np.testing.assert_array_equal(got.last_row, encoding.decode(file[-1:], k)[0], encoding.name)
 
@@ -249,16 +249,17 @@ def test_attention_gives_a_token_the_same_bits_in_any_batch(
 @given(
     type_name=st.sampled_from(abi.TYPES),
     m=st.integers(1, 600),
-    n=st.integers(1, 11),
+    blocks=st.sampled_from([1, 3, 4, 16, 203]),
+    n=st.integers(1, 60),
     threads=st.integers(1, 4),
 )
-def test_the_head_gives_a_token_the_same_bits_in_any_batch(driver, type_name, m, n, threads):
-    random = np.random.default_rng([m, n])
-    stored, weights = stored_as(type_name, random.standard_normal((m, 96), np.float32) / np.float32(10))
-    x = random.standard_normal((n, 96), np.float32)
+def test_the_head_gives_a_token_the_same_bits_in_any_batch(driver, type_name, m, blocks, n, threads):
+    random, block = np.random.default_rng([m, n]), block_of(type_name)
+    k = min(blocks * block, 768)
+    x, (stored, weights) = random.standard_normal((n, k), np.float32), random_head(type_name, m, k, random)
     batch = driver.head(stored, x, threads)
-    np.testing.assert_allclose(batch, layer_reference.head(weights, x, type_name[0] == "Q"), atol=TOLERANCE)
-    np.testing.assert_array_equal(driver.head(stored, x[:1], 1), batch[:1])
+    np.testing.assert_allclose(batch, layer_reference.head(weights, x, block), atol=TOLERANCE)
+    np.testing.assert_array_equal(driver.head(stored, x[-1:], 1), batch[-1:])
 
 
 @pytest.mark.parametrize(
@@ -279,7 +280,7 @@ def test_experts(driver, n, x_rows, packed):
         np.testing.assert_array_equal(got.y, expected, kernel.layout)
 
 
-def test_only_weights_that_fit_one_scale_and_three_values_are_regular(driver):
+def test_a_second_scale_and_a_weight_of_2_are_found(driver):
     kernel = next(kernel for kernel in driver.group_kernels if kernel.layout == "q2_0")
     x, codes = np.full((1, 256), 127, np.float32), np.ones((2, 256), np.int8)
 
@@ -296,4 +297,18 @@ def test_only_weights_that_fit_one_scale_and_three_values_are_regular(driver):
     for column in (0, 100, 255):
         with_a_two = codes.copy()
         with_a_two[1, column] = 2
-        assert not any(run(name, with_a_two, []).regular for name in ("q2_0", "pq2_0", "tq2_0"))
+        for name in ("q2_0", "pq2_0", "tq2_0"):
+            got = run(name, with_a_two, [])
+            assert (got.regular, got.has_twos) == (True, True)
+
+
+def test_the_kernels_that_multiply_take_weights_of_2(driver):
+    random = np.random.default_rng(4)
+    x = random.standard_normal((11, 256), np.float32)
+    x[0], x[1] = 1, -1  # the largest sums, with the first row's weights
+    for kernel, encoding in group_cases(driver):
+        if kernel.layout == "q2_0" and not kernel.token_tables:
+            file, codes, scales = reference.random_groups(encoding, 70, 256, random, highest=2)
+            got = driver.groups(kernel, encoding, file, x)
+            np.testing.assert_array_equal(got.y, reference.group_product(codes, scales, x), kernel.name)
+            np.testing.assert_array_equal(got.last_row, encoding.decode(file[-1:], 256)[0], encoding.name)

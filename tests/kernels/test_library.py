@@ -91,6 +91,13 @@ def test_the_references_silu_is_silu():
         ("matmul/finish.c", "values[row] + p->", "values[row] - p->", "norm, gate and residual"),
         ("attention/jobs.c", "each(taken)", "each(kept)", "attention is wrong"),
         ("head__", "multiply_bf16_2, ", "multiply_f16_2, ", "head in BF16"),
+        ("head__", "(at + 16 + run / 2 * 32)", "(at + 16 + run / 4 * 32)", "head in Q4_K"),
+        (
+            "library.c",
+            "&tf_twos_layout.public, 0, 0, 1, &q2_0",
+            "&tf_twos_layout.public, 0, 0, 1, &q1_0",
+            "weights of 2",
+        ),
         ("delta_net_any", "head % net->key_heads", "head / net->key_heads", "delta net is wrong"),
         ("delta_net/convolution.c", "window[t + tap]", "window[t]", "convolution is wrong"),
     ],

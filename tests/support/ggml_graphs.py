@@ -9,7 +9,7 @@ from tritforge.formats import i2s
 from tritforge.formats.ggml_types import F16, I2_S
 
 F32, I32 = 0, 26
-REGULAR_GROUPS = 1 << 29  # from native/ggml/node-flags.h
+REGULAR_GROUPS, GROUPS_WITH_TWOS = 1 << 29, 1 << 27  # from native/ggml/node-flags.h
 
 
 class Settings(ctypes.Structure):

@@ -62,6 +62,7 @@ static int64_t answer(const tf_library * library, const char * name, const int64
     if (IS("encoding"))         return (intptr_t) library->encoding(AT(0));
     if (IS("row_size"))         return ((tf_choice *) AT(0))->layout->row_size(INT(1));
     if (IS("is_regular"))       return ((tf_encoding *) AT(0))->is_regular(a[1], AT(2));
+    if (IS("has_twos"))         return ((tf_encoding *) AT(0))->has_twos(a[1], AT(2));
     if (IS("quantize"))         return bits_of(library->quantize(INT(0), AT(1), AT(2)));
     if (IS("work_size"))        return library->work_size(AT(0));
     if (IS("prepare_share"))    return library->prepare_share(AT(0), INT(1));

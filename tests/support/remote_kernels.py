@@ -18,6 +18,7 @@ from tritforge.kernels.layer_binding import Layer
 
 class GroupResults(NamedTuple):
     regular: bool
+    has_twos: bool
     y: np.ndarray
     last_row: np.ndarray
 
@@ -152,6 +153,6 @@ class RemoteKernels:
         with self._lending():
             choice = self._call("choose", kernel.layout, self._keys[kernel], 1, 1)
             encoded, first = self._call("encoding", encoding.name), file.reshape(-1, *file.shape[-2:])[:1]
-            regular = self._call("is_regular", encoded, m * k, first)
+            regular, twos = (self._call(name, encoded, m * k, first) for name in ("is_regular", "has_twos"))
             self._call("read_row", encoded, k, self._pack(choice, encoded, first, m, k), m - 1, row)
-        return GroupResults(bool(regular), y, row)
+        return GroupResults(bool(regular), bool(twos), y, row)

@@ -2,11 +2,12 @@
 
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_float, c_int, c_size_t, c_void_p
 
-ABI_VERSION = 3  # the TF_ABI_VERSION that these structures mirror
+ABI_VERSION = 4  # the TF_ABI_VERSION that these structures mirror
 ALIGNMENT = 64
 MOST_MATRICES = 4
 GATES = (None, "silu", "relu2")  # in the order of tf_gate
-TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0")  # and of tf_type
+TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q6_K")  # and of tf_type
+LAYOUT_WITH_TWOS = "q2_0 with twos"
 
 
 class Layout(Structure):
@@ -22,6 +23,7 @@ class Encoding(Structure):
         ("name", c_char_p),
         ("layout", POINTER(Layout)),
         ("is_regular", CFUNCTYPE(c_int, c_size_t, c_void_p)),
+        ("has_twos", CFUNCTYPE(c_int, c_size_t, c_void_p)),
         ("pack", CFUNCTYPE(None, c_int, c_int, c_void_p, c_int, c_int, c_void_p)),
         ("read_row", CFUNCTYPE(None, c_int, c_void_p, c_int, c_void_p)),
     )

@@ -75,9 +75,9 @@ class GroupKernel(CompiledKernel):
     def _shape_of(self, file: NDArray[np.uint8]) -> Matmul:
         return Matmul(file.shape[-2], file.shape[-1] // self._format.block_bytes * self._format.block_weights)
 
-    def is_regular(self, file: NDArray[np.uint8]) -> bool:
+    def has_twos(self, file: NDArray[np.uint8]) -> bool:
         m, k = self._shape_of(file)
-        return bool(self.encoding.is_regular(m * k, file.ctypes.data))
+        return bool(self.encoding.has_twos(m * k, file.ctypes.data))
 
     def pack(self, weights: NDArray[np.int8]) -> NDArray[np.uint8]:
         scales = np.ones((len(weights), weights.shape[1] // self._format.block_weights), np.float16)
@@ -188,8 +188,9 @@ class KernelLibrary:
         choice = abi.Choice.from_address(self._library.choose(layout.encode(), *shape, tokens))
         return CompiledKernel(self._library, choice)
 
-    def choose_for_file(self, encoding: str, shape: Matmul, tokens: int) -> GroupKernel:
-        choice = self._library.choose(ENCODINGS[encoding].layout.encode(), *shape, tokens)
+    def choose_for_file(self, encoding: str, shape: Matmul, tokens: int, twos: bool = False) -> GroupKernel:
+        layout = abi.LAYOUT_WITH_TWOS if twos else ENCODINGS[encoding].layout
+        choice = self._library.choose(layout.encode(), *shape, tokens)
         return GroupKernel(self._library, abi.Choice.from_address(choice), encoding)
 
     def packed_size(self, layout: str, shape: Matmul) -> int:

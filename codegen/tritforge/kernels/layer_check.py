@@ -12,6 +12,8 @@ from tritforge.kernels.layer_binding import Layer, Stored
 
 _ODD_HEAD_SIZE, _ODD_STATE_SIZE = 44, 96  # for the code that takes any size
 TOLERANCE = 2e-5  # float32 against double precision, for values of about 1
+# Where a block's F16 scales are, and the deviation of its weights under scales of 1.
+_K_QUANT_SCALES = {"Q4_K": (slice(0, 2), 300), "Q6_K": (slice(-1, None), 1400)}
 
 
 def check_layer(
@@ -30,6 +32,24 @@ def stored_as(type_name: str, values: Floats) -> tuple[Stored, Floats]:
     """In one of ggml's types, and what that leaves of them."""
     kind = gguf.GGMLQuantizationType[type_name]
     rows = gguf.quantize(values, kind)
+    return (type_name, rows), gguf.dequantize(rows, kind).astype(np.float32)
+
+
+def block_of(type_name: str) -> int:
+    return int(gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type_name]][0])
+
+
+def random_head(type_name: str, m: int, k: int, random: np.random.Generator) -> tuple[Stored, Floats]:
+    """As stored_as, for random weights whose products are about 1."""
+    if type_name not in _K_QUANT_SCALES:
+        return stored_as(type_name, random.standard_normal((m, k), np.float32) / np.float32(k**0.5))
+    # The gguf package cannot write these types, but any bytes are valid beside their F16 scales.
+    kind, (places, deviation) = gguf.GGMLQuantizationType[type_name], _K_QUANT_SCALES[type_name]
+    weights, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = random.integers(256, size=(m, k // weights, size), dtype=np.uint8)
+    scales = blocks.view("<f2")[..., places]
+    scales[...] = random.standard_normal(scales.shape) / (deviation * k**0.5)
+    rows = blocks.reshape(m, -1)
     return (type_name, rows), gguf.dequantize(rows, kind).astype(np.float32)
 
 
@@ -76,15 +96,18 @@ def _check_attention(layer: Layer, depth: int, random: np.random.Generator) -> N
 
 
 def _check_head(layer: Layer, random: np.random.Generator) -> None:
-    x = random.standard_normal((7, 160), np.float32)
     for type_name in abi.TYPES:
-        stored, weights = stored_as(type_name, random.standard_normal((35, 160), np.float32) / np.float32(12))
-        batch = layer.head(stored, x, 2)
-        error = np.abs(batch - reference.head(weights, x, type_name.startswith("Q"))).max()
-        _require(
-            error < TOLERANCE and np.array_equal(layer.head(stored, x[:1], 1), batch[:1]),
-            f"a head in {type_name} is wrong",
+        block = block_of(type_name)
+        k = 2 * block if block > 1 else 163
+        x, (stored, weights) = (
+            random.standard_normal((29, k), np.float32),
+            random_head(type_name, 35, k, random),
         )
+        batch = layer.head(stored, x, 2)
+        error = np.abs(batch - reference.head(weights, x, block)).max()
+        # Each count of tokens up to four has code of its own.
+        alike = all(np.array_equal(layer.head(stored, x[-n:], 1), batch[-n:]) for n in range(1, 5))
+        _require(error < TOLERANCE and alike, f"a head in {type_name} is wrong")
 
 
 def _check_delta_net(layer: Layer, size: int, random: np.random.Generator) -> None:

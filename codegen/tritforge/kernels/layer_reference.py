@@ -55,10 +55,10 @@ def attention(q: Floats, k: Floats, v: Floats, mask: NDArray[np.float16], scale:
     return y.swapaxes(1, 2)
 
 
-def head(weights: Floats, x: Floats, in_blocks: bool) -> Doubles:
-    """Weights in blocks meet activations that are rounded to int8, with a scale for each 32."""
-    if in_blocks:
-        q, scales = quantize(x.reshape(-1, 32))
+def head(weights: Floats, x: Floats, block: int) -> Doubles:
+    """Weights in blocks of more than one meet activations that are rounded to int8, a block at a time."""
+    if block > 1:
+        q, scales = quantize(x.reshape(-1, block))
         x = (q.astype(np.float32) / scales[:, None]).reshape(x.shape)
     return x.astype(np.float64) @ weights.astype(np.float64).T
 

@@ -36,11 +36,13 @@ def group_product(
 
 
 def random_groups(
-    encoding: Encoding, m: int, k: int, random: np.random.Generator
+    encoding: Encoding, m: int, k: int, random: np.random.Generator, highest: int = 1
 ) -> tuple[NDArray[np.uint8], NDArray[np.int8], NDArray[np.float16]]:
     """A matrix to check with: its bytes, its codes, and a scale for each 128. The first rows are extreme."""
-    codes = random.choice(np.array([-1, 1] if encoding.base == 2 else [-1, 0, 1], np.int8), (m, k))
-    codes[:1], codes[1:2] = 1, -1
+    codes = random.choice(
+        np.array([-1, 1] if encoding.base == 2 else range(-1, highest + 1), np.int8), (m, k)
+    )
+    codes[:1], codes[1:2] = highest, -1
     width = max(GROUP, encoding.block_weights)
     scales = random.standard_normal((m, k // width)).astype(np.float16)
     scales[2:3] *= np.float16(2**-14)  # subnormal

@@ -99,6 +99,19 @@ def _check_groups(
             raise ArithmeticError(f"error: experts of {encoding.name} give a wrong product")
 
 
+def _check_twos(library: KernelLibrary, random: np.random.Generator) -> None:
+    x = random.standard_normal((40, 2 * GROUP), np.float32)
+    x[0] = 1
+    file, codes, scales = reference.random_groups(
+        ENCODINGS["pq2_0"], ROW_STEP + 3, 2 * GROUP, random, highest=2
+    )
+    expected = reference.group_product(codes, scales, x)
+    for n in (1, 5, len(x)):
+        kernel = library.choose_for_file("pq2_0", Matmul(0, 0), n, twos=True)
+        if not (kernel.has_twos(file) and np.array_equal(kernel.product_of_file(file, x[:n]), expected[:n])):
+            raise ArithmeticError(f"error: {kernel.name} multiplies weights of 2 wrongly")
+
+
 def _check_fusion(library: KernelLibrary, random: np.random.Generator) -> None:
     weights = random.integers(-1, 2, (2, ROW_STEP + 3, _ODD_WIDTH), np.int8)
     x, norm = random.standard_normal((3, _ODD_WIDTH), np.float32), random.random(_ODD_WIDTH, np.float32)
@@ -125,6 +138,7 @@ def _check_all(library: KernelLibrary, cases: Path) -> None:
             (_check_groups if in_groups else _check_choice)(
                 library, layout, Matmul(m, k), from_tokens, tokens, random
             )
+    _check_twos(library, random)
     _check_fusion(library, random)
 
 

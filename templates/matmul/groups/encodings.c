@@ -115,7 +115,7 @@ static void read_row(const group_encoding * encoding, int k, const uint8_t * pac
 }
 
 // Of `count` blocks, each with `size` bytes of codes.
-static inline int has_no_code_3(size_t count, int stride, const uint8_t * codes, int size) {
+static inline int has_code_3(size_t count, int stride, const uint8_t * codes, int size) {
     four_words both_bits = { 0 };
     for (size_t block = 0; block < count; block++) {
         for (int at = 0; at < size; at += 16) {
@@ -123,27 +123,33 @@ static inline int has_no_code_3(size_t count, int stride, const uint8_t * codes,
             both_bits |= four & four >> 1;
         }
     }
-    return !((both_bits[0] | both_bits[1] | both_bits[2] | both_bits[3]) & 0x55555555);
+    return ((both_bits[0] | both_bits[1] | both_bits[2] | both_bits[3]) & 0x55555555) != 0;
 }
 
 static int q2_0_is_regular(size_t weights, const uint8_t * file) {
     int regular = 1;
     for (const uint8_t * end = file + weights / BLOCK * 36; file != end; file += 36) {
-        regular &= has_no_code_3(2, 18, file + 2, 16) && (!memcmp(file, file + 18, 2) || is_zero(file) || is_zero(file + 18));
+        regular &= !memcmp(file, file + 18, 2) || is_zero(file) || is_zero(file + 18);
     }
     return regular;
 }
 
-static int pq2_0_is_regular(size_t weights, const uint8_t * file) { return has_no_code_3(weights / 128, 34, file + 2, 32); }
-static int tq2_0_is_regular(size_t weights, const uint8_t * file) { return has_no_code_3(weights / 256, 66, file, 64); }
-
-static int always_regular(size_t weights, const uint8_t * file) {
+static int always(size_t weights, const uint8_t * file) {
     (void) weights, (void) file;
     return 1;
 }
 
+static int q2_0_has_twos(size_t weights, const uint8_t * file) { return has_code_3(weights / 64, 18, file + 2, 16); }
+static int pq2_0_has_twos(size_t weights, const uint8_t * file) { return has_code_3(weights / 128, 34, file + 2, 32); }
+static int tq2_0_has_twos(size_t weights, const uint8_t * file) { return has_code_3(weights / 256, 66, file, 64); }
+
+static int never(size_t weights, const uint8_t * file) {
+    (void) weights, (void) file;
+    return 0;
+}
+
 // Q2_0's blocks are taken in pairs.
-#define ENCODING(name, layout, is_regular, weights, bytes, order)                                           \
+#define ENCODING(name, layout, is_regular, has_twos, weights, bytes, order)                                 \
     static const group_encoding name;                                                                       \
     static void pack_##name(int m, int k, const uint8_t * file, int first_row, int rows, void * packed) {   \
         pack(&name, from_##name, m, k, file, first_row, rows, packed);                                      \
@@ -152,14 +158,14 @@ static int always_regular(size_t weights, const uint8_t * file) {
         read_row(&name, k, packed, row, to);                                                                \
     }                                                                                                       \
     static const group_encoding name = {                                                                    \
-        { #name, &tf_##layout##_layout.public, is_regular, pack_##name, row_of_##name }, weights, bytes, order }
+        { #name, &tf_##layout##_layout.public, is_regular, has_twos, pack_##name, row_of_##name }, weights, bytes, order }
 
-ENCODING(q2_0,   q2_0,  q2_0_is_regular,  128, 36, IN_TURN);
-ENCODING(pq2_0,  q2_0,  pq2_0_is_regular, 128, 34, IN_TURN);
-ENCODING(tq2_0,  q2_0,  tq2_0_is_regular, 256, 66, PLANES_UP);
-ENCODING(ptq1_0, tq1_0, always_regular,   128, 28, IN_TURN);
-ENCODING(tq1_0,  tq1_0, always_regular,   256, 54, IN_TURN);
-ENCODING(q1_0,   q1_0,  always_regular,   128, 18, IN_TURN);
+ENCODING(q2_0,   q2_0,  q2_0_is_regular, q2_0_has_twos,  128, 36, IN_TURN);
+ENCODING(pq2_0,  q2_0,  always,          pq2_0_has_twos, 128, 34, IN_TURN);
+ENCODING(tq2_0,  q2_0,  always,          tq2_0_has_twos, 256, 66, PLANES_UP);
+ENCODING(ptq1_0, tq1_0, always,          never,          128, 28, IN_TURN);
+ENCODING(tq1_0,  tq1_0, always,          never,          256, 54, IN_TURN);
+ENCODING(q1_0,   q1_0,  always,          never,          128, 18, IN_TURN);
 
 const tf_encoding * tf_find_encoding(const char * name) {
     static const group_encoding * const all[] = { &q2_0, &pq2_0, &tq2_0, &ptq1_0, &tq1_0, &q1_0 };

@@ -23,7 +23,7 @@ static division divide(const tf_product * p) {
     const tf_routing * routing = p->routing;
     const int routes = p->n * routing->used, groups = p->k / BLOCK, batch = smaller(BATCH, routes);
     const int m = p->matrices[0].m, bands = steps(m, BAND_ROWS);
-    const char * layout = p->encoding->layout->name;
+    const char * layout = p->choice->layout->name;
 
     // Routing is uneven, so even where the mean is low, some experts have a batch.
     const int usual = smaller(p->n, larger(8, routes / routing->experts));
