@@ -1,13 +1,13 @@
 """The steps of a set-up, in order. Each does nothing when its result is already current."""
 
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
 from tritforge.architectures.dimensions import Dimensions, Matmul
-from tritforge.convert.model import Model
+from tritforge.convert.model import Model, open_model
 from tritforge.convert.options import group_matmuls, layout_of
 from tritforge.convert.preparing import Conversion, prepare
 from tritforge.engine import build as engine
@@ -15,15 +15,17 @@ from tritforge.engine import shipped as shipped_engine
 from tritforge.engine.build import EngineOptions
 from tritforge.engine.gpu import ensure_backend
 from tritforge.engine.installed import FIRST_TOOLS, is_usable, sources_digest
+from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header, read_header
 from tritforge.host.compilers import Compilers, find_compilers
 from tritforge.host.cpu import fast_cores
+from tritforge.host.file_states import state_of
 from tritforge.host.files import digest, write_if_changed
 from tritforge.host.gpus import choose_backend
 from tritforge.host.locking import locked
 from tritforge.host.outputs import Output
 from tritforge.host.paths import KERNEL_LIBRARY, Home
-from tritforge.host.progress import Reporter
+from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.stamps import Stamp
 from tritforge.host.threads import Threads, remember_threads
 from tritforge.host.zig import obtain_compilers
@@ -40,10 +42,12 @@ from tritforge.shapes.catalog import load_catalog, recognise
 from tritforge.shapes.published import Published
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import GROUP_LAYOUTS, LAYOUTS, Tile
-from tritforge.store.edits import record_tiles, shape_folders
-from tritforge.store.last_model import Selection, remember
+from tritforge.store.built_shapes import record_tiles, shape_folders, tiles_are_stale
+from tritforge.store.hub import origin
+from tritforge.store.last_model import Selection, recall, remember
 from tritforge.store.naming import Reference
 from tritforge.store.sources import copy_bundled, obtain
+from tritforge.store.staleness import is_stale
 from tritforge.targets import Isa, choose_isa
 from tritforge.verify import token_check, trial
 from tritforge.verify.engine import PROGRAM as LOGITS_PROGRAM
@@ -118,6 +122,8 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
         selection = Selection(gguf.path, layout if layout != layout_of(header, None) else None, quant)
         _check(home, model, header, selection.kernel, reporter)
         remember(home, selection, request.as_default)
+        with suppress(ModelError):
+            is_stale(home, selection)  # leaves the note that spares the first run from reading the source
     did_work = gguf.converted or bool(outcomes) or new_kernels or new_engine
     return SetUp(selection, searched.get(layout or "", ()), listed, tiles, outcomes, plan, layout, did_work)
 
@@ -160,6 +166,8 @@ def tune_threads(home: Home, matmuls: Sequence[Matmul], layout: str, reporter: R
 
 def require_tools(home: Home, tools: Sequence[str], reporter: Reporter) -> str:
     """Build only what is missing or outdated, leaving the user's choices alone. Return the kernels' ISA."""
+    if tiles_are_stale(home):
+        rebuild_kernels(home, recall(home), reporter)
     if isa := ready_isa(home, tools):
         return isa
     options = present_options(home)
@@ -167,6 +175,34 @@ def require_tools(home: Home, tools: Sequence[str], reporter: Reporter) -> str:
         isa = installed_isa(home) or _install(home, _kernels(home, options, reporter), options)[0].isa.name
         _engine(home, tools, options, reporter)
     return isa
+
+
+def rebuild_kernels(home: Home, selection: Selection | None, reporter: Reporter) -> None:
+    """Build edited tiles in, with no search. Where models share a matrix, this one's tiles rule it."""
+    options = present_options(home)
+    with exclusive(home, reporter):
+        workshop, first = _kernels(home, options, reporter), []
+        with suppress(ModelError):  # the kernels can do without a model that is damaged or gone
+            if selection:
+                first.append(_matrices(workshop, selection.path))
+        _install(home, workshop, options, *first)
+
+
+def _matrices(workshop: Workshop | ShippedKernels, file: Path) -> Matrices:
+    model = open_model(file)
+    label = origin(file.parent) or (file.parent.name if file.name.startswith("ggml-model-") else file.name)
+    listed = recognise(
+        workshop.catalog,
+        model.dimensions,
+        label,
+        SILENT,
+        architecture=model.architecture,
+        published=model.published,
+    )
+    in_groups = group_matmuls(model.ggufs[0])
+    matmuls = tuple(dict.fromkeys(chain(model.matmuls, *in_groups.values())))
+    tiles = workshop.best_tiles(matmuls, listed.tiles if listed else ())
+    return Matrices(matmuls, tiles, _alike(in_groups or LAYOUTS), model.dimensions)
 
 
 def build_for_gpu(home: Home, reporter: Reporter) -> Path:
@@ -240,7 +276,7 @@ def _obtain(home: Home, request: ModelRequest, reporter: Reporter) -> Path:
 
 def _check(home: Home, model: Model, header: Header, kernel: str | None, reporter: Reporter) -> None:
     """Once for each file and build, unless there is something to warn of."""
-    files = [(file.resolve(), file.stat().st_mtime_ns) for file in header.files]
+    files = header.path.resolve(), state_of(header.files)
     stamps = [
         stamp.read(home.bin).get(key)
         for stamp, key in ((Stamp.ENGINE, "settings"), (Stamp.KERNELS, "recipe"))

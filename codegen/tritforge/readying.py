@@ -13,10 +13,12 @@ from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.runtime.gpu import Gpu, find_gpu
 from tritforge.runtime.programs import ready_isa
+from tritforge.store.built_shapes import tiles_are_stale
 from tritforge.store.derived import adapter_file
 from tritforge.store.last_model import Selection, note_use, recall, remember
 from tritforge.store.naming import Reference
-from tritforge.store.sources import find_ready
+from tritforge.store.sources import find_selection
+from tritforge.store.staleness import is_stale, made_from
 
 
 def select(
@@ -24,17 +26,27 @@ def select(
 ) -> Selection:
     """The model's file, set up if need be. With no model, that of the last set-up."""
     if model is None:
-        selection = _default(home, reporter)
-    elif ready := find_ready(model, quant):
-        selection = ready
-        if (
-            model.repo and as_default
-        ):  # asking for a download makes it the default, whether or not it was here
+        selection = refresh(home, _default(home, reporter), reporter)
+    elif found := find_selection(model, quant):
+        selection = refresh(home, found, reporter)
+        if model.repo and as_default:  # asking for a download makes it the default, even if it was here
             with suppress(OSError):  # a home that cannot be written can still run
-                remember(home, ready)
+                remember(home, selection)
     else:
         selection = _set_up(home, model, quant, reporter, as_default)
     note_use(home, selection.path)
+    return selection
+
+
+def refresh(home: Home, selection: Selection, reporter: Reporter) -> Selection:
+    """Convert a model again if its source has changed, and rebuild the kernels for it if a tile has."""
+    if is_stale(home, selection):
+        source, quant = made_from(home, selection)
+        return _set_up(home, source, quant, reporter, as_default=selection == recall(home))
+    if tiles_are_stale(home):
+        from tritforge import pipeline
+
+        pipeline.rebuild_kernels(home, selection, reporter)
     return selection
 
 
@@ -70,7 +82,7 @@ def _set_up(
 
 def require_tools(home: Home, tools: Sequence[str], reporter: Reporter) -> str:
     """Return the kernels' instruction set."""
-    if isa := ready_isa(home, tools):
+    if (isa := ready_isa(home, tools)) and not tiles_are_stale(home):
         return isa
     from tritforge import pipeline
 

@@ -14,7 +14,6 @@ from tiny_models import build
 from tritforge.convert.conversion import convert_file
 from tritforge.formats.gguf_header import read_header
 from tritforge.host.paths import BUNDLED_MODEL
-from tritforge.kernels.installed import installed_isa
 
 
 def follow(user, message):
@@ -62,37 +61,6 @@ def test_a_damaged_byte(user):
 
     user.gguf.unlink()
     follow(user, user.tritforge("run", status=1).stderr)
-    assert_all_is_well(user)
-
-
-def test_an_edited_template(user):
-    folder = user.copy_of_demo()
-    user.setup("-md", folder, "-q", "tl1", "--quant-embd", "--isa", "portable")
-    template = json.loads((folder / "tokenizer_config.json").read_bytes())["chat_template"] + "{# edited #}"
-    (folder / "chat_template.jinja").write_text(template, "utf-8")
-    warning, _ = user.run(*CHAT).stderr.splitlines()
-    assert "chat_template.jinja has changed" in warning and "setup_env.py" in warning
-    finding = model_finding(user)
-    assert finding["status"] == "warning" and "tritforge setup" in finding["fix"]
-    follow(user, warning)
-    header = read_header(folder / "ggml-model-tl1.gguf")
-    assert (header.metadata["tokenizer.chat_template"], header.tensors[0].type_name) == (template, "F16")
-    assert "tl1 kernels on portable" in user.run(*CHAT).stderr
-    assert_all_is_well(user)
-
-
-def test_an_edited_tile_and_tiles_that_a_run_keeps(user, hub):
-    shapes = user.shape_folder(tokens=7)
-    user.setup(*shapes)
-    kernel = user.kernel_for_prompts()
-    user.tritforge("run", "-m", "acme/tiny", *CHAT)
-    assert user.kernel_for_prompts() == kernel == f"i2_s_32x7__{installed_isa(user.home)}"
-
-    user.shape_folder(tokens=2)
-    warning, _ = user.tritforge("run", *CHAT).stderr.splitlines()
-    assert "tiles for 256x256 have changed" in warning and model_finding(user)["status"] == "warning"
-    follow(user, warning)
-    assert user.kernel_for_prompts().startswith("i2_s_32x2")
     assert_all_is_well(user)
 
 

@@ -25,7 +25,7 @@ from tritforge.runtime.server import alias
 from tritforge.runtime.sizing import Sizes
 from tritforge.shapes.tiles import LAYOUTS
 from tritforge.store.derived import for_gpu
-from tritforge.store.edits import find_edit, shape_folders
+from tritforge.store.edits import shape_folders
 from tritforge.store.last_model import Selection
 from tritforge.store.naming import resolve
 
@@ -101,7 +101,7 @@ def choose(home: Home, args: Namespace, reporter: RichReporter, selection: Selec
     workers = resolve_workers(args.rpc)
     check_workers(workers)
     gpu = readying.require_gpu(home, reporter) if args.gpu else None
-    selection = selection or _select(home, args, reporter)
+    selection = readying.refresh(home, selection, reporter) if selection else _select(home, args, reporter)
     model, kernel = check_runnable(selection.path), args.kernel or selection.kernel
     if kernel and (layout := layout_of(model, kernel)) not in (None, kernel):
         reporter.warn(f"the {kernel} kernels are for I2_S files, and this one runs on {layout}")
@@ -129,8 +129,6 @@ def prepare(
     check_workers(workers)  # a build takes minutes
 
     layout = layout_of(model, chosen.kernel)
-    if edit := find_edit(home, model, layout):
-        reporter.warn(str(edit))
     if workers:
         where = f"on {', '.join(map(str, workers))}"
         if layout in NAMED_KERNELS:

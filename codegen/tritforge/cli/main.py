@@ -15,7 +15,7 @@ from tritforge.cli.console import RichReporter
 from tritforge.cli.faults import printable, reporting_faults
 from tritforge.host import advice
 from tritforge.host.paths import Home
-from tritforge.store.edits import kept_flags
+from tritforge.store.build_flags import kept_flags
 
 COMMANDS = (
     *("run", "serve", "pull", "list", "show", "rm", "models", "setup", "worker", "doctor", "verify"),

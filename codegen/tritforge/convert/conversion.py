@@ -2,20 +2,19 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tritforge import __version__
 from tritforge.checkpoint import names
 from tritforge.checkpoint.holes import refuse_holes
 from tritforge.checkpoint.records import Checkpoint
 from tritforge.checkpoint.weights import Dialect
 from tritforge.convert.checksum import is_sealed, refuse_impossible_weights
+from tritforge.convert.fingerprint import fingerprint
 from tritforge.convert.group_types import lossless_type
 from tritforge.convert.model import Model, open_model, projection_type
 from tritforge.convert.options import (
     CHECKSUM_KEY,
-    CONVERTER_VERSION,
     EMBD_TYPES,
     QUANT_TYPES,
     RECIPE_KEY,
@@ -28,7 +27,7 @@ from tritforge.formats.ggml_types import LAYOUT_OF_TYPE, PQ2_0, TYPES
 from tritforge.formats.gguf_header import Header, read_header
 from tritforge.formats.i2s import ARM_BLOCK, BLOCK
 from tritforge.host import advice
-from tritforge.host.files import digest, file_crc, replacing
+from tritforge.host.files import replacing
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.space import require_space
 from tritforge.shapes.tiles import LAYOUTS
@@ -122,11 +121,16 @@ def _convert(
     _check_output(output, source.files)
     if isinstance(source, Checkpoint):
         quant = lossless_type(source, quant, reporter)
-    # By content: copies, archives and image layers give different files the same times.
-    contents = [(file.name, file.stat().st_size, file_crc(file)) for file in source.files]
     dialect = source.dialect if isinstance(source, Checkpoint) else None
-    fingerprint = digest(contents, dialect, quant, embd_type, arm_layout, __version__, CONVERTER_VERSION)
-    if _is_whole_file_of_ours(output, fingerprint):
+    recipe = Recipe(
+        quant,
+        embd_type,
+        ternarize=dialect is Dialect.LATENT,
+        in_groups=dialect is Dialect.GROUPS,
+        arm_layout=arm_layout,
+    )
+    made_from = fingerprint(source.files, dialect, recipe)
+    if _is_whole_file_of_ours(output, made_from):
         return Prepared(output, converted=False)
 
     from tritforge.convert import from_checkpoint, from_gguf  # they import gguf, which is slow
@@ -141,8 +145,7 @@ def _convert(
         planned = from_gguf.plan(source, quant, embd_type, ARM_BLOCK if arm_layout else BLOCK, reporter)
         if not source.has_i2s:  # a hole would become sound weights of 0
             refuse_impossible_weights(source)
-    recipe = Recipe(quant, embd_type, dialect is Dialect.LATENT, samples, dialect is Dialect.GROUPS)
-    planned.stamp(recipe, fingerprint)
+    planned.stamp(replace(recipe, samples=samples), made_from)
     require_space(output, planned.nbytes)
     with replacing(output) as partial:
         with reporter.step(f"Converting to {output.name}") as advance:
@@ -161,13 +164,13 @@ def _check_output(output: Path, sources: Iterable[Path]) -> None:
         )
 
 
-def _is_whole_file_of_ours(path: Path, fingerprint: str | None = None) -> bool:
+def _is_whole_file_of_ours(path: Path, made_from: str | None = None) -> bool:
     """With a fingerprint, it must also have been made from that source."""
     try:
         header = read_header(path)
     except ModelError:
         return False
-    if SOURCE_KEY not in header.metadata or fingerprint not in (None, header.metadata[SOURCE_KEY]):
+    if SOURCE_KEY not in header.metadata or made_from not in (None, header.metadata[SOURCE_KEY]):
         return False
     # The first release wrote neither a recipe nor a checksum, and its fingerprints never match.
     return not {RECIPE_KEY, CHECKSUM_KEY} & header.metadata.keys() or is_sealed(header)

@@ -4,11 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritforge.checkpoint.locating import is_gguf_file
 from tritforge.convert.checksum import ChangedFileError, check_sound
-from tritforge.convert.conversion import Prepared, ensure_gguf, warn_against_ternarizing
+from tritforge.convert.conversion import Prepared, convert_file, ensure_gguf, warn_against_ternarizing
+from tritforge.convert.fingerprint import is_outdated, source_of
 from tritforge.convert.group_types import lossless_type
 from tritforge.convert.model import Model, open_model
-from tritforge.convert.recipe import converted_files, converted_path
+from tritforge.convert.recipe import converted_files, converted_path, recipe_of
 from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
@@ -25,13 +27,15 @@ class Conversion:
     embd_type: str | None = None
     ternarize: bool = False
     arm_layout: bool = False
-    reuse: bool = False  # a converted file stays, whatever options made it
+    reuse: bool = False  # a converted file keeps the options that made it
 
 
 def prepare(source: Path, wanted: Conversion, reporter: Reporter) -> tuple[Model, str, Prepared]:
     """The model, the type that was chosen for it, and its file."""
     existing = _runnable(converted_files(source)) if wanted.reuse else {}
     quant = wanted.quant or next(iter(existing), None)
+    if quant and quant in existing and (renewed := _renew(source, existing[quant], reporter)):
+        return renewed
     model = open_model(source, ternarize=wanted.ternarize or (quant in existing and quant in LAYOUTS))
     quant = quant or _suitable_type(model, reporter)
     if wanted.ternarize:
@@ -55,6 +59,25 @@ def prepare(source: Path, wanted: Conversion, reporter: Reporter) -> tuple[Model
     if not (model.checkpoint or gguf.converted):
         check_file(gguf.path, reporter)
     return model, quant, gguf
+
+
+def _renew(source: Path, file: Path, reporter: Reporter) -> tuple[Model, str, Prepared] | None:
+    """Convert a file again with its own options, if its source has changed."""
+    header = read_header(file)
+    if not ((recipe := recipe_of(header)) and is_outdated(header) and (origin := source_of(header))):
+        return None
+    reporter.note(f"{advice.shown(origin)} has changed, so it is converted again.")
+    if not is_gguf_file(origin):
+        return prepare(source, Conversion(recipe.quant, recipe.embd_type, recipe.ternarize), reporter)
+    gguf = convert_file(
+        origin,
+        file,
+        quant=recipe.quant,
+        embd_type=recipe.embd_type,
+        arm_layout=recipe.arm_layout,
+        reporter=reporter,
+    )
+    return open_model(origin), recipe.quant, gguf
 
 
 def check_file(path: Path, reporter: Reporter) -> None:

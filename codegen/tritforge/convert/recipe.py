@@ -26,9 +26,11 @@ class Recipe:
     ternarize: bool = False
     samples: dict[str, str] = field(default_factory=dict)  # of a checkpoint folder's files
     in_groups: bool = False  # the checkpoint has several scales in a tensor, so it has no I2_S file
+    arm_layout: bool = False
 
     def text(self) -> str:
-        return json.dumps({key: value for key, value in asdict(self).items() if key != "in_groups" or value})
+        rare = ("in_groups", "arm_layout")
+        return json.dumps({key: value for key, value in asdict(self).items() if value or key not in rare})
 
 
 def converted_path(source: Path, quant: str) -> Path:
@@ -93,7 +95,7 @@ def remedy_for_damage(header: Header) -> str:
 
 
 def changed_source(header: Header) -> Path | None:
-    """A file of the checkpoint beside this one that is new, gone or different. Quick enough for every run."""
+    """A file of the checkpoint beside this one that is new, gone, or different in its samples."""
     recipe = recipe_of(header)
     if not (recipe and recipe.samples) or header.path != converted_path(header.path.parent, recipe.quant):
         return None

@@ -16,7 +16,7 @@ from tritforge.errors import ModelError, UnlistedError
 from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
 from tritforge.store import hub
-from tritforge.store.edits import listed_repos, shape_folders
+from tritforge.store.built_shapes import listed_repos, shape_folders
 from tritforge.store.folders import tagged_file
 from tritforge.store.inventory import find_stored, holds_a_model
 

@@ -32,8 +32,9 @@ from tritforge.runtime.gpu import find_gpu
 from tritforge.runtime.programs import fits_in_memory
 from tritforge.runtime.sizing import run_sizes
 from tritforge.shapes.catalog import load_catalog
-from tritforge.store.edits import find_edit
+from tritforge.store.built_shapes import tiles_are_stale
 from tritforge.store.last_model import recall
+from tritforge.store.staleness import is_stale
 from tritforge.targets import ISAS, best_on_this_cpu, choose_isa, how_to_compile
 
 _GB = 10**9
@@ -156,8 +157,10 @@ def _model(home: Home) -> Finding:
         check_sound(header)
     except ChangedFileError as changed:
         return Finding(changed.cause, "warning", changed.remedy)
-    if edit := find_edit(home, header, layout):
-        return Finding(edit.cause, "warning", edit.remedy)
+    if is_stale(home, selection):
+        return Finding(f"the source of {selection.path} has changed; the next run converts it again")
+    if tiles_are_stale(home):
+        return Finding(f"{selection.path}; a tile has changed, so the next run rebuilds the kernels")
     found = (
         f"{selection.path}, on {layout} kernels"
         if layout

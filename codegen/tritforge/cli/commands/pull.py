@@ -13,9 +13,9 @@ from tritforge.formats.gguf_header import read_header
 from tritforge.host import advice
 from tritforge.host.paths import Home
 from tritforge.store import hub
-from tritforge.store.edits import shape_folders
+from tritforge.store.built_shapes import shape_folders
 from tritforge.store.naming import on_hub, resolve
-from tritforge.store.sources import find_ready
+from tritforge.store.sources import find_selection
 
 EXAMPLE = "Ternary-Bonsai-2-2B"
 
@@ -38,7 +38,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         model, place = on_hub(home, f"{repo}:{model.tag or ''}"), hub.place_of(folder)
     else:
         place = None, None
-    before = find_ready(model, args.quant_type)
+    before = find_selection(model, args.quant_type)
     conversion = Conversion(args.quant_type or (before.quant if before else None))
     if before and (recipe := recipe_of(read_header(before.path))):
         conversion = Conversion(recipe.quant, recipe.embd_type, recipe.ternarize)

@@ -11,12 +11,12 @@ from tritforge.errors import ModelError
 from tritforge.host import advice
 from tritforge.host.paths import Home
 from tritforge.runtime.footprint import size_in_words
+from tritforge.store.built_shapes import shape_folders
 from tritforge.store.details import details
-from tritforge.store.edits import shape_folders
 from tritforge.store.inventory import Stored
 from tritforge.store.last_model import recall
 from tritforge.store.naming import resolve
-from tritforge.store.sources import find_ready
+from tritforge.store.sources import find_selection
 
 EXAMPLE = "tiny-ternary-chat"
 
@@ -30,7 +30,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find()
     if args.model:
         model = resolve(home, args.model, shape_folders(home))
-        selection = find_ready(model, None) or Stored("", model.require_stored(), ()).selection
+        selection = find_selection(model, None) or Stored("", model.require_stored(), ()).selection
     else:
         selection = recall(home)
     if selection is None:
