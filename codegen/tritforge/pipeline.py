@@ -46,6 +46,7 @@ from tritforge.store.built_shapes import record_tiles, shape_folders, tiles_are_
 from tritforge.store.hub import origin
 from tritforge.store.last_model import Selection, recall, remember
 from tritforge.store.naming import Reference
+from tritforge.store.partials import note_folder
 from tritforge.store.sources import copy_bundled, obtain
 from tritforge.store.staleness import is_stale
 from tritforge.targets import Isa, choose_isa
@@ -89,6 +90,7 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
     with exclusive(home, reporter):
         workshop = _kernels(home, options, reporter)
         source = _obtain(home, request, reporter)
+        note_folder(home, source if source.is_dir() else source.parent)
         model, quant, gguf = prepare(source, request.conversion, reporter)
         label = (request.model and request.model.repo) or source.resolve().name
         header = read_header(gguf.path)

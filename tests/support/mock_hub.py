@@ -2,9 +2,22 @@
 
 import hashlib
 import json
+import re
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
+
+
+def is_large(name):
+    return name.endswith((".safetensors", ".gguf", ".bin"))
+
+
+def hash_of(name, data):
+    """Large files are kept outside git."""
+    hasher = hashlib.sha256() if is_large(name) else hashlib.sha1(b"blob %d\0" % len(data))
+    hasher.update(data)
+    return hasher.hexdigest()
 
 
 class MockHub(ThreadingHTTPServer):
@@ -15,6 +28,10 @@ class MockHub(ThreadingHTTPServer):
         self.requests = []
         self.lists_sizes = True
         self.offers_xet = False
+        self.gives_hashes = True
+        self.takes_ranges = True
+        self.in_transit = {}  # file name -> what becomes of the bytes that are sent; fewer cut the connection
+        self.starts = []  # of the files' bytes that were sent
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
 
     def __enter__(self):
@@ -55,27 +72,43 @@ class Handler(BaseHTTPRequestHandler):
             return self.fail(*hub.faults[name])
         commit, files = hub.revisions[repo, revision]
         if name:
-            headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(files[name]).hexdigest()}
+            etag = hash_of(name, files[name])
+            headers = {"X-Repo-Commit": commit, "ETag": f'"{etag if hub.gives_hashes else etag[:12]}"'}
             if hub.offers_xet:
                 headers |= {"X-Xet-Hash": "0" * 64, "X-Xet-Refresh-Route": f"{hub.endpoint}/xet"}
-            return self.reply(200, files[name], headers)
+            return self.send_file(name, files[name], headers)
         siblings = [
             {"rfilename": n, "size": len(data) if hub.lists_sizes else None} for n, data in files.items()
         ]
+        for each in siblings if hub.lists_sizes and hub.gives_hashes else ():
+            if is_large(name := each["rfilename"]):
+                each["lfs"] = {"sha256": hash_of(name, files[name]), "size": each["size"], "pointerSize": 134}
         return self.reply(200, json.dumps({"id": repo, "sha": commit, "siblings": siblings}).encode(), {})
 
     do_HEAD = do_GET
+
+    def send_file(self, name, data, headers):
+        hub, status, start = self.server, 200, 0
+        if hub.takes_ranges and (asked := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
+            status, start, last = 206, int(asked[1]), int(asked[2] or len(data) - 1)
+            headers["Content-Range"], data = f"bytes {start}-{last}/{len(data)}", data[start : last + 1]
+        headers["Content-Length"] = len(data)
+        if self.command == "GET":
+            hub.starts.append(start)
+            data = hub.in_transit.get(name, bytes)(data)
+        self.reply(status, data, headers)
 
     def fail(self, status, code):
         self.reply(status, b"", {"X-Error-Code": code})
 
     def reply(self, status, body, headers):
         self.send_response(status)
-        for key, value in (headers | {"Content-Length": len(body)}).items():
+        for key, value in ({"Content-Length": len(body)} | headers).items():
             self.send_header(key, value)
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            with suppress(ConnectionError):  # the client was interrupted
+                self.wfile.write(body)
 
     def log_message(self, *arguments):
         pass

@@ -56,6 +56,7 @@ def test_an_interrupted_download_is_refused_then_finished_at_the_same_commit(hub
         check_finished(folder)
 
     leftover = folder / ".cache" / "huggingface" / "download" / "killed.incomplete"
+    leftover.parent.mkdir(parents=True)
     leftover.write_bytes(b"half")
     hub.publish(REPO, dict.fromkeys(files, b"a newer commit"))
     hub.faults.clear()
@@ -179,21 +180,11 @@ def test_offline_the_hubs_cache_is_used_if_it_is_whole(hub, files, tmp_path, mon
         away.rename(lacking)
 
 
-def test_blocked_xet_hosts_cost_one_attempt_and_the_bar_never_goes_back(hub, files, tmp_path, monkeypatch):
-    attempts = []
-
-    def blocked(*, tqdm_class, **request):
-        attempts.append(request)
-        written, transferred = tqdm_class(), tqdm_class()
-        written.update(200)
-        transferred.update(100)
-        raise RuntimeError("CAS service error")
-
-    hub.offers_xet, reporter = True, Recorder()
+def test_xet_hosts_which_a_firewall_may_block_are_not_needed(hub, files, tmp_path, monkeypatch):
+    hub.offers_xet = True
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
-    monkeypatch.setattr("huggingface_hub.file_download.xet_get", blocked)
-    assert contents(download(REPO, tmp_path / "tiny", reporter=reporter)) == files
-    assert (len(attempts), reporter.progress) == (1, sorted(reporter.progress))
+    assert contents(download(REPO, tmp_path / "tiny")) == files
+    assert sorted(hub.fetched()) == sorted(files)
 
 
 def test_what_the_cache_lacked_is_fetched_once_the_hub_can_be_asked(hub, files, tmp_path, monkeypatch):

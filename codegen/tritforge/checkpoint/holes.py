@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tritforge.architectures.base import FINAL_NORM
+from tritforge.checkpoint.receipt import is_as_published
 from tritforge.checkpoint.records import Checkpoint
 from tritforge.checkpoint.stored import DTYPES, StoredTensor, slabs
 from tritforge.checkpoint.weights import Dialect
@@ -34,6 +35,7 @@ def refuse_holes(checkpoint: Checkpoint) -> None:
     for layer in checkpoint.layers:
         matrices = (projection.stored for projection in layer.projections.values())
         damaged += [matrix for matrix in matrices if _is_damaged(matrix, group)]
+    damaged = [tensor for tensor in damaged if not is_as_published(tensor.path)]
     if damaged:
         first = min(damaged, key=lambda tensor: (tensor.path, tensor.offset))
         raise ModelError(

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tritforge.checkpoint.holes import has_ragged_zeros
+from tritforge.checkpoint.receipt import is_as_published
 from tritforge.checkpoint.stored import StoredTensor, slabs
 from tritforge.convert.options import CHECKSUM_KEY
 from tritforge.convert.recipe import remedy_for_damage
@@ -53,7 +54,7 @@ def check_sound(header: Header) -> None:
 
 
 def refuse_impossible_weights(header: Header) -> None:
-    if fault := _impossible_weights(header):
+    if (fault := _impossible_weights(header)) and not all(map(is_as_published, header.files)):
         raise ModelError(f"{header.path} is damaged: {fault}", remedy=remedy_for_damage(header))
 
 

@@ -17,6 +17,7 @@ from tritforge.host import advice
 
 _EMBEDDINGS = "token_embd.weight"
 _SAMPLES, _SAMPLE_BYTES = 64, 16 << 10
+SAMPLED_WHOLE = _SAMPLES * _SAMPLE_BYTES
 
 
 @dataclass(frozen=True)

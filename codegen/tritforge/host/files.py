@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import socket
 import zlib
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ def replacing(path: Path) -> Iterator[Path]:
     rerun in the same home reuses what a killed run left.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{digest(socket.gethostname(), holder())[:8]}.partial")
+    partial = own_partial(path)
     partial.unlink(missing_ok=True)
     try:
         yield partial
@@ -33,6 +34,16 @@ def replacing(path: Path) -> Iterator[Path]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def own_partial(path: Path) -> Path:
+    return path.with_name(f"{path.name}.{digest(socket.gethostname(), holder())[:8]}.partial")
+
+
+def target_of_partial(path: Path) -> Path | None:
+    """The file that some writer's `replacing` meant this one to become."""
+    named = re.fullmatch(r"(.+)\.[0-9a-f]{8}\.partial", path.name)
+    return path.with_name(named[1]) if named else None
 
 
 def _rename_over(new: Path, path: Path) -> None:

@@ -7,39 +7,47 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritforge.checkpoint import names
-from tritforge.convert.options import SOURCE_KEY
-from tritforge.convert.recipe import converted_files
+from tritforge.checkpoint.receipt import read_receipt
+from tritforge.convert.options import QUANT_TYPES
+from tritforge.convert.recipe import converted_files, converted_path
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
+from tritforge.host.files import target_of_partial
 from tritforge.host.paths import BUNDLED_MODEL, Home
 from tritforge.store import hub
 from tritforge.store.derived import derived_folders
 from tritforge.store.inventory import Stored, stored_models
 from tritforge.store.last_model import forget
+from tritforge.store.ownership import is_our_conversion, is_our_download
+from tritforge.store.partials import partials_in
 
 
 @dataclass(frozen=True)
 class Removal:
     freed: int
     kept: Path | None  # the user's own file, or the folder that still holds some
+    unchecked: list[Path]  # downloads that stay, since only the hub could tell whether they were edited
 
 
 def remove_model(home: Home, path: Path) -> Removal:
     """`path` is a model's folder, or one of its files. Callers hold the lock."""
     is_whole = path.is_dir()
     folder = path if is_whole else path.parent
-    ours = _our_files(home, folder)
+    parts = None if is_whole else _parts(path)
+    downloads = _downloads(folder, parts)
+    ours = [file for file, is_ours in downloads.items() if is_ours] + _written_files(home, folder, parts)
+    unchecked = [file for file, is_ours in downloads.items() if is_ours is None and file not in ours]
+    partials = partials_in(home, folder)
     if not is_whole:
-        parts = [path]
-        with suppress(ModelError):
-            parts = read_header(path).files
-        ours = [file for file in ours if file.name in {part.name for part in parts}]
-        ours += filter(_is_converted, converted_files(path).values())
+        ours += filter(is_our_conversion, converted_files(path).values())
+        made_of_it = [path, *(converted_path(path, quant) for quant in QUANT_TYPES)]
+        partials = [partial for partial in partials if target_of_partial(partial) in made_of_it]
+    ours += [file for partial in partials for file in (partial, *partial.rglob("*")) if file.is_file()]
     ggufs = [*Stored("", path, ()).ggufs, *ours]
     is_listed = any(
         model.path.resolve() == path.resolve() and model.selections for model in stored_models(home)
     )
-    if not (ours or is_listed or (path / hub.RECEIPT).is_file()):
+    if not (ours or unchecked or is_listed or (path / hub.RECEIPT).is_file()):
         raise ModelError(
             f"tritforge did not download or write {path}", remedy="delete it yourself if you mean to"
         )
@@ -54,29 +62,37 @@ def remove_model(home: Home, path: Path) -> Removal:
     for copies in derived:
         shutil.rmtree(copies, ignore_errors=True)
     is_empty = is_whole or not names.list_files(folder)
-    if is_empty and (hub.release(folder) or _is_bundled_copy(home, folder)):
+    if is_empty and not unchecked and (hub.release(folder) or _is_bundled_copy(home, folder)):
         with suppress(OSError):  # it holds something of the user's
             folder.rmdir()
-    return Removal(freed, path if path.exists() else None)
+    return Removal(freed, path if path.exists() else None, unchecked)
 
 
-def _our_files(home: Home, folder: Path) -> list[Path]:
+def _parts(file: Path) -> set[str]:
+    with suppress(ModelError):
+        return {part.name for part in read_header(file).files}
+    return {file.name}
+
+
+def _downloads(folder: Path, only: set[str] | None) -> dict[Path, bool | None]:
+    receipt = read_receipt(folder)
+    if receipt is None:
+        return {}
+    asked = [name for name in receipt.fetched(folder) if only is None or name in only]
+    return {folder / name: is_our_download(receipt, folder, name) for name in asked}
+
+
+def _written_files(home: Home, folder: Path, only: set[str] | None) -> list[Path]:
     """In a folder of the user's own, a converted file may be all that is left of a model, and so stays."""
     can_be_made = hub.origin(folder) or names.has_all_weights(names.list_files(folder))
-    files = hub.fetched_files(folder)
-    files += [file for file in converted_files(folder).values() if _is_converted(file) and can_be_made]
+    converted = [file for file in converted_files(folder).values() if only is None or file.name in only]
+    files = [file for file in converted if can_be_made and is_our_conversion(file)]
     if _is_bundled_copy(home, folder):
-        copies = ((folder / file.name, file) for file in BUNDLED_MODEL.iterdir())
+        originals = (file for file in BUNDLED_MODEL.iterdir() if only is None or file.name in only)
+        copies = ((folder / file.name, file) for file in originals)
         files += [copy for copy, file in copies if copy.is_file() and filecmp.cmp(copy, file, shallow=False)]
-    return list(dict.fromkeys(files))
+    return files
 
 
 def _is_bundled_copy(home: Home, folder: Path) -> bool:
     return folder.resolve() == home.models.resolve() / BUNDLED_MODEL.name
-
-
-def _is_converted(file: Path) -> bool:
-    """bitnet.cpp gives its files the same names."""
-    with suppress(ModelError):
-        return SOURCE_KEY in read_header(file).metadata
-    return False

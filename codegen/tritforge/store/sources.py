@@ -51,13 +51,18 @@ def obtain(
     People delete a checkpoint's weights once it is converted. Unless `needs_weights`, that file will do.
     """
     if reference.path:
+        _finish_update(reference.path if reference.path.is_dir() else reference.path.parent, reporter)
         hub.check_finished(reference.path)
         return choose_file(reference.path, quant, reporter) or reference.path
     repo = reference.require_repo()
     folder = hub.folder_for(repo, below or reference.home.models)
     earlier = hub.find_download(repo, folder, revision)
+    if earlier:
+        _finish_update(earlier, reporter)
     if earlier and refresh:
-        hub.refresh(earlier, quant or "i2_s", reference.tag, reporter)
+        from tritforge.store.updating import update  # slow to import
+
+        update(earlier, quant or "i2_s", reference.tag, reporter)
     if earlier and not (needs_weights or reference.tag) and hub.lacks_weights(earlier):
         files = converted_files(earlier)
         alike = [kind for kind, file in files.items() if answers_to(file, kind, quant)]
@@ -66,6 +71,14 @@ def obtain(
     return hub.download(
         repo, folder, revision=revision, quant=quant or "i2_s", tag=reference.tag, reporter=reporter
     )
+
+
+def _finish_update(folder: Path, reporter: Reporter) -> None:
+    if hub.is_updating(folder):
+        from tritforge.store.updating import finish_update  # slow to import
+
+        reporter.note(f"The interrupted update of {folder} is finished now.")
+        finish_update(folder, reporter)
 
 
 def copy_bundled(home: Home) -> Path:

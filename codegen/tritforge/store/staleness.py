@@ -10,12 +10,15 @@ from tritforge.host.file_states import state_of
 from tritforge.host.files import digest, write_if_changed
 from tritforge.host.outputs import Output
 from tritforge.host.paths import Home
+from tritforge.store.hub import is_updating
 from tritforge.store.last_model import Selection
 from tritforge.store.naming import Reference
 
 
 def is_stale(home: Home, selection: Selection) -> bool:
     """Whether its source has changed. A file that is found current is noted, for the next start."""
+    if is_updating(selection.path.parent):
+        return True
     files = watched_files(selection.path)
     if not files:
         return False
@@ -39,7 +42,9 @@ def made_from(home: Home, selection: Selection) -> tuple[Reference, str | None]:
     """The model and the type to set a stale selection up with. Its other options come from the old file."""
     header = read_header(selection.path)
     source, recipe = source_of(header), recipe_of(header)
-    if not (source and recipe):
-        return Reference(home, selection.path), selection.quant
+    if not (source and recipe):  # an update was interrupted, and may have yet to bring the source
+        return Reference(
+            home, selection.path.parent if recipe and recipe.samples else selection.path
+        ), selection.quant
     is_named_for_it = converted_path(source, recipe.quant) == selection.path
     return Reference(home, source if is_named_for_it else selection.path.parent), recipe.quant

@@ -8,7 +8,7 @@ from pathlib import Path
 from tritforge.host.outputs import Output
 from tritforge.host.paths import Home, long_path
 from tritforge.host.stamps import Stamp
-from tritforge.store.hub import interrupted_downloads
+from tritforge.store.partials import all_partials
 
 _MODEL_SUFFIXES = (".bin", ".gguf", ".pt", ".pth", ".safetensors")
 
@@ -21,11 +21,13 @@ class Disposable:
 
 
 def find_disposable(home: Home) -> list[Disposable]:
-    paths = home.outputs() + interrupted_downloads(home.models)
+    paths = home.outputs()
     if Stamp.ENGINE.path(home.bin).is_file() or Stamp.KERNELS.path(home.bin).is_file():
         paths.append(home.bin)
     copies = [home.output(Output.GPU_COPIES), home.output(Output.LORA_COPIES)]
-    return [_inspect(path, path in copies) for path in paths]
+    return [_inspect(path, path in copies) for path in paths] + [
+        _inspect(path, True) for path in all_partials(home)
+    ]
 
 
 def remove(path: Path) -> None:

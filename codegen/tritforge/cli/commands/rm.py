@@ -11,7 +11,7 @@ from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
 from tritforge.pipeline import exclusive
 from tritforge.runtime.footprint import size_in_words
-from tritforge.store.edits import shape_folders
+from tritforge.store.built_shapes import shape_folders
 from tritforge.store.naming import resolve
 from tritforge.store.removing import remove_model
 
@@ -45,6 +45,11 @@ def main(args: Namespace, reporter: RichReporter) -> None:
             if path and path.exists():
                 removal = remove_model(home, path)
                 kept = f" What is left at {removal.kept} is your own, and stays." if removal.kept else ""
+                if removal.unchecked:
+                    kept = (
+                        f" {', '.join(file.name for file in removal.unchecked)} stayed, since the hub gave "
+                        "no hash to rule out an edit; try again online, or delete that yourself."
+                    )
                 reporter.note(
                     f"Removed {advice.shown(path)}, which frees {size_in_words(removal.freed)}.{kept}"
                 )
