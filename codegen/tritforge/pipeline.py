@@ -43,11 +43,12 @@ from tritforge.shapes.published import Published
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import GROUP_LAYOUTS, LAYOUTS, Tile
 from tritforge.store.built_shapes import record_tiles, shape_folders, tiles_are_stale
+from tritforge.store.bundled import copy_bundled
 from tritforge.store.hub import origin
 from tritforge.store.last_model import Selection, recall, remember
 from tritforge.store.naming import Reference
 from tritforge.store.partials import note_folder
-from tritforge.store.sources import copy_bundled, obtain
+from tritforge.store.sources import obtain
 from tritforge.store.staleness import is_stale
 from tritforge.targets import Isa, choose_isa
 from tritforge.verify import token_check, trial

@@ -191,3 +191,23 @@ def test_the_shell_completes_commands_flags_and_models(ready, typed, offered):
         subprocess.run(["bash", "-c", script], env=env, capture_output=True, text=True).stdout.split()
         == offered
     )
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("run", *ASK),
+        ("show",),
+        ("pull",),
+        ("verify", "-t", 1, "-m"),
+        ("convert", "-o", "toy.gguf"),
+        ("codegen",),
+    ],
+    ids=lambda words: words[0],
+)
+def test_the_bundled_models_name_works_in_a_new_home(user, words):
+    command, *rest = words
+    name = BUNDLED_MODEL.name.title()
+    result = user.tritforge(command, *([*rest, name] if command == "verify" else [name, *rest]))
+    assert result.stdout == PARIS or command != "run"
+    assert (user.home.models / BUNDLED_MODEL.name / "config.json").is_file()

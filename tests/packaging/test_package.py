@@ -54,7 +54,7 @@ def from_git(python, checkout):
 
 
 class Installed:
-    """An environment with the package, and a user whose cache starts with a copy of the built engine."""
+    """An environment with the package, and a built engine in the cache, where release 0.1 kept it."""
 
     def __init__(self, folder, first_build):
         self.folder, self.venv = folder, folder / "my énv"
@@ -64,14 +64,16 @@ class Installed:
         }
         self.env |= {
             "XDG_CACHE_HOME": str(folder / "cache"),
+            "XDG_DATA_HOME": str(folder / "data"),
             "TRITFORGE_LLAMA_ARCHIVE": "the engine is out of date",
         }
-        self.home = folder / "cache" / "tritforge"
+        old_home, self.home = folder / "cache" / "tritforge", folder / "data" / "tritforge"
         if sys.platform == "darwin":
-            self.env["HOME"], self.home = str(folder), folder / "Library/Caches/tritforge"
+            self.env["HOME"], old_home = str(folder), folder / "Library/Caches/tritforge"
+            self.home = folder / "Library/Application Support/tritforge"
         # Its stamp covers every source of the engine, so it is accepted only if the package has them all.
-        shutil.copytree(first_build / "bin", self.home / "build/bin", symlinks=True, copy_function=os.link)
-        shutil.copytree(first_build / "kernels", self.home / "build/kernels")
+        shutil.copytree(first_build / "bin", old_home / "build/bin", symlinks=True, copy_function=os.link)
+        shutil.copytree(first_build / "kernels", old_home / "build/kernels")
 
     @property
     def site(self):
@@ -139,7 +141,7 @@ build.ensure_engine(paths.Home.find(), ["ggml-cpu"], compilers.find_compilers(),
 
 def test_shape_files_are_found_in_the_home_and_through_shapes(under_uv):
     for folder, name in ((under_uv.home / "model_shapes", "At-Home"), (under_uv.folder / "more", "Given")):
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / "acme.yaml").write_text(SHAPE.replace("NAME", name), "utf-8")
     names = {
         model["name"]

@@ -14,10 +14,8 @@ from tritforge.convert.fingerprint import fingerprint
 from tritforge.convert.group_types import lossless_type
 from tritforge.convert.model import Model, open_model, projection_type
 from tritforge.convert.options import (
-    CHECKSUM_KEY,
     EMBD_TYPES,
     QUANT_TYPES,
-    RECIPE_KEY,
     SOURCE_KEY,
     TYPE_IDS,
 )
@@ -130,7 +128,7 @@ def _convert(
         arm_layout=arm_layout,
     )
     made_from = fingerprint(source.files, dialect, recipe)
-    if _is_whole_file_of_ours(output, made_from):
+    if is_whole_file_of_ours(output, made_from):
         return Prepared(output, converted=False)
 
     from tritforge.convert import from_checkpoint, from_gguf  # they import gguf, which is slow
@@ -150,7 +148,7 @@ def _convert(
     with replacing(output) as partial:
         with reporter.step(f"Converting to {output.name}") as advance:
             planned.write(partial, advance)
-        if output.exists() and not _is_whole_file_of_ours(output):  # another home may have written it
+        if output.exists() and not is_whole_file_of_ours(output):  # another home may have written it
             _move_aside(output, reporter)
     return Prepared(output, converted=True)
 
@@ -164,20 +162,19 @@ def _check_output(output: Path, sources: Iterable[Path]) -> None:
         )
 
 
-def _is_whole_file_of_ours(path: Path, made_from: str | None = None) -> bool:
-    """With a fingerprint, it must also have been made from that source."""
+def is_whole_file_of_ours(path: Path, made_from: str | None = None) -> bool:
+    """By its checksum, since tools that edit a file keep our keys. `made_from` asks for a source too."""
     try:
         header = read_header(path)
     except ModelError:
         return False
     if SOURCE_KEY not in header.metadata or made_from not in (None, header.metadata[SOURCE_KEY]):
         return False
-    # The first release wrote neither a recipe nor a checksum, and its fingerprints never match.
-    return not {RECIPE_KEY, CHECKSUM_KEY} & header.metadata.keys() or is_sealed(header)
+    return is_sealed(header)
 
 
 def _move_aside(path: Path, reporter: Reporter) -> None:
     places = (path.with_name(f"{path.stem}.old{count or ''}{path.suffix}") for count in itertools.count())
     vacant = next(place for place in places if not place.exists())
     path.rename(vacant)
-    reporter.warn(f"{path} is damaged, was edited, or is not ours. It is kept as {vacant.name}.")
+    reporter.warn(f"{path} may be damaged, edited or not ours. It is kept as {vacant.name}.")

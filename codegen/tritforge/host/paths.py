@@ -28,7 +28,7 @@ KERNEL_LIBRARY = HERE.kernel_library
 
 @dataclass(frozen=True)
 class Home:
-    """The folder that receives builds, models and logs: TRITFORGE_HOME, the checkout, or the user's cache."""
+    """The folder that receives builds, models and logs: TRITFORGE_HOME, the checkout, or a data folder."""
 
     root: Path
     logs: Path
@@ -94,4 +94,7 @@ def _default_home() -> Path:
         return ROOT
     import platformdirs  # a checkout's launchers get here before anything is installed
 
-    return platformdirs.user_cache_path("tritforge", appauthor=False)
+    from tritforge.host.old_home import settle_home
+
+    old = platformdirs.user_cache_path("tritforge", appauthor=False)
+    return settle_home(old, platformdirs.user_data_path("tritforge", appauthor=False))

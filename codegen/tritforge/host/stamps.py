@@ -15,6 +15,7 @@ class Stamp(Enum):
     ENGINE = "engine.json"
     GPU = "gpu.json"
     KERNELS = "kernels.json"
+    MOVED = ".moved.json"
     PATCHED = ".patched"
     PREBUILT = "prebuilt.json"
     TILES = "tiles.json"
@@ -26,7 +27,7 @@ class Stamp(Enum):
     def read(self, folder: Path) -> dict[str, Any]:
         try:
             return dict(json.loads(self.path(folder).read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
+        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
             return {}
 
     def write(self, folder: Path, record: Mapping[str, object]) -> None:

@@ -1,6 +1,7 @@
 """Files that a run makes of a model's own: its copy for a GPU, and its adapters as GGUF."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from tritforge.checkpoint.locating import no_such_path
@@ -8,7 +9,8 @@ from tritforge.errors import ModelError
 from tritforge.formats.ggml_types import I2_S
 from tritforge.formats.gguf_header import Header, read_header
 from tritforge.formats.weight_formats import FORMATS
-from tritforge.host.files import digest
+from tritforge.host.file_states import state_of
+from tritforge.host.files import digest, file_crc, write_if_changed
 from tritforge.host.outputs import Output
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
@@ -20,8 +22,18 @@ def derived_folders(home: Home, model: Path) -> list[Path]:
     return [home.output(kind) / digest(model.resolve()) for kind in (Output.GPU_COPIES, Output.LORA_COPIES)]
 
 
-def _state(files: list[Path]) -> str:
-    return digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+def _contents(home: Home, files: list[Path]) -> str:
+    """A name for what these files hold. They are read only if they have been touched since the last time."""
+    note = home.output(Output.MODEL_CHECKS) / f"contents-{digest([file.absolute() for file in files])}"
+    state = state_of(files)
+    with suppress(OSError, ValueError):
+        noted, contents = note.read_text("ascii").split()
+        if noted == state:
+            return contents
+    contents = digest([(file.name, file.stat().st_size, file_crc(file)) for file in files])
+    with suppress(OSError):  # a home that cannot be written can still run
+        write_if_changed(note, f"{state} {contents}")
+    return contents
 
 
 def for_gpu(home: Home, model: Header, reporter: Reporter) -> Header:
@@ -29,7 +41,7 @@ def for_gpu(home: Home, model: Header, reporter: Reporter) -> Header:
     if not any(tensor.type_id in _NOT_ON_EVERY_GPU for tensor in model.tensors):
         return model
     folder = derived_folders(home, model.path)[0]
-    copy = folder / f"{_state(model.files)}-q2_0.gguf"
+    copy = folder / f"{_contents(home, model.files)}-q2_0.gguf"
     if not copy.is_file():
         from tritforge.convert.conversion import convert_file  # slow to import
 
@@ -49,7 +61,11 @@ def adapter_file(home: Home, adapter: Path, model: Header, reporter: Reporter) -
         return adapter
     source = adapter if adapter.is_dir() else adapter.parent
     folder = derived_folders(home, model.path)[1] / digest(source.resolve())
-    copy = folder / f"{_state([*model.files, *sorted(source.glob('[Aa][Dd]*'))])}.gguf"
+    files = [file for file in sorted(source.glob("[Aa][Dd]*")) if file.is_file()]
+    # Of the model, only its architecture and sizes bear on the conversion.
+    keys = {key: value for key, value in model.metadata.items() if key.startswith(f"{model.architecture}.")}
+    shapes = [(tensor.name, tensor.shape) for tensor in model.tensors]
+    copy = folder / f"{digest(_contents(home, files), keys, shapes)}.gguf"
     if not copy.is_file():
         from tritforge.convert.adapter import convert_adapter  # slow to import
 

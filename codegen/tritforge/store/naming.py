@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING
 from tritforge.checkpoint.locating import no_such_path
 from tritforge.errors import ModelError, UnlistedError
 from tritforge.host import advice
-from tritforge.host.paths import Home, users_path
+from tritforge.host.paths import BUNDLED_MODEL, Home, users_path
 from tritforge.store import hub
 from tritforge.store.built_shapes import listed_repos, shape_folders
+from tritforge.store.bundled import bundled_folder, converted_bundled
 from tritforge.store.folders import tagged_file
 from tritforge.store.inventory import find_stored, holds_a_model
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Reference:
-    """Either a path that exists, or a model elsewhere: on the hub, in a shape file, or both."""
+    """Either a path that exists, or a model elsewhere: bundled, on the hub, in a shape file, or both."""
 
     home: Home
     path: Path | None = None
@@ -34,6 +35,7 @@ class Reference:
     name: str | None = None  # by which a shape file may list it
     shape_folders: Sequence[Path] = ()
     tag: str | None = None  # of one of the repository's or the folder's files
+    is_bundled: bool = False  # and not yet converted in this home
 
     def listed(self) -> "ListedModel | None":
         with suppress(UnlistedError):
@@ -42,6 +44,8 @@ class Reference:
 
     def stored(self) -> Path | None:
         """Its folder or file, if this machine has one."""
+        if self.is_bundled:
+            return folder if (folder := bundled_folder(self.home)).is_dir() else None
         if self.repo is None:
             return self.path
         folder = hub.find_download(self.repo, hub.folder_for(self.repo, self.home.models))
@@ -49,6 +53,8 @@ class Reference:
 
     def require_stored(self) -> Path:
         """For commands that would not be worth a download."""
+        if self.is_bundled:
+            return converted_bundled(self.home)
         if path := self.stored():
             return path
         repo = self.require_repo() + (f":{self.tag}" if self.tag else "")
@@ -87,7 +93,11 @@ def resolve(home: Home, model: str | os.PathLike[str], shape_folders: Sequence[P
         if (repos := listed_repos(home, shape_folders).get(model.lower())) is not None:
             named = [repo for repo in repos if f"/{repo}".lower().endswith(f"/{model}".lower())]
             return Reference(home, None, next(iter([*named, *repos]), None), model, shape_folders)
-        if path.name == model and (stored := find_stored(home, model)):
+        stored = find_stored(home, model) if path.name == model else None
+        is_copy = stored is None or (stored.path == bundled_folder(home) and not hub.origin(stored.path))
+        if model.lower() == BUNDLED_MODEL.name and is_copy and not (stored and stored.ggufs):
+            return Reference(home, is_bundled=True)
+        if stored:
             return Reference(home, stored.path)
         try:
             _find_listed(home, model, shape_folders)
@@ -119,8 +129,8 @@ def _split_tag(text: str) -> tuple[str, str | None]:
 def _tagged(model: Reference, tag: str | None) -> Reference:
     if tag is None:
         return model
-    if model.path:
-        return replace(model, path=tagged_file(model.path, tag), tag=tag)
+    if model.path or model.is_bundled:
+        return Reference(model.home, tagged_file(model.require_stored(), tag), tag=tag)
     return replace(model, name=None, repo=model.require_repo(), tag=tag)  # a shape cannot stand for a file
 
 

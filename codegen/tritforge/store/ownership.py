@@ -1,23 +1,12 @@
-"""Whether a file still holds exactly what we downloaded or wrote. No other is ever deleted or replaced."""
+"""Whether a file still holds exactly what was downloaded. No other is ever deleted or replaced."""
 
 from contextlib import suppress
 from pathlib import Path
 
 from tritforge.checkpoint.receipt import HASH, Receipt, has_hash
-from tritforge.convert.checksum import is_sealed
-from tritforge.convert.options import SOURCE_KEY
 from tritforge.convert.recipe import SAMPLED_WHOLE, sample_files
-from tritforge.errors import DownloadError, ModelError
-from tritforge.formats.gguf_header import read_header
+from tritforge.errors import DownloadError
 from tritforge.store.partials import CLIENTS_NOTES
-
-
-def is_our_conversion(file: Path) -> bool:
-    """bitnet.cpp gives its files the same names, and tools that edit a GGUF file keep our keys."""
-    with suppress(ModelError):
-        header = read_header(file)
-        return SOURCE_KEY in header.metadata and is_sealed(header)
-    return False
 
 
 def is_our_download(receipt: Receipt, folder: Path, name: str) -> bool | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tritforge.checkpoint import names
 from tritforge.checkpoint.receipt import read_receipt
+from tritforge.convert.conversion import is_whole_file_of_ours
 from tritforge.convert.options import QUANT_TYPES
 from tritforge.convert.recipe import converted_files, converted_path
 from tritforge.errors import ModelError
@@ -18,7 +19,7 @@ from tritforge.store import hub
 from tritforge.store.derived import derived_folders
 from tritforge.store.inventory import Stored, stored_models
 from tritforge.store.last_model import forget
-from tritforge.store.ownership import is_our_conversion, is_our_download
+from tritforge.store.ownership import is_our_download
 from tritforge.store.partials import partials_in
 
 
@@ -39,7 +40,7 @@ def remove_model(home: Home, path: Path) -> Removal:
     unchecked = [file for file, is_ours in downloads.items() if is_ours is None and file not in ours]
     partials = partials_in(home, folder)
     if not is_whole:
-        ours += filter(is_our_conversion, converted_files(path).values())
+        ours += filter(is_whole_file_of_ours, converted_files(path).values())
         made_of_it = [path, *(converted_path(path, quant) for quant in QUANT_TYPES)]
         partials = [partial for partial in partials if target_of_partial(partial) in made_of_it]
     ours += [file for partial in partials for file in (partial, *partial.rglob("*")) if file.is_file()]
@@ -86,7 +87,7 @@ def _written_files(home: Home, folder: Path, only: set[str] | None) -> list[Path
     """In a folder of the user's own, a converted file may be all that is left of a model, and so stays."""
     can_be_made = hub.origin(folder) or names.has_all_weights(names.list_files(folder))
     converted = [file for file in converted_files(folder).values() if only is None or file.name in only]
-    files = [file for file in converted if can_be_made and is_our_conversion(file)]
+    files = [file for file in converted if can_be_made and is_whole_file_of_ours(file)]
     if _is_bundled_copy(home, folder):
         originals = (file for file in BUNDLED_MODEL.iterdir() if only is None or file.name in only)
         copies = ((folder / file.name, file) for file in originals)

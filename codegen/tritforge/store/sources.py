@@ -1,14 +1,12 @@
 """From what the user named to something on this machine: a source to set up, or a file that is ready."""
 
-import shutil
 from pathlib import Path
 
 from tritforge.checkpoint.locating import is_gguf_file
 from tritforge.convert.recipe import answers_to, converted_files
-from tritforge.host.files import replacing
-from tritforge.host.paths import BUNDLED_MODEL, Home
 from tritforge.host.progress import Reporter
 from tritforge.store import hub
+from tritforge.store.bundled import copy_bundled
 from tritforge.store.folders import choose_file
 from tritforge.store.last_model import Selection, recall_all
 from tritforge.store.naming import Reference
@@ -54,6 +52,8 @@ def obtain(
         _finish_update(reference.path if reference.path.is_dir() else reference.path.parent, reporter)
         hub.check_finished(reference.path)
         return choose_file(reference.path, quant, reporter) or reference.path
+    if reference.is_bundled:
+        return copy_bundled(reference.home)
     repo = reference.require_repo()
     folder = hub.folder_for(repo, below or reference.home.models)
     earlier = hub.find_download(repo, folder, revision)
@@ -79,13 +79,3 @@ def _finish_update(folder: Path, reporter: Reporter) -> None:
 
         reporter.note(f"The interrupted update of {folder} is finished now.")
         finish_update(folder, reporter)
-
-
-def copy_bundled(home: Home) -> Path:
-    """The bundled model goes where a download would, and is an ordinary model from then on."""
-    folder = home.models / BUNDLED_MODEL.name
-    for file in sorted(BUNDLED_MODEL.iterdir()):
-        if file.suffix in (".json", ".safetensors") and not (folder / file.name).exists():
-            with replacing(folder / file.name) as partial:
-                shutil.copyfile(file, partial)
-    return folder
