@@ -14,8 +14,8 @@ from pathlib import Path
 from tritforge.checkpoint import names
 from tritforge.errors import ModelError
 from tritforge.formats.jsonfile import read_json
-from tritforge.host.file_states import hash_once
-from tritforge.host.files import file_sha256, write_if_changed
+from tritforge.host.file_states import sha256_once
+from tritforge.host.files import write_if_changed
 
 RECEIPT = ".tritforge-download.json"
 PLAIN_NAME = re.compile(rf"({names.TEMPLATE_FOLDER}/)?\w[\w.+=,() -]{{0,200}}")
@@ -87,7 +87,7 @@ def has_hash(file: Path, expected: str | None) -> bool:
     """The hub gives a large file's SHA-256 and a small one's id in git. Some mirrors give a plain SHA-1."""
     if not (expected and file.is_file()):
         return False
-    if len(expected) == 64 and hash_once(file_sha256, file) == expected:
+    if len(expected) == 64 and sha256_once(file) == expected:
         return True
     algorithm = "sha1" if len(expected) == 40 else "sha256"
     size = file.stat().st_size

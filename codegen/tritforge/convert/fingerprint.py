@@ -11,8 +11,8 @@ from tritforge.convert.options import CONVERTER_VERSION, QUANT_TYPES, SOURCE_KEY
 from tritforge.convert.recipe import Recipe, changed_source, converted_path, origin_of, recipe_of
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header, read_header
-from tritforge.host.file_states import hash_once
-from tritforge.host.files import digest, file_crc
+from tritforge.host.file_states import crc_once
+from tritforge.host.files import digest
 
 _SALT = "0.1.0"  # of the fingerprints in users' files, which a new release must not outdate
 
@@ -21,7 +21,7 @@ def fingerprint(
     files: Iterable[Path], dialect: Enum | None, recipe: Recipe, converter: int = CONVERTER_VERSION
 ) -> str:
     """By content: copies, archives and image layers give different files the same times."""
-    contents = [(file.name, file.stat().st_size, hash_once(file_crc, file)) for file in files]
+    contents = [(file.name, file.stat().st_size, crc_once(file)) for file in files]
     return digest(contents, dialect, recipe.quant, recipe.embd_type, recipe.arm_layout, _SALT, converter)
 
 
@@ -63,7 +63,7 @@ def is_outdated(header: Header) -> bool:
     files = (model.checkpoint or model.ggufs[0]).files
     dialect = model.checkpoint.dialect if model.checkpoint else None
     by_any_converter = (fingerprint(files, dialect, recipe, each) for each in range(CONVERTER_VERSION, 0, -1))
-    return header.metadata.get(SOURCE_KEY) not in by_any_converter
+    return str(header.metadata.get(SOURCE_KEY)) not in by_any_converter
 
 
 def watched_files(path: Path) -> list[Path]:

@@ -5,14 +5,11 @@ A program can restore a file's time of modification, but not the time of its las
 
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
 
-from tritforge.host.files import digest
-
-Hash = TypeVar("Hash")
+from tritforge.host.files import digest, file_crc, file_sha256
 
 _SECOND = 10**9
 _TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND  # of the clock that stamps files; FAT counts whole seconds
@@ -52,11 +49,20 @@ def state_of(files: Iterable[Path]) -> str:
     return digest(states)
 
 
-def hash_once(hasher: Callable[[Path], Hash], file: Path) -> Hash:
+def crc_once(file: Path) -> int:
     """Several steps of a set-up hash the same gigabytes, and only the first reads them."""
-    return _hash(hasher, file.absolute(), state_of([file]))
+    return _crc(file.absolute(), state_of([file]))
+
+
+def sha256_once(file: Path) -> str:
+    return _sha256(file.absolute(), state_of([file]))
 
 
 @lru_cache(maxsize=1024)
-def _hash(hasher: Callable[[Path], Hash], file: Path, state: str) -> Hash:
-    return hasher(file)
+def _crc(file: Path, state: str) -> int:
+    return file_crc(file)
+
+
+@lru_cache(maxsize=1024)
+def _sha256(file: Path, state: str) -> str:
+    return file_sha256(file)

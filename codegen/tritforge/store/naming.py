@@ -45,7 +45,7 @@ class Reference:
     def stored(self) -> Path | None:
         """Its folder or file, if this machine has one."""
         if self.is_bundled:
-            return folder if (folder := bundled_folder(self.home)).is_dir() else None
+            return copy if (copy := bundled_folder(self.home)).is_dir() else None
         if self.repo is None:
             return self.path
         folder = hub.find_download(self.repo, hub.folder_for(self.repo, self.home.models))

@@ -12,8 +12,7 @@ from tritforge.checkpoint import names
 from tritforge.checkpoint.config import read_config
 from tritforge.checkpoint.receipt import Receipt, has_hash, read_receipt
 from tritforge.errors import DownloadError
-from tritforge.host.file_states import hash_once
-from tritforge.host.files import file_sha256
+from tritforge.host.file_states import sha256_once
 from tritforge.host.progress import Reporter
 from tritforge.store.fetching import ask, move_in, stage, staged, with_hash
 from tritforge.store.hub_client import Repository
@@ -49,7 +48,7 @@ def update(folder: Path, quant: str, tag: str | None, reporter: Reporter) -> Non
                 samples=new.samples | _only(old.samples, name),
             )
         elif name in had and is_our_download(old, folder, name):
-            outdated[name] = hash_once(file_sha256, folder / name)
+            outdated[name] = sha256_once(folder / name)
         elif new.commit == old.commit:
             edited.append(name)
         else:
