@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from tritforge.architectures.dimensions import Matmul
 from tritforge.engine.installed import ALL_TOOLS
 from tritforge.engine.source import ARCHIVE_VARIABLE
 from tritforge.host.advice import LAUNCHERS
+from tritforge.host.commands import STOP_SIGNALS
 from tritforge.host.outputs import Output
 from tritforge.host.paths import BUNDLED_MODEL, INSTALLED, KERNEL_LIBRARY, ROOT, Home
 from tritforge.host.progress import SILENT
@@ -29,6 +31,12 @@ settings.load_profile("seeded")
 # Tests share the cores, and a thread that spins while its partner has none is a thousand times slower.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# A background job starts with SIGINT ignored, and one under nohup with SIGHUP, and so would each program
+# that a test means to stop. A handler that does nothing is as good for us, and children do not inherit it.
+for stop in STOP_SIGNALS:
+    if signal.getsignal(stop) == signal.SIG_IGN:
+        signal.signal(stop, lambda number, frame: None)
 
 SHAPE_FILE = """\
 family: toys

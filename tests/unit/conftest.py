@@ -7,6 +7,14 @@ from mock_hub import MockHub
 from tiny_models import build
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_programs():
+    """These tests need nothing but Python. A test that comes to need a program fails on every machine."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", "")
+        yield
+
+
 @pytest.fixture(autouse=True)
 def no_waiting_for_the_disk(monkeypatch):
     """These tests write thousands of files, and none of them has to survive a power cut."""

@@ -3,6 +3,7 @@
 import json
 import re
 import stat
+import sys
 from dataclasses import replace
 
 import pytest
@@ -166,7 +167,7 @@ def tune(tmp_path, monkeypatch, capsys):
     """Runs `tune --save` in a home of its own, where one race is won, or none. Returns what it said."""
     monkeypatch.setenv("TRITFORGE_HOME", str(tmp_path / "home"))
     for variable in ("CC", "CXX"):
-        monkeypatch.setenv(variable, "true")
+        monkeypatch.setenv(variable, sys.executable)
     monkeypatch.setattr(Workshop, "install", lambda *arguments: None)
     monkeypatch.setattr("tritforge.pipeline.KernelLibrary", lambda path: None)
     monkeypatch.setattr("tritforge.pipeline.search_threads", lambda *arguments: Threads(1, 1))

@@ -1,5 +1,6 @@
 """The table of instruction sets, and choosing from it."""
 
+import sys
 from dataclasses import replace
 
 import pytest
@@ -11,7 +12,8 @@ from tritforge.kernels.plan import make_plan
 from tritforge.kernels.render import export_sources, render
 from tritforge.targets import ISAS, DefaultTiles, Isa, Starts, choose_isa
 
-KNOWS_ALL, KNOWS_NOTHING = Compilers(("true",), ()), Compilers(("false",), ())
+KNOWS_ALL = Compilers((sys.executable, "-Sc", "pass"), ())
+KNOWS_NOTHING = Compilers((sys.executable, "-Sc", "raise SystemExit(1)"), ())
 
 
 def test_an_instruction_set_that_the_compiler_lacks_is_passed_over(monkeypatch):
@@ -73,8 +75,8 @@ def test_no_vector_may_alias():
     assert not [path for path in TEMPLATES.rglob("*.*") if "may_alias" in path.read_text()]
 
 
-def test_an_export_replaces_one_from_before_the_templates_moved(tmp_path):
-    (tmp_path / "product.c").write_text("// Generated from templates/product.c; edit that.\n")
-    (tmp_path / "common.h").write_text("// Mine.\n")
-    export_sources({"matmul/product.c": ""}, tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"common.h", "matmul"}
+def test_an_export_replaces_the_kernels_of_the_last_one_and_nothing_else(tmp_path):
+    (tmp_path / "other_tile.c").write_text("// Generated from templates/tile.c.j2; edit that.\n")
+    (tmp_path / "mine.c").write_text("// Mine.\n")
+    export_sources({"library.c": "", "matmul/product.c": ""}, tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"mine.c", "library.c", "matmul"}
