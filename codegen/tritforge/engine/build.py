@@ -61,7 +61,7 @@ def ensure_engine(
 
     commands = [list(compilers.c), list(compilers.cxx)]
     wanted = Built(
-        sources_digest(), cpu_signature(), settings, list(options.cmake_args), tools, commands, flags
+        sources_digest(), cpu_signature(), settings, list(options.cmake_args), tools, commands, flags, []
     )
     publish(compile_targets(home, tools, compilers, options, reporter), home, wanted)
     return True
@@ -163,7 +163,6 @@ def _compile(folder: Path, tools: list[str], log: Path, advance: Advance, remedy
 def publish(files: list[Path], home: Home, built: Built) -> None:
     """Copy by renaming, which programs that are running survive. A failed build never gets this far."""
     Stamp.ENGINE.remove(home.bin)
-    files = [file for file in files if not file.is_symlink()]  # left by a build with versioned names
     for file in files:
         with replacing(home.bin / file.name) as partial:
             shutil.copy2(file, partial)

@@ -1,7 +1,7 @@
 """What build/bin holds of llama.cpp, as its stamp tells. Every run asks, so this imports no build tool."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -38,9 +38,9 @@ class Built:
     settings: str
     cmake_args: list[str]
     tools: list[str]
-    compilers: list[list[str]] = field(default_factory=list)
-    flags: dict[str, str] = field(default_factory=dict)
-    files: list[str] = field(default_factory=list)
+    compilers: list[list[str]]  # none for a wheel's engine
+    flags: dict[str, str]
+    files: list[str]
 
     @property
     def is_current(self) -> bool:

@@ -20,6 +20,8 @@ def install(home: Home) -> bool:
     listing, built = Stamp.PREBUILT.read(PREBUILT), read_stamp(home)
     if built and built.settings == _SETTINGS and is_usable(home, listing["tools"]):
         return False
-    wanted = Built(sources_digest(), cpu_signature(), _SETTINGS, [], listing["tools"])
+    wanted = Built(
+        sources_digest(), cpu_signature(), _SETTINGS, [], listing["tools"], compilers=[], flags={}, files=[]
+    )
     publish([PREBUILT / name for name in listing["files"]], home, wanted)
     return True

@@ -13,8 +13,6 @@ from tritforge.shapes.tiles import DIRECT
 from tritforge.targets import ISAS
 
 _MARK = "// Generated from templates/"
-# Where earlier versions exported to. Their files, left beside today's, would define everything twice.
-_EXPORTED = ("*.[ch]", "i2_s/*", "tl/*", "common/*", "matmul/**/*")
 
 
 def render(plan: Plan) -> dict[str, str]:
@@ -77,7 +75,8 @@ def export_sources(sources: dict[str, str], folder: Path) -> None:
             raise BuildError(
                 f"{folder / name} was not generated, and would be overwritten", remedy="give another folder"
             )
-    for earlier in [path for pattern in _EXPORTED for path in folder.glob(pattern) if path.is_file()]:
+    folders = {(folder / name).parent for name in sources}
+    for earlier in [path for each in folders for path in each.glob("*.[ch]") if path.is_file()]:
         if earlier.relative_to(folder).as_posix() not in sources and _is_generated(earlier):
             earlier.unlink()
     write_sources(sources, folder)
