@@ -37,6 +37,7 @@ VARIANTS = {
 
 def cmake_arguments(target: Platform) -> tuple[str, ...]:
     settings = {"GGML_NATIVE": "OFF", "GGML_OPENMP": "OFF", "GGML_CCACHE": "OFF"}
+    settings |= {"TRITFORGE_QUICK_BUILD": "OFF"}  # a wheel is built once, and run by everyone
     if target.system == "Darwin":  # where every compiler builds for the M1, which the later ones extend
         settings |= {"CMAKE_OSX_DEPLOYMENT_TARGET": OLDEST_MACOS} if target == HERE else {}
     else:
