@@ -37,7 +37,6 @@ class Log(Enum):
     ENGINE = "engine.log"
     INSTALL = "install.log"
     KERNELS = "kernels.log"
-    PATCH = "patch.log"  # of earlier releases
     PERPLEXITY = "perplexity.log"
     RUN = "run.log"
     SERVER = "server-{}.log"
