@@ -6,6 +6,7 @@ BIN := .venv/bin
 
 test: lint engine
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -m sanitize tests/cli
 
 lint: .venv/.dev-tools
 	$(BIN)/ruff check .
@@ -19,11 +20,14 @@ engine: .venv/.dev-tools
 	TRITFORGE_HOME="$${TRITFORGE_HOME:-.}/build/tests" $(BIN)/tritforge build --all
 
 # The rest take minutes more, and `make test` leaves them out.
-sanitize cross: engine
-	$(BIN)/pytest -m $@
+sanitize: engine
+	TRITFORGE_TEST_ALL_OF_GGML=1 $(BIN)/pytest -m sanitize
+
+cross: engine
+	$(BIN)/pytest -m cross
 
 test-slow: engine
-	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m slow
 
 test-ui: engine
 	$(BIN)/python -m pip install --quiet -e '.[test-ui]'

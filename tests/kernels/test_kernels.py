@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolchains import EMULATED_CPU, HOST, Driver, Toolchain
+from toolchains import TOOLCHAINS, Driver
 from tritforge.formats import i2s
 from tritforge.formats.groups import ENCODINGS
 from tritforge.kernels import abi, layer_reference, reference
@@ -15,14 +15,6 @@ from tritforge.kernels.layer_check import TOLERANCE, block_of, check_layer, rand
 from tritforge.kernels.plan import make_plan
 from tritforge.shapes.tiles import MOST_TILE_TOKENS, live_table_counts
 from tritforge.targets import ISAS
-
-TOOLCHAINS = [
-    Toolchain(compiler, machine, isa, sanitized)
-    for (machine, isa), cpu in EMULATED_CPU.items()
-    for compiler in ("gcc", "clang")
-    for sanitized in (False, True)
-    if not sanitized or (cpu is not None and (machine == HOST or isa != "portable"))
-]
 
 
 def _other_tiles(kernel):
@@ -34,7 +26,7 @@ def _other_tiles(kernel):
     return {replace(kernel, rows=48 - kernel.rows, tokens=min(kernel.tokens, 2))}
 
 
-@pytest.fixture(scope="module", params=TOOLCHAINS, ids=str)
+@pytest.fixture(scope="module", params=TOOLCHAINS)
 def driver(request, tmp_path_factory):
     """The default tiles, and the taller and wider ones that a shape file may ask for."""
     toolchain = request.param

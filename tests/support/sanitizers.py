@@ -1,15 +1,32 @@
-"""ggml's CPU backend, with our sources in it, and the kernels, built under sanitizers."""
+"""The kernels and our code in ggml's CPU back end, built under sanitizers."""
 
+import filecmp
+import json
+import os
 import shlex
 import shutil
 import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 
-from side_builds import build_aside
+import ninja
+import pytest
+
+from side_builds import TEST_HOME, build_aside, put_kernels
 from toolchains import require
 from tritforge.host.compilers import Compilers
+from tritforge.host.cpu import build_jobs
+from tritforge.host.files import digest, file_sha256
+from tritforge.host.locking import locked
 from tritforge.host.outputs import Output
-from tritforge.host.paths import Home
+from tritforge.host.paths import KERNEL_LIBRARY, NATIVE, Home
 from tritforge.targets import choose_isa
+
+BACKEND = "libggml-cpu.so"
+# `make sanitize` sets this. ggml's own sources take several times as long to compile as ours.
+ALL_OF_GGML = bool(os.environ.get("TRITFORGE_TEST_ALL_OF_GGML"))
 
 
 def compilers_with(sanitizers):
@@ -23,9 +40,56 @@ def build_backend(sanitizers, *cmake_args):
     return build_aside(folder, "ggml-cpu", compilers, choose_isa(compilers), [*quick, *cmake_args])
 
 
+def relink_backend(sanitizers):
+    """The tests' own back end, with the objects of native/ compiled again. It is kept for the next run."""
+    compilers = compilers_with(sanitizers)
+    home = Home.find(root=Home.find().output(Output.SANITIZED_BUILD) / "native")
+    with locked(home.lock, lambda: None):
+        done = home.bin / digest(
+            [file_sha256(TEST_HOME.bin / name) for name in (BACKEND, KERNEL_LIBRARY)], compilers.identity()
+        )
+        if not done.exists():
+            shutil.rmtree(home.bin, ignore_errors=True)
+            home.bin.mkdir(parents=True)
+            _relink(compilers.cxx, home.bin)
+            isa = choose_isa(compilers)
+            quick = replace(isa, needed_flags=(*isa.needed_flags, "-O1"))  # -O3 takes much longer
+            put_kernels(home, compilers, quick)
+            done.touch()
+    return home
+
+
+def _relink(compiler, output):
+    libraries = TEST_HOME.output(Output.ENGINE_OBJECTS).glob(f"*/bin/{BACKEND}")
+    folder = next(file for file in libraries if filecmp.cmp(file, TEST_HOME.bin / BACKEND)).parents[1]
+    listing = subprocess.check_output([Path(ninja.BIN_DIR, "ninja"), "-t", "compdb"], cwd=folder)
+    steps = {step["output"]: step for step in json.loads(listing)}
+
+    def words_of(step):
+        return shlex.split(step["command"])
+
+    def sanitized(name):
+        step = steps.get(name)
+        if not (step and Path(step["file"]).is_relative_to(NATIVE)):
+            return name
+        flags = [word for word in words_of(step) if word.startswith(("-D", "-I", "-f", "-m", "-std"))]
+        target = output / Path(name).name
+        subprocess.run([*compiler, *flags, "-c", step["file"], "-o", target], check=True)
+        return target
+
+    link = words_of(steps[f"bin/{BACKEND}"])
+    inputs = link[link.index("-o") + 2 : link.index("&&", link.index("-o"))]
+    with ThreadPoolExecutor(build_jobs()) as pool:
+        inputs = list(pool.map(sanitized, inputs))
+    own_name = ["-Wl,-Bsymbolic-functions", f"-Wl,-soname,{BACKEND}", "-o", output / BACKEND]
+    subprocess.run([*compiler, "-shared", *own_name, *inputs], cwd=folder, check=True)
+
+
 def put_sanitized_server(user, reports):
     """The rest of llama.cpp stays as it is. The backend loads the kernels that lie beside it."""
-    libraries = build_backend("address,undefined").bin
+    if sys.platform != "linux":
+        pytest.skip("needs GCC on Linux")
+    libraries = (build_backend if ALL_OF_GGML else relink_backend)("address,undefined").bin
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     server = user.home.bin / "llama-server"
     real = shutil.move(server, server.with_name("real-llama-server"))

@@ -112,6 +112,32 @@ class Toolchain:
         return [require(f"qemu-{self.machine}"), "-cpu", EMULATED_CPU[self.machine, self.isa]] * self.emulated
 
 
+def _is_run_by_default(toolchain):
+    """Each instruction set once, and the first set of each architecture also sanitized.
+
+    GCC's run is the one with more tiles, so it goes to the sets that have table kernels of their own.
+    """
+    isa = ISAS[toolchain.isa]
+    if toolchain.sanitized:
+        return toolchain.compiler == "clang" and bool(isa.architecture) and not isa.extends
+    if not isa.architecture and toolchain.machine != HOST:
+        return False
+    return toolchain.compiler == ("clang" if isa.extends else "gcc")
+
+
+_MATRIX = [
+    Toolchain(compiler, machine, isa, sanitized)
+    for (machine, isa), cpu in EMULATED_CPU.items()
+    for compiler in ("gcc", "clang")
+    for sanitized in (False, True)
+    if not sanitized or (cpu is not None and (machine == HOST or isa != "portable"))
+]
+TOOLCHAINS = [
+    pytest.param(each, id=str(each), marks=() if _is_run_by_default(each) else pytest.mark.slow)
+    for each in _MATRIX
+]
+
+
 class Driver(RemoteKernels):
     """kernel_driver.c, built with some kernels and waiting for work."""
 
