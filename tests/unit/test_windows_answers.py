@@ -10,6 +10,7 @@ from tritforge.errors import EngineError, from_os_error
 from tritforge.host import windows
 from tritforge.host.commands import ending, raise_if_blocked
 from tritforge.host.platforms import Platform
+from tritforge.kernels.binding import KernelLibrary
 
 
 @pytest.mark.parametrize(
@@ -46,3 +47,14 @@ def test_a_program_that_smart_app_control_does_not_start(code, is_blocked):
     error = OSError(22, "in the language of the user's Windows")
     error.winerror = code
     assert ("Smart App Control" in from_os_error(error).cause) == is_blocked
+
+
+def test_kernels_that_smart_app_control_does_not_load(monkeypatch, tmp_path):
+    def load(path):
+        error = OSError(22, "An Application Control policy has blocked this file")
+        error.winerror = 4551
+        raise error
+
+    monkeypatch.setattr(ctypes, "CDLL", load)
+    with pytest.raises(EngineError, match=r"Smart App Control.*kernels\.dll"):
+        KernelLibrary(tmp_path / "kernels.dll")

@@ -13,6 +13,7 @@ from tritforge.errors import BuildError
 from tritforge.formats import i2s
 from tritforge.formats.groups import ENCODINGS
 from tritforge.host import advice
+from tritforge.host.commands import raise_if_blocked
 from tritforge.kernels import abi
 from tritforge.shapes.tiles import GROUP_LAYOUTS, ROW_STEP
 
@@ -168,6 +169,7 @@ class KernelLibrary:
         try:
             entry = ctypes.CDLL(str(path)).tritforge_kernels
         except (OSError, AttributeError) as error:
+            raise_if_blocked(getattr(error, "winerror", 0), str(path))
             raise BuildError(f"cannot load the kernels in {path}", str(error), remedy=remedy) from None
         entry.restype = POINTER(abi.Library)
         self._library: abi.Library = entry().contents
