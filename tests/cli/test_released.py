@@ -50,8 +50,8 @@ def test_a_home_keeps_its_default_model_its_download_and_its_shapes(user):
     file = user.home.models / "tiny/ggml-model-i2_s.gguf"
     before, ask = file.read_bytes(), ("-p", "one two", "-n", 8, "-temp", 0, "-t", 1)
     default = user.run(*ask)
-    (line,) = default.stderr.splitlines()
-    assert line.startswith(f"{file}: i2_s kernels")
+    *building, line = default.stderr.splitlines()  # its shape file has tiles
+    assert line.startswith(f"{file}: i2_s kernels") and all("kernels" in step for step in building)
     assert user.run("-m", "acme/tiny", *ask, env={"HF_HUB_OFFLINE": "1"}).stdout == default.stdout
     assert "matches the checkpoint" in user.tritforge("verify", "-md", file.parent, "-t", 1).stdout
     assert file.read_bytes() == before
