@@ -179,8 +179,19 @@ def _decimal(digits):
     return int(value) if value.adjusted() < 30 and value == value.to_integral_value() else value
 
 
+def _pattern(validator, pattern, value, schema):
+    in_python = pattern.replace("(?<n>", "(?P<n>").replace(r"\s", r"(?u:[\s\ufeff])")
+    if isinstance(value, str) and not re.search(in_python, value, re.ASCII):
+        yield jsonschema.ValidationError(f"{value!r} does not match {pattern}")
+
+
 def faults(schema, answer):
     """What the stock jsonschema package finds wrong, with exact decimals and other libraries' formats."""
-    schema = json.loads(json.dumps(schema).replace("(?<n>", "(?P<n>"), parse_float=_decimal)
-    validator = jsonschema.validators.validator_for(schema)(schema, format_checker=_FORMATS)
-    return [error.message for error in validator.iter_errors(json.loads(answer, parse_float=_decimal))]
+    schema = json.loads(json.dumps(schema), parse_float=_decimal)
+    draft = jsonschema.validators.extend(jsonschema.validators.validator_for(schema), {"pattern": _pattern})
+    validator = draft(schema, format_checker=_FORMATS)
+    try:
+        value = json.loads(answer, parse_float=_decimal)
+    except ValueError as error:
+        return [str(error)]
+    return [error.message for error in validator.iter_errors(value)]

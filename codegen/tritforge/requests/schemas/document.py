@@ -178,10 +178,14 @@ class Document:
         raise wrong(path, f"{keyword} must be {wanted}, and is {_shown(value)}")
 
     def _read_keyword(self, keyword: str, value: Any, path: str, depth: int) -> Any:
+        if keyword in ("properties", "required", "anyOf", "oneOf") and len(value) > limits.MOST_MEMBERS:
+            raise past_limit(limits.MOST_MEMBERS, f"members of {keyword}")
         if keyword == "enum":
             self._enum_values += len(value)
             if self._enum_values > limits.MOST_ENUM_VALUES:
                 raise past_limit(limits.MOST_ENUM_VALUES, "enum values", "list fewer, or use a pattern")
+            if sum(not isinstance(one, str) for one in value) > limits.MOST_MEMBERS:
+                raise past_limit(limits.MOST_MEMBERS, "values in an enum that are not strings", "use bounds")
         elif keyword in ("pattern", "patternProperties"):
             for source in [value] if keyword == "pattern" else value:
                 self._note_pattern(source, path)

@@ -182,6 +182,7 @@ class Narrower:
 
 
 _ESCAPED = union([(0, 0x1F), *ranges_of('"\\')])  # what a JSON string cannot hold as it is
+_MOST_OPTIONAL_ITEMS = 50  # in a sequence; the time that llama.cpp takes grows with their cube
 _SHORT_ESCAPES = {'"': '"', "\\": "\\", "\n": "n", "\r": "r", "\t": "t"}
 
 
@@ -189,9 +190,11 @@ class Writer:
     """Writes a pattern that llama.cpp turns into a right grammar.
 
     llama.cpp matches a pattern against the JSON text between the quotes, so escapes are spelled out.
+    Its negated classes are easier to read, but also match bytes that are not UTF-8.
     """
 
-    def __init__(self, most_characters: int) -> None:
+    def __init__(self, most_characters: int, *, may_negate: bool = False) -> None:
+        self._may_negate = may_negate
         self.rules = 0
         self._left = most_characters
         self._narrower = Narrower()
@@ -202,12 +205,14 @@ class Writer:
 
     def _write(self, node: Node) -> str:
         if isinstance(node, Characters):
-            text = _characters(node.ranges)
+            text = _characters(node.ranges, self._may_negate)
             self._left -= len(text)
             if self._left < 0:
                 raise TooComplexError
             return text
         if isinstance(node, Sequence):
+            if sum(item.lengths[0] == 0 for item in node.items) > _MOST_OPTIONAL_ITEMS:
+                raise TooComplexError
             return "".join(map(self._write, node.items))
         if isinstance(node, Choice):
             return f"({'|'.join(map(self._write, node.options))})"
@@ -236,7 +241,7 @@ class Writer:
 
 
 @lru_cache(maxsize=1024)
-def _characters(ranges: Ranges) -> str:
+def _characters(ranges: Ranges, may_negate: bool) -> str:
     """One character, a class or a group, so that a quantifier may follow."""
     first = chr(ranges[0][0])
     if ranges == ((ord(first), ord(first)),) and (first.isalnum() or first in " -_@:/,"):
@@ -247,7 +252,7 @@ def _characters(ranges: Ranges) -> str:
     if not plain:
         return f"({escapes})" if short else rf"(\\u{ord(first):04x})"
     excluded = without(complement(plain), _SURROGATES)
-    members = f"^{class_members(excluded)}" if excluded[-1][1] < 0x80 else class_members(plain)
+    members = f"^{class_members(excluded)}" if may_negate and excluded[-1][1] < 0x80 else class_members(plain)
     return f"([{members}]|{escapes})" if short else f"[{members}]"
 
 

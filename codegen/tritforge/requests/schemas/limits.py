@@ -9,6 +9,7 @@ MOST_VALUES = 50_000  # JSON values of any kind
 MOST_SUBSCHEMAS = 10_000  # with each reference expanded
 MOST_DEPTH = 100  # of JSON, of subschemas through references, and of a pattern's groups
 MOST_ENUM_VALUES = 5_000
+MOST_MEMBERS = 2_000  # of one list of properties, of alternatives, or of values that are no strings
 MOST_PATH_LENGTH = 2_000  # llama.cpp names each rule after all the keys above it
 MOST_OPTIONAL = 200  # properties of one object; llama.cpp chains a rule for each, and stops at 256
 MOST_PATTERN_LENGTH = 4_000

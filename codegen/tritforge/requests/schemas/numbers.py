@@ -69,7 +69,7 @@ def number_schemas(parts: Sequence[Json], *, is_integer: bool) -> list[Json]:
 def rules_for(schema: Json) -> int:
     """About how many rules llama.cpp makes for a list or a range."""
     digits = max(len(str(schema.get(bound, ""))) for bound in ("minimum", "maximum"))
-    return len(schema.get("enum", ())) + digits
+    return len(schema.get("enum", ())) + 10 * digits
 
 
 def _integers(bounds: Bounds) -> list[Json]:

@@ -51,7 +51,9 @@ class Pattern:
     def is_anchored(self) -> bool:
         return _is_anchored(self.tree, at_start=True) and _is_anchored(self.tree, at_start=False)
 
-    def for_engine(self, least: int = 0, most: float = math.inf) -> tuple[str, int] | None:
+    def for_engine(
+        self, least: int = 0, most: float = math.inf, *, may_negate: bool = False
+    ) -> tuple[str, int] | None:
         """A pattern for whole strings of these lengths, and its count of rules. None if there are none.
 
         Lengths that would make it too large are left out. If it still is, this raises TooComplexError.
@@ -65,14 +67,14 @@ class Pattern:
             try:
                 narrowed = ex.Narrower().to_lengths(tree, least, most if most <= MOST_REPEATS else math.inf)
                 if narrowed is not ex.NOTHING:
-                    return _written(narrowed)
+                    return _written(narrowed, may_negate)
             except (ex.TooComplexError, RecursionError):
                 is_possible = True
-        return _written(whole) if is_possible else None
+        return _written(whole, may_negate) if is_possible else None
 
 
-def _written(tree: Node) -> tuple[str, int]:
-    writer = ex.Writer(_LONGEST_WRITTEN)
+def _written(tree: Node, may_negate: bool) -> tuple[str, int]:
+    writer = ex.Writer(_LONGEST_WRITTEN, may_negate=may_negate)
     try:
         return writer.pattern(tree), writer.rules
     except RecursionError:

@@ -24,7 +24,7 @@ from tritforge.requests.schemas.document import (
 )
 from tritforge.requests.schemas.expressions import TooComplexError
 from tritforge.requests.schemas.limits import SchemaError
-from tritforge.requests.schemas.numbers import LARGEST_INTEGER, Bounds
+from tritforge.requests.schemas.numbers import LARGEST_INTEGER, Bounds, rules_for
 
 _UNIONS = ("anyOf", "oneOf")
 _LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems")
@@ -78,8 +78,10 @@ class _Mender:
         for keyword in DEFINITIONS:
             if isinstance(old := given.get(keyword), dict):
                 result[keyword] = {name: one for name, one in old.items() if id(one) not in self._moved}
+            else:
+                result.pop(keyword, None)
         for keyword, name, defined in self._homes:  # mending one can add more
-            result[keyword] = (result.get(keyword) or {}) | {name: self._as_definition(defined)}
+            result[keyword] = result.get(keyword, {}) | {name: self._as_definition(defined)}
         return result
 
     def _as_definition(self, target: Subschema) -> Json:
@@ -157,6 +159,8 @@ class _Mender:
     def _count(self, schema: Json) -> None:
         counts = (schema.get(keyword, 0) for keyword in ("minLength", "maxLength", "minItems", "maxItems"))
         self._rules += sum(count for count in counts if count <= limits.MOST_REPEATS)
+        if schema.get("type") == "integer":
+            self._rules += rules_for(schema)
         if schema.get("pattern", "").startswith("^"):
             self._patterns += 1
             self._rules += sum(map(int, re.findall(r"(\d{1,4})\}", schema["pattern"])))
@@ -311,10 +315,12 @@ def _pattern(given: str, least: int, most: int | None) -> str:
     is_plain = False
     try:
         pattern = patterns.parse(given)
-        is_plain = bool(_PLAIN.fullmatch(given))
+        is_plain = len(given) <= 200 and bool(_PLAIN.fullmatch(given))
         if is_plain and not least and most is None:
             return given
-        found = pattern.is_exact and pattern.for_engine(least, math.inf if most is None else most)
+        found = pattern.is_exact and pattern.for_engine(
+            least, math.inf if most is None else most, may_negate=True
+        )
         if found and len(found[0]) <= 2 * len(given) + 60 and r"\U" not in found[0]:
             return found[0]
     except (patterns.PatternError, SchemaError, TooComplexError):
