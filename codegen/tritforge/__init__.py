@@ -22,11 +22,11 @@ __all__ = [
     "setup",
 ]
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from tritforge.api import ReadyModel, setup
-    from tritforge.loaded import Answer, Model, load
+    from tritforge.api.model import Answer, Model, load
+    from tritforge.api.setup import ReadyModel, setup
 else:
     # On first use: the launchers import this package before its requirements are installed.
     def __getattr__(name: str) -> object:
@@ -35,7 +35,7 @@ else:
         from importlib import import_module
 
         return getattr(
-            import_module(f"tritforge.{'api' if name in ('ReadyModel', 'setup') else 'loaded'}"), name
+            import_module(f"tritforge.api.{'setup' if name in ('ReadyModel', 'setup') else 'model'}"), name
         )
 
     def __dir__() -> "list[str]":

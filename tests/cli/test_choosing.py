@@ -128,5 +128,5 @@ def test_a_split_file_is_set_up_and_verified_whole(user):
 def test_a_warm_start_imports_nothing_that_only_a_set_up_needs(ready):
     imports = ready.tritforge("run", *CHAT, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     names = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "tritforge.runtime.completion" in names
-    assert not names & {"numpy", "jinja2", "yaml", "cmake", "gguf", "huggingface_hub"}
+    assert "tritforge.runtime.engine" in names
+    assert not names & {"numpy", "jinja2", "yaml", "cmake", "gguf", "huggingface_hub", "httpx", "jsonschema"}

@@ -19,7 +19,9 @@ def model(request, module_user):
 def test_a_text_a_pipe_and_the_server_give_the_same_unit_vectors(module_user, model):
     one = module_user.run("-m", model, "-t", 1, "-p", TEXTS[1])
     piped = module_user.run("-m", model, "-t", 1, stdin="\ufeff" + "\r\n\n".join(TEXTS))
-    vectors = np.array([json.loads(line) for line in piped.stdout.splitlines()])
+    lines = piped.stdout.splitlines()
+    vectors = np.array([json.loads(line) for line in lines[::2]])
+    assert lines[1::2] == ["", ""]
     assert (vectors.shape, json.loads(one.stdout)) == ((3, 256), vectors[1].tolist())
     assert np.linalg.norm(vectors, axis=1) == pytest.approx(1, abs=1e-5)
     assert (vectors @ vectors.T)[np.triu_indices(3, 1)].max() < 0.99
@@ -41,7 +43,7 @@ def test_a_text_a_pipe_and_the_server_give_the_same_unit_vectors(module_user, mo
             "writes no text; leave out -cnv and -temp, and give the text with -p",
         ),
         (["run", "-p", ""], 2, "has no text"),
-        (["run", "-p", TEXTS[2], "-c", 64], 1, "and 64 fit the context; raise -c"),
+        (["run", "-p", TEXTS[2], "-c", 64], 1, "and the context holds 64; raise -c"),
         (
             ["serve", "--port", 0, "-p", "a", "-n", 5],
             2,

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
@@ -49,6 +50,27 @@ def test_streams_prompts_schemas_and_tokens(model):
     assert model.tokenize("a<|im_end|>") == [64, 2007]
 
 
+def test_a_stream_says_why_it_ended(model):
+    for limit, stop in ((5, "length"), (None, "end")):
+        stream = model.chat(QUESTION, temperature=0, max_tokens=limit, stream=True)
+        assert (next(stream), stream.stop) == ("The", None)
+        assert (bool(list(stream)), stream.stop) == (True, stop)
+
+
+def test_the_gateway_starts_on_first_use_and_ends_with_the_model(ready):
+    def listening():
+        return {c.laddr.port for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN}
+
+    before = listening()
+    with tritforge.load(threads=1, home=ready.home.root) as model:
+        assert listening() == before
+        with httpx.Client(base_url=model.base_url, trust_env=False) as client:
+            assert listening() - before == {client.base_url.port}
+            keys = ({}, {"Authorization": f"Bearer {model.api_key}"})
+            assert [client.get("models", headers=key).status_code for key in keys] == [401, 200]
+    assert listening() == before
+
+
 def test_a_tool_call_goes_round(ready):
     changes = {"tokenizer.chat_template": TEMPLATE_WITH_TOOLS}
     with tritforge.load(
@@ -69,10 +91,10 @@ def test_a_dropped_stream_stops_the_work(ready):
         for _ in model.generate("Once", schema=endless, max_tokens=-1, stream=True):
             break
         for _ in range(600):
-            if any("release" in line for line in list(model._server.log)):
+            if any("release" in line for line in list(model._client.engine.log)):
                 break
             time.sleep(0.05)
-        assert any("cancel task" in line for line in model._server.log)
+        assert any("cancel task" in line for line in model._client.engine.log)
 
 
 def test_embeddings(ready):
@@ -101,6 +123,9 @@ def test_embeddings(ready):
             tritforge.ModelError,
             "leave out stream",
         ),
+        (lambda model: model.chat("a", tools=[WEATHER]), tritforge.ModelError, "no tool calls"),
+        (lambda model: model.chat("a", schema={"const": "ab"}, stop="b"), tritforge.EngineError, "not JSON"),
+        (lambda model: model.chat("a", schema=True, max_tokens=0), tritforge.EngineError, "max_tokens="),
         (lambda model: model.embed(["a"]), tritforge.ModelError, "not an embedding model"),
         (lambda model: tritforge.load(threads=0), tritforge.ModelError, "threads is 0"),
     ],

@@ -112,8 +112,18 @@ def test_a_completion_obeys_a_response_format(plain):
 def test_responses_and_messages_say_why_they_stopped(plain):
     cut = plain.respond(max_output_tokens=2)
     assert (cut.status, cut.incomplete_details.reason) == ("incomplete", "max_output_tokens")
+    *_, last = plain.respond(max_output_tokens=2, stream=True)
+    assert (last.type, last.response.incomplete_details.reason) == (
+        "response.incomplete",
+        "max_output_tokens",
+    )
     assert plain.respond().status == "completed"
-    assert plain.message(stop_sequences=[" is"]).stop_reason == "stop_sequence"
+    with plain.anthropic.messages.stream(
+        model="any", max_tokens=50, messages=QUESTION, stop_sequences=[" is"]
+    ) as stream:
+        for message in (stream.get_final_message(), plain.message(stop_sequences=[" is"])):
+            assert (message.stop_reason, message.stop_sequence) == ("stop_sequence", " is")
+    assert plain.message(stop_sequences=["zebra"]).stop_reason == "end_turn"
 
 
 def test_probabilities_come_even_with_no_alternatives(plain):
@@ -167,8 +177,18 @@ def test_embeddings_take_inputs_up_to_the_context(ready, family):
     with Listener(ready, *command) as server:
 
         def embed(tokens, **more):
-            return Clients(server).openai.embeddings.create(model="any", input=[[5] * tokens], **more)
+            text = "7" * (tokens - special)
+            return Clients(server).openai.embeddings.create(model="any", input=[text], **more)
 
+        special = len(
+            json.loads(server.ask("/tokenize", {"content": "", "add_special": True}).data)["tokens"]
+        )
+        assert embed(768).usage.prompt_tokens == 768
+        for ids in ([5, 6], [[5, 6]]):
+            with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+                Clients(server).openai.embeddings.create(model="any", input=ids)
+        for route in ("/completion", "/infill"):
+            assert b"writes no text" in server.ask(route, {"prompt": "a"}).data
         assert len(embed(768, dimensions=256).data[0].embedding) == 256
         with pytest.raises(openai.BadRequestError, match="769 tokens"):
             embed(769)

@@ -1,5 +1,6 @@
 """run_inference.py as people use it."""
 
+import json
 import os
 import pty
 import re
@@ -15,6 +16,7 @@ import pytest
 from bundled import CHAT, CHATS, FRANCE, PARIS, prompt_of
 from damage import damaged_copy
 from gguf_samples import metadata, republish
+from listeners import has_ended
 from tritforge.host.cpu import usable_cores
 from tritforge.host.paths import KERNEL_LIBRARY
 
@@ -25,11 +27,11 @@ def test_piped_input_is_one_turn_a_line(ready):
 
 
 def test_without_a_prompt_it_chats(ready):
-    assert ready.run("-temp", "0", stdin=FRANCE).stdout == PARIS
+    assert ready.run("--", "--temp", "0", stdin=FRANCE).stdout == PARIS
 
 
 def test_a_last_slash_or_backslash_is_text(ready):
-    log = ready.run(*CHAT, "-n", "1", "--verbose", "--", "--verbose-prompt", stdin="a\\\nb/\nc\\n\n").stderr
+    log = ready.run(*CHAT, "-n", "1", "--verbose", stdin="a\\\nb/\nc\\n\n").stderr
     prompts = [line for line in log.splitlines() if "prompt ids" in line]
     assert len(prompts) == 3
     for prompt, ids in zip(prompts, ["64, 59", "65, 14", "66, 59, 77"], strict=True):
@@ -84,7 +86,7 @@ def test_a_long_chat_drops_its_oldest_turns_and_says_so(ready):
     [("{{ bos_token }}", "2003, 64"), ("{{ '\\n' + bos_token }}", "198, 2003, 64"), ("", "2003, 64")],
 )
 def test_a_chat_has_one_bos_where_the_template_puts_it(ready, start, ids):
-    template = ["--chat-template", start + "{{ messages[-1].content }}", "--verbose-prompt"]
+    template = ["--chat-template", start + "{{ messages[-1].content }}"]
     assert (
         f"prompt ids: [ {ids} ]"
         in ready.run(*CHAT, "-n", "0", "--verbose", "--", *template, stdin="a").stderr
@@ -110,7 +112,7 @@ def test_special_tokens_with_bos_glued_on_are_mended(ready, tmp_path):
     tokens = metadata(ready.gguf)["tokenizer.ggml.tokens"]
     glued = ["<|begin_of_text|>" * token.startswith("<|") + token for token in tokens]
     file = republished(ready, tmp_path, ggml__tokens=glued)
-    log = ready.run("-m", file, *CHAT, "--verbose", "--", "--verbose-prompt", stdin="a").stderr
+    log = ready.run("-m", file, *CHAT, "--verbose", stdin="a").stderr
     assert "prompt ids: [ 2003, 2006, 352, 198, 64, 2007, 198, 2006, 359, 198 ]" in log
     assert "corrected in memory" in log
 
@@ -170,7 +172,7 @@ def test_a_reader_that_leaves_ends_the_run_quietly(ready):
 
 
 def test_a_byte_order_mark_does_not_reach_the_model(ready):
-    words = [*CHAT, "-p", "\ufeffa", "-n", "0", "--verbose", "--", "--verbose-prompt"]
+    words = [*CHAT, "-p", "\ufeffa", "-n", "0", "--verbose"]
     log = ready.run(*words, stdin="\ufeffb").stderr
     assert "prompt ids: [ 2003, 2006, 360, 198, 64, 2007, 198, 2006, 352, 198, 65, 2007," in log
 
@@ -201,7 +203,7 @@ def test_warnings_that_bear_on_the_answer_are_shown(ready, tmp_path):
     ("words", "message"),
     [
         (["--no-such"], "failed: invalid argument: --no-such; check the arguments after --"),
-        (["--top-p", "1e39"], "the value of --top-p is not a number that llama.cpp can hold"),
+        (["--mirostat-lr", "1e39"], "the value of --mirostat-lr is not a number that llama.cpp can hold"),
     ],
 )
 def test_llama_cpps_own_complaint_is_shown(ready, words, message):
@@ -238,6 +240,21 @@ def test_lost_kernels_are_named_by_a_tool_and_rebuilt_by_a_run(user):
     assert direct.returncode == 1
     assert "run `tritforge build`" in direct.stderr
     assert user.run(*CHAT, stdin=FRANCE).stdout == PARIS
+
+
+def test_an_engine_that_died_between_turns_is_started_again(ready):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        ready.command("run_inference.py", *CHAT, "--json"), env=ready.env, **pipes
+    ) as launcher:
+        print(FRANCE, file=launcher.stdin, flush=True)
+        first = json.loads(launcher.stdout.readline())
+        (engine,) = psutil.Process(launcher.pid).children()
+        engine.kill()
+        assert has_ended(engine)
+        second = json.loads(launcher.communicate(FRANCE, timeout=60)[0])
+    assert (launcher.returncode, second["text"], second["cached_tokens"]) == (0, PARIS.strip(), 0)
+    assert second["prompt_tokens"] > first["prompt_tokens"] + first["answer_tokens"]
 
 
 def test_terminating_the_launcher_ends_the_engine(ready):

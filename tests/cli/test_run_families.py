@@ -8,6 +8,7 @@ import pytest
 from gguf_samples import republish
 from listeners import Listener
 from random_ggufs import random_gguf
+from shape_files import list_bonsai_2
 from tritforge.formats.gguf_header import read_header
 from tritforge.runtime.footprint import cache_of
 
@@ -80,11 +81,20 @@ def test_the_cache_is_as_large_as_we_reckon(module_user, family):
 def test_a_server_takes_the_flags_then_the_files_keys_then_the_makers_advice(module_user):
     keys = {"general.sampling.temp": 0.25, "general.sampling.top_k": 7, "qwen35.context_length": 262144}
     file = variant(module_user, "bonsai-2", keys)
+    list_bonsai_2(module_user.home)
     command = ("run_inference_server.py", "--port", 0, "-t", 1, "-m", file, "--", "--top-p", 0.5)
+    names = ("temperature", "top_k", "top_p", "min_p", "presence_penalty")
     with Listener(module_user, *command) as server:
         settings = json.loads(server.ask("/props").data)["default_generation_settings"]
         assert "--ctx-checkpoints" in server.engine.cmdline()
-    names = ("temperature", "top_k", "top_p", "min_p", "presence_penalty")
+
+        def used(**fields):
+            body = {"messages": [{"role": "user", "content": "a"}], "max_tokens": 1, "verbose": True}
+            reply = json.loads(server.ask("/v1/chat/completions", body | fields).data)
+            return [round(reply["__verbose"]["generation_settings"][name], 4) for name in names]
+
+        assert used(temperature=0) == [0, 7, 0.5, 0, 0]
+        assert used(reasoning_effort="none") == [0.7, 7, 0.5, 0, 1.5]
     assert (settings["n_ctx"], [settings["params"][name] for name in names]) == (32768, [0.25, 7, 0.5, 0, 1])
 
 
@@ -95,7 +105,7 @@ def test_a_chat_that_drops_its_thinking_goes_on_as_a_fresh_one_would(module_user
     """Each answer outruns the window's cache, and the next prompt parts from it where it began."""
     file = variant(module_user, family, keys | {"tokenizer.chat_template": THINKING})
     flags = ("-cnv", "-n", 260, "-t", 1, "-temp", 0, "-c", 1024, "--verbose", "--json")
-    passed = ("--ignore-eos", "-ub", 16, "--verbose-prompt")
+    passed = ("--ignore-eos", "-ub", 16)
     chat = module_user.run("-m", file, *flags, "--", *passed, stdin="one\ntwo\nthree\n")
     prompts = [json.loads(ids) for ids in re.findall(r"prompt ids: (.*)", chat.stderr)]
     answers = [json.loads(line) for line in chat.stdout.split("\n")[:-1]]

@@ -15,8 +15,8 @@ from bundled import CHAT, CHATS, FRANCE, PARIS
 from gguf_samples import republish
 from listeners import has_ended
 from side_builds import TEST_HOME
-from tritforge.cli.talking.scripts import MOST_INPUT_BYTES
-from tritforge.runtime.passed_on import sort_out
+from tritforge.cli.engine_flags import ONLY_COMPLETION
+from tritforge.cli.streams import MOST_INPUT_BYTES
 
 GREEDY = ("-temp", 0, "-t", 1)
 SINGLE = [case for case in CHATS if len(case["messages"]) == 1 and "\n" not in case["reply"]]
@@ -35,7 +35,7 @@ def run(user, *words, **options):
 
 def turn_of(user, *words, **options):
     """The user's turn as the model gets it."""
-    said = run(user, *words, "-n", 0, "--verbose", "--", "--verbose-prompt", **options).stderr
+    said = run(user, *words, "-n", 0, "--verbose", **options).stderr
     (ids,) = re.findall(r"prompt ids: (.*)", said)
     return ids
 
@@ -54,6 +54,7 @@ def test_piped_input_and_files_come_before_the_question_however_they_were_saved(
     expected = turn_of(ready, "one\ntwo\n\nSummarise")
     assert turn_of(ready, "Summarise", stdin="one\ntwo\n") == expected
     assert turn_of(ready, "Summarise", "-f", "a.txt") == expected
+    assert turn_of(ready, "Summarise", stdin="one\rtwo\r") == expected
     assert turn_of(ready, "Summarise") != expected
 
 
@@ -71,7 +72,19 @@ def test_piped_input_and_files_come_before_the_question_however_they_were_saved(
         (["Why?", "--choices", "a,,b"], 2, "such as yes,no"),
         (["--each-line", "--", "-c", "512"], 2, "give -c before the --"),
         (["Why?", "--top-p", "2"], 2, "from 0 to 1"),
-        (["Why?", "--json", "--", "--prompt-cache", "x"], 2, "leave out the question and --json"),
+        (
+            ["-m", "a.gguf", "--", "--prompt_cache", "x"],
+            2,
+            "run `.*llama-completion.* -m a.gguf --prompt_cache x`",
+        ),
+        (["--", "--host", "localhost"], 2, "--host is for a server"),
+        (["Why?", "--choices", "positive,negative", "-n", 1], 1, "cut short after 1 tokens.*; raise -n"),
+        (
+            ["Why?", "--choices", "not sure,no way", "--stop", " "],
+            1,
+            "none of the choices; leave out the stop",
+        ),
+        (["Why?", "-n", 2, "--", "-j", '{"const": [1, 2, 3, 4]}'], 1, "cut short after 2 tokens"),
         (["7 " * 300, "-c", "256"], 1, r"takes 6\d\d tokens and the context holds 256; raise -c"),
     ],
 )
@@ -95,6 +108,10 @@ def test_p_leaves_the_input_unread_and_says_so(ready):
 def test_p_notices_a_pipe_with_text_in_it(ready):
     assert "unread" in run(ready, "-p", "Once", "-n", 1, stdin="piped").stderr
     assert "unread" not in run(ready, "-p", "Once", "-n", 1).stderr
+
+
+def test_a_lone_cr_ends_a_line(ready):
+    assert run(ready, "--each-line", *GREEDY, stdin=FRANCE.replace("\n", "\r") * 3).stdout == PARIS * 3
 
 
 def test_each_line_gets_its_own_answer_in_order(ready):
@@ -125,6 +142,7 @@ def test_a_constraint_holds_for_every_line(ready, form):
         ready, *form, "--choices", ", ".join(choices), "-t", 1, stdin=FRANCE * 12
     ).stdout.splitlines()
     assert len(answers) == 12 and set(answers) <= set(choices)
+    assert form == ["-cnv"] or len(set(answers)) == 1
     grammar = run(ready, *form, "-t", 1, "--", "--grammar", 'root ::= "a" | "b"', stdin=FRANCE * 3).stdout
     assert re.fullmatch(r"([ab]\n){3}", grammar)
 
@@ -148,7 +166,7 @@ def test_a_schema_holds_in_every_form(ready):
 def test_a_wrong_schema_is_named_as_the_cause(ready, form):
     (ready.cwd / "wrong.json").write_text('{"type": "Object"}')
     result = run(ready, *form, "--schema", "wrong.json", stdin="a", status=1)
-    assert "the JSON schema is wrong at #: unrecognized type Object; correct the schema" in result.stderr
+    assert re.search("schema.*Object.*; correct", result.stderr)
 
 
 def test_a_schema_after_the_dashes_holds_in_a_chat(ready):
@@ -156,16 +174,15 @@ def test_a_schema_after_the_dashes_holds_in_a_chat(ready):
     assert [type(json.loads(line)) for line in said.stdout.split()] == [bool, bool]
 
 
-def test_what_a_grammar_cannot_enforce_is_named(ready):
-    share = {"type": "number", "maximum": 1}
-    schema = {
-        "properties": {"not": {"type": "integer", "minimum": 0}, "a": {"items": share, "uniqueItems": True}}
-    }
-    (ready.cwd / "loose.json").write_text(json.dumps(schema))
-    assert (
-        "enforce the schema's maximum, uniqueItems;"
-        in run(ready, "Why?", "-n", 1, "--schema", "loose.json").stderr
-    )
+def test_a_line_whose_answer_breaks_the_schema_gets_an_error_and_the_rest_stay_in_step(ready):
+    (ready.cwd / "ab.json").write_text('{"const": "ab"}')
+    words = ("--each-line", "--json", "--schema", "ab.json", "--stop", "b")
+    records = map(json.loads, run(ready, *words, stdin="a\n\nb\n", status=1).stdout.splitlines())
+    assert [(record["stop"], record["text"]) for record in records] == [
+        ("error", ""),
+        ("end", ""),
+        ("error", ""),
+    ]
 
 
 def test_json_tells_the_counts_and_why_it_stopped(ready):
@@ -204,13 +221,13 @@ def test_the_sampling_flags_reach_the_engine(ready):
     assert run(ready, FRANCE.strip(), "--stop", " is", *GREEDY).stdout == "The capital of France\n"
 
 
-def test_a_checkpoints_own_settings_are_the_defaults_but_for_the_released_temperature(user):
+def test_a_checkpoints_own_settings_are_the_defaults(user):
     folder = user.copy_of_demo()
     settings = json.loads((folder / "generation_config.json").read_bytes())
     settings |= {"do_sample": True, "temperature": 0.3, "top_k": 11, "top_p": 0.6, "repetition_penalty": 1.25}
     (folder / "generation_config.json").write_text(json.dumps(settings))
     log = run(user, folder, "Why?", "-n", 1, "--verbose", "--top-p", 0.7).stderr
-    for setting in ("top_k = 11", "top_p = 0.700", "repeat_penalty = 1.250", "temp = 0.800"):
+    for setting in ("top_k = 11", "top_p = 0.700", "repeat_penalty = 1.250", "temp = 0.300"):
         assert setting in log
     assert "repeat_penalty = 1.000" in run(user, folder, "Why?", "-n", 1, "--verbose", "-temp", 0).stderr
 
@@ -230,14 +247,11 @@ def test_reasoning_stays_out_of_standard_output(ready):
     )
 
 
-def test_llama_completions_own_arguments_keep_their_meaning(ready):
-    (ready.cwd / "prompt.txt").write_text("Once upon a time")
-    assert run(ready, *GREEDY, "-n", 2, "--", "-f", "prompt.txt").stdout == ", there\n"
-    assert run(ready, *CHAT, "--", "-p", FRANCE.strip(), "-st", stdin="Never read").stdout == PARIS
-    assert turn_of(ready, "-cnv", "-p", "Be kind", stdin="a") == turn_of(ready, "a", "-p", "Be kind")
-    run(ready, "-p", "Once", "-n", 1, "--", "--prompt-cache", "cache.bin")
-    assert (ready.cwd / "cache.bin").stat().st_size
-    assert "invalid argument: --host" in run(ready, "-cnv", "--", "--host", "localhost", status=1).stderr
+def test_the_system_prompt_is_the_same_in_each_form_and_escapes_are_read_on_request(ready):
+    expected = turn_of(ready, "a", "-p", "Be\nkind")
+    assert turn_of(ready, "-cnv", "-p", "Be\nkind", stdin="a") == expected
+    said = run(ready, "a", "-p", "Be\\nkind", "-n", 0, "--verbose", "--", "--escape").stderr
+    assert f"prompt ids: {expected}" in said
 
 
 def test_every_argument_that_only_llama_completion_has_is_known(engine_bin):
@@ -246,11 +260,7 @@ def test_every_argument_that_only_llama_completion_has_is_known(engine_bin):
         starts = re.findall(r"(?m)^(-[\w-]+(?:, +-[\w-]+)*)", said)
         return {flag for start in starts for flag in re.split(", +", start) if flag.strip("-")}
 
-    only_there = flags("llama-completion") - flags("llama-server")
-    assert "--prompt-cache" in only_there
-    for flag in only_there:
-        sorted_out = sort_out([flag, "1"])
-        assert sorted_out.only_there or flag not in sorted_out.for_server
+    assert flags("llama-completion") - flags("llama-server") == set(ONLY_COMPLETION)
 
 
 def test_the_server_of_a_run_is_private_and_ends_even_after_a_kill(ready):

@@ -16,9 +16,9 @@ from gguf_samples import republish
 from sanitizers import assert_clean, put_sanitized_server
 from tool_calls import TEMPLATE_WITH_TOOLS, WEATHER
 from tritforge.errors import EngineError
+from tritforge.gateway.access import Access
 from tritforge.host.commands import STOP_SIGNALS
 from tritforge.host.network import Address
-from tritforge.runtime.server import check_access
 
 QUESTION, ANSWER = [{"role": "user", "content": FRANCE.strip()}], PARIS.strip()
 KEY = "s3cret-k3y"
@@ -61,8 +61,11 @@ def reply(client, messages=QUESTION, **more):
 
 def test_it_listens_on_loopback_and_runs_our_kernels(server, client):
     assert server.shown == f"http://127.0.0.1:{server.port}"
-    listening = [c.laddr for c in server.engine.net_connections() if c.status == psutil.CONN_LISTEN]
-    assert listening == [("127.0.0.1", server.port)]
+    (gateway,), (engine,) = (
+        [c.laddr for c in process.net_connections() if c.status == psutil.CONN_LISTEN]
+        for process in (psutil.Process(server.launcher.pid), server.engine)
+    )
+    assert (gateway, engine.ip) == (("127.0.0.1", server.port), "127.0.0.1")
     assert "i2_s kernels on" in server.said()
     assert [model.id for model in client.models.list()] == ["tiny-ternary-chat"]
     assert server.ask("/").status == 404
@@ -145,9 +148,9 @@ def test_a_json_schema_is_obeyed(client):
     assert isinstance(place["capital"], bool)
 
 
-def test_tools_get_an_answer_from_a_model_that_knows_none(client):
-    answer = chat(client, tools=[WEATHER]).choices[0]
-    assert (answer.message.content, answer.message.tool_calls) == (ANSWER, None)
+def test_tools_are_refused_for_a_model_that_knows_none(client):
+    with pytest.raises(openai.BadRequestError, match="template has no tool calls"):
+        chat(client, tools=[WEATHER])
 
 
 def test_a_template_that_describes_tools_gets_a_call(host):
@@ -212,7 +215,7 @@ def test_a_thousand_requests_leave_memory_flat(server):
 
         with ThreadPoolExecutor(8) as pool:
             assert set(pool.map(one, numbers)) == {200}
-        return server.engine.memory_info().rss
+        return sum(each.memory_info().rss for each in (server.engine, psutil.Process(server.launcher.pid)))
 
     warm = load(range(200))
     assert load(range(200, 1000)) - warm < 8 << 20
@@ -274,9 +277,9 @@ def test_a_key_is_needed_once_set_and_shows_nowhere(host, flags, env):
 @pytest.mark.parametrize("address", ["0.0.0.0", "::", "192.0.2.1"])
 def test_only_loopback_goes_without_a_key(address):
     with pytest.raises(EngineError, match="needs a key"):
-        check_access(Address(address, 1), None)
-    check_access(Address(address, 1), KEY)
-    check_access(Address("::1", 1), None)
+        Access().check_for(Address(address, 1))
+    Access(keys=[KEY]).check_for(Address(address, 1))
+    Access().check_for(Address("::1", 1))
 
 
 def test_a_missing_model_gets_one_line(ready):
@@ -310,8 +313,8 @@ def test_a_server_that_cannot_start_says_why(ready, tmp_path):
     said = ready.tritforge("serve", "--port", 0, "--", "--no-such", status=1)
     assert "failed: invalid argument: --no-such" in said.stderr
     assert not said.stdout
-    said = ready.tritforge("serve", "--port", 0, "--", "--top-k", "x", status=1)
-    assert "error: the value of --top-k is not a number" in said.stderr
+    said = ready.tritforge("serve", "--port", 0, "--", "--keep", "x", status=1)
+    assert "error: the value of --keep is not a number" in said.stderr
     file = republish(
         ready.gguf, tmp_path / "a.gguf", changes={"tokenizer.chat_template": "{% raw %}x{% endraw %}"}
     )

@@ -15,13 +15,13 @@ from tritforge.kernels.installed import installed_isa
 
 WATCHED_START = """
 import sys
-from tritforge import readying
+from tritforge.runs import making
 from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT
 
 opened = []
 sys.addaudithook(lambda event, details: event == "open" and opened.append(str(details[0])))
-readying.select(Home.find(), None, None, SILENT)
+making.select(Home.find(), None, None, SILENT)
 print([name for name in opened if name.endswith(".safetensors")], {"numpy", "yaml"} & {*sys.modules})
 """
 

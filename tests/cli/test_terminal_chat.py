@@ -3,6 +3,7 @@
 import json
 
 import pexpect
+import psutil
 import pytest
 
 from bundled import CHAT, FRANCE, PARIS
@@ -52,8 +53,8 @@ def test_the_commands(ready):
         assert chat.saved() == ["Be kind."]
 
         (ready.cwd / "notes.txt").write_text("mine")
-        assert "notes.txt exists" in chat.enter("/save notes.txt")
-        assert "would be overwritten" in chat.enter("/save notes.txt")
+        for _ in range(2):
+            assert "would be overwritten" in chat.enter("/save notes.txt")
         assert "is not a saved chat" in chat.enter("/load notes.txt")
         assert "No such file" in chat.enter("/load none.json")
         chat.child.send("/exit\r")
@@ -79,6 +80,17 @@ def test_ctrl_c_stops_an_answer_and_the_chat_goes_on(ready):
         assert chat.saved()[1].startswith(ANSWER)
 
 
+def test_the_conversation_outlives_an_engine_that_dies_in_mid_answer(ready):
+    with Terminal(ready, *CHAT, "-c", 32768, "--", "--ignore-eos") as chat:
+        chat.child.send(QUESTION + "\r")
+        chat.until(lambda: ANSWER in chat.text)
+        psutil.Process(chat.child.pid).children()[0].kill()
+        chat.until(lambda: "error: llama.cpp" in chat.text and chat.text.endswith("\n>"))
+        chat.enter("/set n-predict 1")
+        assert "started again" in chat.enter("Go on")
+        assert chat.saved()[::2] == [QUESTION, "Go on"]
+
+
 def forced(text):
     return "--", "--grammar", f"root ::= {json.dumps(text)}"
 
@@ -92,13 +104,9 @@ def test_markdown_is_rendered_once_and_nothing_is_lost(ready):
         assert [chat.screen.buffer[row][column].bold for column in (0, 5)] == [False, True]
 
 
-@pytest.mark.parametrize("form", [["Go"], ["-p", "Go"], ["-p", "Go", "--json"], ["-p", "Go", "-ptc"]])
+@pytest.mark.parametrize("form", [["Go"], ["-p", "Go"], ["-p", "Go", "--json"]])
 def test_a_model_cannot_steer_the_terminal(ready, form):
-    elsewhere = ["-ptc", 999] if form[-1] == "-ptc" else []  # on llama-completion
-    words = [word for word in form if word != "-ptc"]
-    chat = Terminal(
-        ready, *words, "-t", 1, *forced("a\x1b]0;title\x07b\x9b2J&#27;c <http://x/%1B%5D2;z%07>"), *elsewhere
-    )
+    chat = Terminal(ready, *form, "-t", 1, *forced("a\x1b]0;title\x07b\x9b2J&#27;c <http://x/%1B%5D2;z%07>"))
     chat.child.expect(pexpect.EOF)
     assert b"title" in chat.child.before
     assert not any(

@@ -117,8 +117,6 @@ def chat(user, file, messages):
         "1",
         "--verbose",
         *system,
-        "--",
-        "--verbose-prompt",
         stdin=turns,
     )
 

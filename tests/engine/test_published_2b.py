@@ -81,7 +81,6 @@ def first_turn(user, file):
         256,
         "--verbose",
         "--",
-        "--verbose-prompt",
         *ONE_LAYER,
     ]
     log = user.run(*flags, stdin=" 1234567 \n").stderr

@@ -14,7 +14,7 @@ import psutil
 def has_ended(process):
     with suppress(psutil.NoSuchProcess):
         for _ in range(100):
-            if process.status() == psutil.STATUS_ZOMBIE:
+            if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
                 return True
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.1)
@@ -44,7 +44,11 @@ class Listener:
             self.launcher.kill()
             raise AssertionError(self.said())
         self.port = urlsplit("//" + self.shown.removeprefix("http://")).port
-        (self.engine,) = psutil.Process(self.launcher.pid).children()
+        self.engine = next(iter(self.engines), None)  # a server of many models starts with none
+
+    @property
+    def engines(self):
+        return psutil.Process(self.launcher.pid).children()
 
     def __enter__(self):
         return self

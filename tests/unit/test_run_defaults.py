@@ -1,21 +1,20 @@
-"""The context, the conversations and the sampling that a model gets when the user sets none."""
+"""The context and the conversations that a model gets when the user sets none."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from tritforge.formats.ggml_types import F16, I2_S, PQ2_0, PTQ1_0, Q1_0, TQ2_0
+from planned import planned
+from tritforge.formats.ggml_types import F16, I2_S, PTQ1_0, Q1_0, TQ2_0
 from tritforge.formats.gguf_header import Header, TensorInfo
-from tritforge.host.network import Address
-from tritforge.host.paths import Home
 from tritforge.runtime import sizing
-from tritforge.runtime.families import sampling_arguments
+from tritforge.runtime.command_line import server_command
 from tritforge.runtime.footprint import BUFFERS, cache_of, weight_bytes
-from tritforge.runtime.inference import Inference
-from tritforge.runtime.server import Serving, server
 from tritforge.runtime.sizing import Sizes, run_sizes, server_sizes
+from tritforge.shapes.settings import ModelSettings
 
+THINKS, LONG = ModelSettings(context=32768, thinks=True), ModelSettings(context=8192)
 ROTATED = {"prism.hadamard.version": 1}
 
 
@@ -45,7 +44,6 @@ def with_keys(model, keys):
 
 FIRST_27B = header("qwen35", PTQ1_0, 5.94, 64, 4, 256, delta_nets(48) | {"embedding_length": 5120})
 BONSAI_2_27B = with_keys(FIRST_27B, ROTATED)
-BONSAI_2_2B = header("qwen35", PQ2_0, 0.5, 24, 2, 256, delta_nets(16), ROTATED)
 BONSAI = header("qwen3", Q1_0, 0.24, 28, 8, 128)
 MAPLE = header("maple", TQ2_0, 5.9, 24, 4, 128)
 BITCPM = header("llama", TQ2_0, 0.6, 28, 2, 128)
@@ -67,78 +65,52 @@ def test_the_27b_keeps_every_fourth_layers_keys_and_a_state_for_the_others():
 
 def test_with_memory_to_spare_an_answer_fits_twice(free):
     free(64)
-    assert run_sizes(BONSAI_2_27B).context == run_sizes(MAPLE).context == 32768
-    assert server_sizes(BONSAI_2_27B) == Sizes(32768, 4, 4)
-    assert run_sizes(BONSAI).context == 8192
-    assert run_sizes(with_keys(BONSAI, {"tokenizer.chat_template": "enable_thinking"})).context == 32768
-    assert run_sizes(with_keys(MAPLE, {"maple.context_length": 1000})).context == 1000
+    assert run_sizes(BONSAI_2_27B, THINKS).context == run_sizes(MAPLE, THINKS).context == 32768
+    assert server_sizes(BONSAI_2_27B, THINKS) == Sizes(32768, 4, 4)
+    assert run_sizes(BONSAI, LONG).context == 8192
+    assert run_sizes(with_keys(MAPLE, {"maple.context_length": 1000}), THINKS).context == 1000
 
 
 @pytest.mark.parametrize("gigabytes", [7.5, 8, 8.59, 10, 12, 16, 24, 32])
 @pytest.mark.parametrize("conversations", [None, 1])
 def test_the_27b_fits_and_gives_up_conversations_before_context(free, gigabytes, conversations):
     free(gigabytes)
-    sizes, cache = server_sizes(BONSAI_2_27B, None, conversations), cache_of(BONSAI_2_27B)
+    sizes, cache = server_sizes(BONSAI_2_27B, THINKS, None, conversations), cache_of(BONSAI_2_27B)
     each = cache.nbytes(sizes.context) + sizes.checkpoints * cache.checkpoint_bytes
     assert weight_bytes(BONSAI_2_27B) + BUFFERS + sizes.conversations * each < gigabytes * 1e9
     assert sizes.conversations == 1 or sizes.context == 32768
     assert sizes.cramped == (sizes.context < 32768)
-    assert run_sizes(BONSAI_2_27B).context >= (16384 if gigabytes > 8.5 else 4096)
+    assert run_sizes(BONSAI_2_27B, THINKS).context >= (16384 if gigabytes > 8.5 else 4096)
 
 
 def test_what_the_user_sets_stands_whatever_the_memory(free):
     free(1)
-    assert run_sizes(BONSAI_2_27B) == Sizes(2048, 1, 2, cramped=True)
-    assert run_sizes(BONSAI_2_27B, 0).context == 262144
-    assert server_sizes(BONSAI_2_27B, 50000, 7) == Sizes(50000, 7, 2)
-    assert server_sizes(BONSAI_2_27B, on_workers=True) == Sizes(32768, 1, 2)
+    assert run_sizes(BONSAI_2_27B, THINKS) == Sizes(2048, 1, 2, cramped=True)
+    assert run_sizes(BONSAI_2_27B, THINKS, 0).context == 262144
+    assert server_sizes(BONSAI_2_27B, THINKS, 50000, 7) == Sizes(50000, 7, 2)
+    assert server_sizes(BONSAI_2_27B, THINKS, on_workers=True) == Sizes(32768, 1, 2)
     free(16)
-    assert server_sizes(BONSAI_2_27B, 2048).conversations > server_sizes(BONSAI_2_27B).conversations
-    assert server_sizes(BONSAI_2_27B, None, 8).context < 16384
+    assert (
+        server_sizes(BONSAI_2_27B, THINKS, 2048).conversations
+        > server_sizes(BONSAI_2_27B, THINKS).conversations
+    )
+    assert server_sizes(BONSAI_2_27B, THINKS, None, 8).context < 16384
 
 
 @pytest.mark.parametrize("model", [FALCON, FLOAT_QWEN, BITCPM])
 @pytest.mark.parametrize("gigabytes", [0.1, 64])
 def test_other_models_keep_their_sizes(free, model, gigabytes):
     free(gigabytes)
-    assert (run_sizes(model).context, server_sizes(model)) == (2048, Sizes(2048, 4))
-
-
-def sampling(model, temperature=None, thinking=True):
-    words = sampling_arguments(model, temperature, thinking)
-    return dict(zip(words[::2], map(float, words[1::2]), strict=True))
-
-
-@pytest.mark.parametrize(
-    ("model", "thinking", "advice"),
-    [
-        (BONSAI_2_27B, True, (1.0, 0.95, 0.05, 0)),
-        (BONSAI_2_2B, True, (1.0, 0.95, 0, 1.0)),
-        (BONSAI_2_27B, False, (0.7, 0.8, 0, 1.5)),
-        (FIRST_27B, True, (0.7, 0.95, 0, 0)),
-        (BONSAI, True, (0.5, 0.85, 0, 0)),
-        (with_keys(FLOAT_QWEN, {"general.name": "Ternary Bonsai"}), True, (0.5, 0.85, 0, 0)),
-        (MAPLE, True, (1.0, 0.95, 0, 0)),
-    ],
-)
-def test_each_family_samples_as_its_makers_advise(model, thinking, advice):
-    flags = ("--top-k", "--temp", "--top-p", "--min-p", "--presence-penalty")
-    assert sampling(model, None, thinking) == dict(zip(flags, (20, *advice), strict=True))
-
-
-def test_the_user_and_then_the_file_come_before_that_advice(monkeypatch):
-    own = {"general.sampling.temp": 0.3, "general.sampling.top_k": 7}
-    monkeypatch.setenv("LLAMA_ARG_MIN_P", "0.2")
-    assert sampling(with_keys(BONSAI_2_2B, own)) == {"--top-p": 0.95, "--presence-penalty": 1}
-    assert sampling(with_keys(BONSAI_2_2B, own), 0) == {"--top-p": 0.95, "--temp": 0}
-    assert sampling(with_keys(BITCPM, own)) == {}
-    assert sampling(FALCON) == sampling(with_keys(FLOAT_QWEN, own)) == {"--temp": 0.8}
+    assert (run_sizes(model, ModelSettings()).context, server_sizes(model, ModelSettings())) == (
+        2048,
+        Sizes(2048, 4),
+    )
 
 
 @pytest.mark.parametrize(
-    ("model", "asked", "tokens"), [(MAPLE, None, "-1"), (MAPLE, 0, "0"), (BONSAI, None, "4096")]
+    ("thinks", "asked", "tokens"), [(True, None, "-1"), (True, 0, "0"), (False, None, "4096")]
 )
-def test_only_the_context_ends_the_answer_of_a_model_that_thinks(tmp_path, model, asked, tokens):
-    inference, address = Inference(model, 1, None, 256), Address("127.0.0.1", 1)
-    command = server(Home.find(root=tmp_path), inference, address, Serving(asked, 1)).command
+def test_only_the_context_ends_the_answer_of_a_model_that_thinks(thinks, asked, tokens):
+    run = planned(settings=ModelSettings(thinks=thinks), max_tokens=asked, usual_max_tokens=4096)
+    command = server_command(Path(), run)
     assert command[command.index("-n") + 1] == tokens

@@ -4,6 +4,7 @@ import pytest
 
 from gguf_samples import republish
 from random_ggufs import random_gguf
+from shape_files import list_bonsai_2
 from tritforge.host.paths import Home
 from tritforge.runtime import sizing
 from tritforge.store.hub import RECEIPT
@@ -18,6 +19,7 @@ def test_doctor_tells_the_context_that_the_memory_allows(tmp_path, monkeypatch, 
     remember(
         home, Selection(republish(plain, tmp_path / "m.gguf", changes={"qwen35.context_length": 262144}))
     )
+    list_bonsai_2(home)
     monkeypatch.setattr(sizing, "available_memory", lambda: free)
     finding = _model(home)
     assert finding.found.endswith(f"on tq1_0 kernels, with {context} tokens of context")

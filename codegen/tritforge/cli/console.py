@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.text import Text
 
 from tritforge.cli.faults import printable
+from tritforge.cli.streams import harmless
 from tritforge.host.progress import Advance, Reporter
-from tritforge.runtime.streams import harmless
 
 _PLAIN_UPDATE_SECONDS = 20
 

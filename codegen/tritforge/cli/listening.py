@@ -1,22 +1,28 @@
 """What `serve` and `worker` share: running until they are told to stop."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 from tritforge.cli.console import RichReporter
-from tritforge.runtime.service import Service, run_service
 
 
-def run_until_stopped(service: Service, shown: str, ready: str, reporter: RichReporter) -> None:
-    """`shown` is the one line of standard output, which a script can wait for."""
+@contextmanager
+def until_stopped(
+    shown: str, ready: str, log: Path | None, reporter: RichReporter
+) -> Iterator[Callable[[], None]]:
+    """Yield what to call once it answers. `shown` is the one line of standard output, for scripts."""
     answered = False
 
     def announce() -> None:
         nonlocal answered
         answered = True
         reporter.done(ready)
-        reporter.note("Ctrl-C stops it." + ("" if service.verbose else f" Its log is {service.log}"))
+        reporter.note("Ctrl-C stops it." + (f" Its log is {log}" if log else ""))
         print(shown, flush=True)
 
     try:
-        run_service(service, announce, reporter)
+        yield announce
     except KeyboardInterrupt:
         if not answered:
             raise

@@ -55,7 +55,7 @@ def main(arguments: Sequence[str] | None = None, launcher: str | None = None) ->
 
 def _parse(words: list[str], launcher: str | None) -> Namespace:
     split = words.index("--") if "--" in words else len(words)
-    own, passed_on = words[:split], words[split + 1 :]
+    own, engine_flags = words[:split], words[split + 1 :]
     # argparse would take the -DX=1 of `--cmake-arg -DX=1` for an option.
     while "--cmake-arg" in own[:-1]:
         at = own.index("--cmake-arg")
@@ -80,13 +80,13 @@ def _parse(words: list[str], launcher: str | None) -> Namespace:
         from argcomplete import autocomplete
 
         autocomplete(parser)
-    args, rest = parser.parse_known_args(own, Namespace(passed_on=passed_on))
+    args, rest = parser.parse_known_args(own, Namespace(engine_flags=engine_flags))
     # argparse takes a command's words in one go, and a question may follow the flags.
     if args.command == "run" and not any(re.fullmatch(r"-\S+", word) for word in rest):
         args.words, rest = [*args.words, *rest], []
     if rest:
         args.parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if passed_on and args.command not in ("run", "serve"):
+    if engine_flags and args.command not in ("run", "serve"):
         args.parser.error("only run and serve take arguments after --; pass CMake's with --cmake-arg")
     return args
 

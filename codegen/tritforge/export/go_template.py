@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tritforge.runtime.private import Json
+from tritforge.runtime.engine import Json
 
 Render = Callable[[list[Json]], str]
 

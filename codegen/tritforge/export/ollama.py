@@ -13,10 +13,12 @@ from tritforge.formats.gguf_header import Array, Header
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT, Reporter
-from tritforge.runtime.families import embeds, sampling_defaults, trained_tokens, wanted_context
-from tritforge.runtime.inference import Inference
-from tritforge.runtime.private import Json, RefusedError, private_server
-from tritforge.runtime.server import Serving
+from tritforge.runtime.engine import Engine, Json, RefusedError
+from tritforge.runtime.engine_log import EngineLog
+from tritforge.runtime.planning import plan_check
+from tritforge.runtime.run import Run
+from tritforge.runtime.traits import embeds, trained_tokens
+from tritforge.store.model_settings import model_settings
 
 _TEMPLATE_KEY = "tokenizer.chat_template"
 # Jinja's trim_blocks drops the line break with the comment.
@@ -26,21 +28,15 @@ _DISTINCTION = (
     "template below from being taken for any of them. #}\n"
 )
 _CONTROL = 3
-# llama.cpp's defaults, and so ours. Ollama's differ, above all in a repeat penalty of 1.1.
-_SAMPLING = {
-    "temp": 0.8,
-    "top_k": 40,
-    "top_p": 0.95,
-    "min_p": 0.05,
-    "penalty_repeat": 1,
-    "presence_penalty": 0,
-}
-_OLLAMAS_NAMES = {"temp": "temperature", "penalty_repeat": "repeat_penalty"}
+# Each is written, since Ollama's defaults differ from ours, above all in a repeat penalty of 1.1.
+_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "presence_penalty")
+_USUAL_CONTEXT = 4096
 
 
-def export_to_ollama(home: Home, header: Header, folder: Path, force: bool, reporter: Reporter) -> Path:
+def export_to_ollama(home: Home, run: Run, folder: Path, force: bool, reporter: Reporter) -> Path:
     """Return the Modelfile."""
     check_replaceable(folder)
+    header = run.model
 
     def judge(objection: str | None) -> None:
         if objection and not force:
@@ -52,7 +48,7 @@ def export_to_ollama(home: Home, header: Header, folder: Path, force: bool, repo
             reporter.warn(f"Ollama will compute this model wrongly, if at all: {objection}")
 
     judge(arithmetic_objection(header))
-    parameters = _parameters(header)
+    parameters = _parameters(home, run)
     with reporter.step("Trying the tokenizer and the chat template"):
         judge(tokenizer_objection(home, header, reporter))
         chats = header.has_chat_template and not embeds(header)
@@ -76,23 +72,22 @@ def _with_distinct_template(header: Header) -> Header:
 
 
 def _frame(home: Home, header: Header) -> tuple[Frame | None, bool]:
-    run = Inference(header, 1, 0, 256, extra=["--no-warmup"])
-    with private_server(home, run, Serving(0, 1), SILENT, Log.CHECK) as server:
+    with Engine(home.bin, plan_check(header), SILENT, EngineLog(home.log(Log.CHECK))) as engine:
 
         def render(messages: list[Json]) -> str:
             try:
-                return str(server.ask("/apply-template", {"messages": messages})["prompt"])
+                return str(engine.ask("/apply-template", {"messages": messages})["prompt"])
             except RefusedError:
                 return ""
 
         return find_frame(render)
 
 
-def _parameters(header: Header) -> dict[str, str]:
-    """The sampling and the context that a run here would have, by Ollama's names."""
-    own = sampling_defaults(header)
-    sampling = {_OLLAMAS_NAMES.get(key, key): f"{own.get(key, usual):g}" for key, usual in _SAMPLING.items()}
-    return sampling | {"num_ctx": str(wanted_context(header) or min(4096, trained_tokens(header)))}
+def _parameters(home: Home, run: Run) -> dict[str, str]:
+    """The context is what the model wants, whatever memory is free here."""
+    sampling = run.default_sampling.given()
+    context = min(model_settings(home, run.model).context or _USUAL_CONTEXT, trained_tokens(run.model))
+    return {name: f"{sampling[name]:g}" for name in _SAMPLING} | {"num_ctx": str(context)}
 
 
 def _stops(header: Header, frame: Frame | None) -> list[str]:

@@ -7,6 +7,7 @@ from tritforge.formats.ggml_types import KERNEL_GROUP
 from tritforge.formats.gguf_header import Array, Header
 from tritforge.formats.layouts import LAYOUT_BY_NAME
 from tritforge.formats.weight_formats import format_of
+from tritforge.runtime.traits import keeps_whole_windows
 
 BUFFERS = 400_000_000
 """Beside weights and caches: the programs, the tokenizer and the activations of a batch."""
@@ -73,7 +74,11 @@ def cache_of(header: Header) -> Cache:
     if len(listed := values("attention.recurrent_layers")) > 1:
         recurrent = sum(map(bool, listed[:layers]))
     pattern = values("attention.sliding_window_pattern")
-    windowed = sum(map(bool, pattern[: layers - recurrent])) if len(pattern) > 1 else 0
+    windowed = (
+        sum(map(bool, pattern[: layers - recurrent]))
+        if len(pattern) > 1 and not keeps_whole_windows(header)
+        else 0
+    )
     return Cache(
         (layers - recurrent - windowed) * layer_bytes,
         windowed * layer_bytes,

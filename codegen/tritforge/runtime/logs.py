@@ -11,8 +11,8 @@ from tritforge.formats.gguf_header import Header
 from tritforge.host import advice
 from tritforge.host.commands import ending
 from tritforge.host.files import write_if_changed
-from tritforge.runtime.inference import Inference
 from tritforge.runtime.rpc import check_workers
+from tritforge.runtime.run import Run
 
 QUIET_ABORTS = {"GGML_NO_BACKTRACE": "1"}  # or an abort starts a debugger
 
@@ -55,7 +55,7 @@ def saved(log: Sequence[str], path: Path) -> Path | None:
     return None
 
 
-def failure(status: int, log: Sequence[str], path: Path | None, run: Inference | None = None) -> EngineError:
+def failure(status: int, log: Sequence[str], path: Path | None, run: Run | None = None) -> EngineError:
     """Why a tool ended with this status. `log` is empty if the user has seen it; `path` has all of it."""
     try:
         check_workers(run.workers if run else ())  # llama.cpp does not say which one it lost
@@ -73,7 +73,7 @@ def failure(status: int, log: Sequence[str], path: Path | None, run: Inference |
     elif run and any(map(_LOADING.search, entries)):
         cause, remedy = _refusal(_LOADING.sub("", said), run.model)
     else:
-        cause, remedy = _explained(said, passed_on=bool(run and run.extra))
+        cause, remedy = _explained(said, has_flags=bool(run and run.extra))
     return EngineError(cause, "\n".join(entries[-12:]), remedy=remedy, log=path if log else None)
 
 
@@ -94,7 +94,7 @@ def _refusal(said: str, model: Header) -> tuple[str, str]:
     return f"cannot load {model.path}: {cause}", remedy
 
 
-def _explained(said: str, passed_on: bool) -> tuple[str, str]:
+def _explained(said: str, has_flags: bool) -> tuple[str, str]:
     if ours := _OUR_REMEDY.fullmatch(said):
         return ours[1], ours[2]
     if long := re.match(r"prompt is too long \((\d+) tokens, max (\d+)\)", said):
@@ -105,5 +105,5 @@ def _explained(said: str, passed_on: bool) -> tuple[str, str]:
         return "there is no text to continue", "give some with -p"
     if "allocate" in said:
         return f"llama.cpp failed: {said}", "lower -c or choose a smaller model"
-    check = "check the arguments after --" if passed_on else f"run {advice.command('doctor')}"
+    check = "check the arguments after --" if has_flags else f"run {advice.command('doctor')}"
     return f"llama.cpp failed: {said}", check

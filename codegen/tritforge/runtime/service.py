@@ -14,7 +14,6 @@ from tritforge.host.commands import stop, wait
 from tritforge.host.network import Address
 from tritforge.host.progress import Reporter
 from tritforge.runtime import logs
-from tritforge.runtime.inference import Inference
 
 _OWN_GROUP = 0
 if sys.platform == "win32":
@@ -29,7 +28,6 @@ class Service:
     log: Path
     verbose: bool  # the log goes to standard error instead
     env: Mapping[str, str] = field(default_factory=dict)
-    inference: Inference | None = None
 
 
 def start(
@@ -65,7 +63,7 @@ def run_service(service: Service, on_ready: Callable[[], None], reporter: Report
         status = wait(process)
     finally:
         stop(process, patience_seconds=3)  # a server would wait for a client that has stopped reading
-    raise logs.failure(status, _last_lines(service.log, 40), service.log, service.inference)
+    raise logs.failure(status, _last_lines(service.log, 40), service.log)
 
 
 def _last_lines(log: Path, count: int) -> list[str]:

@@ -6,16 +6,13 @@ from itertools import accumulate
 
 from tritforge.formats.gguf_header import Header
 from tritforge.host.cpu import available_memory
-from tritforge.runtime.families import (
-    DEFAULT_CONTEXT,
-    THINKING_TOKENS,
-    thinks,
-    trained_tokens,
-    wanted_context,
-)
 from tritforge.runtime.footprint import BUFFERS, cache_of, weight_bytes
+from tritforge.runtime.traits import DEFAULT_CONTEXT, trained_tokens
+from tritforge.shapes.settings import ModelSettings
 
 DEFAULT_CONVERSATIONS = 4
+THINKING_TOKENS = 16384
+"""What a model that thinks may need for one answer."""
 
 # The server saves a few near the end of each prompt, and the next turn needs only the last of them.
 _CHECKPOINTS, _FEWEST_CHECKPOINTS = 4, 2
@@ -31,20 +28,28 @@ class Sizes:
     checkpoints: int | None = None  # of each; None leaves them to llama.cpp
     cramped: bool = False  # the memory allows less context than the model should have
 
-    def cuts_off_thinking(self, header: Header) -> bool:
-        return self.cramped and thinks(header) and self.context < THINKING_TOKENS
+    def cuts_off_thinking(self, settings: ModelSettings) -> bool:
+        return self.cramped and settings.thinks and self.context < THINKING_TOKENS
 
 
-def run_sizes(header: Header, context: int | None = None, on_workers: bool = False) -> Sizes:
+def run_sizes(
+    header: Header, settings: ModelSettings, context: int | None = None, on_workers: bool = False
+) -> Sizes:
     """A `context` of 0 is the trained length."""
-    return _sizes(header, context, 1, (_FEWEST_CHECKPOINTS,), on_workers)
+    return _sizes(header, settings, context, 1, (_FEWEST_CHECKPOINTS,), on_workers)
 
 
 def server_sizes(
-    header: Header, context: int | None = None, conversations: int | None = None, on_workers: bool = False
+    header: Header,
+    settings: ModelSettings,
+    context: int | None = None,
+    conversations: int | None = None,
+    on_workers: bool = False,
 ) -> Sizes:
     """Speculation keeps one more checkpoint, to go back to after a wrong draft."""
-    return _sizes(header, context, conversations, (_CHECKPOINTS, _FEWEST_CHECKPOINTS), on_workers, spare=1)
+    return _sizes(
+        header, settings, context, conversations, (_CHECKPOINTS, _FEWEST_CHECKPOINTS), on_workers, spare=1
+    )
 
 
 def models_that_fit(models: Sequence[tuple[Header, int]]) -> int:
@@ -56,13 +61,15 @@ def models_that_fit(models: Sequence[tuple[Header, int]]) -> int:
 
 def _sizes(
     header: Header,
+    settings: ModelSettings,
     context: int | None,
     conversations: int | None,
     checkpoints: tuple[int, ...],
     on_workers: bool,
     spare: int = 0,
 ) -> Sizes:
-    trained, wanted = trained_tokens(header), wanted_context(header)
+    trained = trained_tokens(header)
+    wanted = min(settings.context, trained) if settings.context else None
     least = min(DEFAULT_CONTEXT, trained)
     tokens = (wanted or least) if context is None else context or trained
     if wanted is None:

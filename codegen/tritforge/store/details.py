@@ -1,6 +1,7 @@
 """What `list` and `show` tell of a model."""
 
 import math
+import os
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -13,12 +14,16 @@ from tritforge.errors import ModelError, TritforgeError
 from tritforge.formats.gguf_header import Header, read_header
 from tritforge.host import advice
 from tritforge.host.paths import Home
-from tritforge.runtime.families import embeds, sampling_defaults, thinks, trained_tokens
+from tritforge.runtime.engine_flags import sampling_variables
+from tritforge.runtime.sampling import FILE_KEYS, Sampling, SamplingDefaults
 from tritforge.runtime.sizing import run_sizes
+from tritforge.runtime.traits import embeds, trained_tokens
+from tritforge.shapes.settings import ModelSettings
 from tritforge.store import hub
-from tritforge.store.edits import shape_folders
+from tritforge.store.built_shapes import shape_folders
 from tritforge.store.inventory import Stored
 from tritforge.store.last_model import Selection, last_use, recall
+from tritforge.store.model_settings import model_settings
 from tritforge.store.naming import resolve
 
 
@@ -56,14 +61,15 @@ def _type_of_file(file: Path) -> str:
         return "damaged"
 
 
-def details(selection: Selection, header: Header) -> dict[str, Any]:
+def details(home: Home, selection: Selection, header: Header) -> dict[str, Any]:
+    settings = model_settings(home, header)
     template = str(header.metadata.get("tokenizer.chat_template", ""))
     can = {
         "embed": embeds(header),
         "complete": not embeds(header),
         "chat": bool(template) and not embeds(header),
     }
-    can |= {"think": thinks(header), "tools": "tools" in template}
+    can |= {"think": settings.thinks, "tools": "tools" in template}
     return {
         "file": str(header.path.absolute()),
         "repo": hub.origin(header.path.parent),
@@ -73,8 +79,16 @@ def details(selection: Selection, header: Header) -> dict[str, Any]:
         "type": type_of(header),
         "kernels": layout_of(header, selection.kernel) or "llama.cpp",
         "trained_context": trained_tokens(header),
-        "default_context": run_sizes(header).context,
+        "default_context": run_sizes(header, settings).context,
         "can": [name for name, able in can.items() if able],
-        "sampling": {} if embeds(header) else sampling_defaults(header),
+        "sampling": {} if embeds(header) else _sampling(header, settings),
         "chat_template": template or None,
     }
+
+
+def _sampling(header: Header, settings: ModelSettings) -> dict[str, float]:
+    """The temperature, and whatever else the model sets, named as in a file's keys."""
+    defaults = SamplingDefaults.of(header, settings, Sampling(), sampling_variables(os.environ))
+    named = {"temperature", *defaults.file.given(), *defaults.shape_file.given()}
+    used = defaults.resolve(Sampling(), think=True).given()
+    return {FILE_KEYS.get(name, name): value for name, value in used.items() if name in named}

@@ -13,7 +13,7 @@ from tritforge.host.outputs import Output
 from tritforge.host.paths import Home
 from tritforge.shapes.folders import searched_folders, shape_files
 from tritforge.shapes.settings import ModelSettings
-from tritforge.store.edits import shape_folders
+from tritforge.store.built_shapes import shape_folders
 
 
 def model_settings(home: Home, header: Header) -> ModelSettings:

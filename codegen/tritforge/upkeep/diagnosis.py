@@ -27,13 +27,14 @@ from tritforge.host.gpus import choose_backend
 from tritforge.host.paths import PREBUILT, Home
 from tritforge.host.stamps import Stamp
 from tritforge.kernels.installed import installed_isa
-from tritforge.runtime.families import embeds, wanted_context
 from tritforge.runtime.gpu import find_gpu
 from tritforge.runtime.programs import fits_in_memory
 from tritforge.runtime.sizing import run_sizes
+from tritforge.runtime.traits import embeds
 from tritforge.shapes.catalog import load_catalog
 from tritforge.store.built_shapes import tiles_are_stale
 from tritforge.store.last_model import recall
+from tritforge.store.model_settings import model_settings
 from tritforge.store.staleness import is_stale
 from tritforge.targets import ISAS, best_on_this_cpu, choose_isa, how_to_compile
 
@@ -170,9 +171,10 @@ def _model(home: Home) -> Finding:
         return Finding(found, "warning", "it is larger than the free memory; close programs, or use --rpc")
     if embeds(header):
         return Finding(f"{found}; an embedding model")
-    sizes = run_sizes(header)
-    found += f", with {sizes.context} tokens of context" if wanted_context(header) else ""
-    if sizes.cuts_off_thinking(header):
+    settings = model_settings(home, header)
+    sizes = run_sizes(header, settings)
+    found += f", with {sizes.context} tokens of context" if settings.context else ""
+    if sizes.cuts_off_thinking(settings):
         return Finding(found, "warning", "the free memory cuts long thinking off; close other programs")
     return Finding(found)
 

@@ -1,8 +1,5 @@
 """The engine's logits for given token ids, and an embedding model's vectors for given texts."""
 
-import json
-import shlex
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,13 +7,19 @@ from pathlib import Path
 import numpy as np
 
 from tritforge.architectures.operations import Floats
-from tritforge.convert.options import KERNEL_KEY
-from tritforge.errors import BuildError, ModelError
+from tritforge.engine.installed import SERVER
+from tritforge.errors import BuildError, EngineError, ModelError
+from tritforge.formats.gguf_header import read_header
 from tritforge.host import advice
-from tritforge.host.commands import dying_with_us, ending, first_error, run_logged
+from tritforge.host.commands import run_logged
 from tritforge.host.paths import program
+from tritforge.host.progress import SILENT
+from tritforge.runtime.engine import Engine
+from tritforge.runtime.engine_log import EngineLog
+from tritforge.runtime.planning import plan_check
+from tritforge.runtime.run import RunOptions
 
-PROGRAM, EMBEDDING_PROGRAM = "tritforge-logits", "tritforge-embed"
+PROGRAM = "tritforge-logits"
 
 LEAST_CONTEXT = 512
 """What PROGRAM makes room for, however few the ids."""
@@ -62,28 +65,16 @@ def engine_vectors(
     log: Path,
     kernel: str | None = None,
 ) -> Floats:
-    """One for each text, which must be a single line: (texts, hidden)."""
-    command = [str(_built(program(bin_dir, EMBEDDING_PROGRAM))), "-m", str(gguf_path), "-t", str(threads)]
-    command += ["--override-kv", f"{KERNEL_KEY}=str:{kernel}"] if kernel else []
-    child = subprocess.run(
-        command,
-        input="\n".join(texts),
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        preexec_fn=dying_with_us(),
-    )
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("a", encoding="utf-8") as record:
-        record.write(f"$ {shlex.join(command)}\n{child.stderr}")
-    if child.returncode:
-        raise ModelError(
-            f"the engine could not run {gguf_path} ({ending(child.returncode)})",
-            first_error(child.stderr),
-            remedy="convert the model again",
-            log=log,
-        )
-    return np.array([json.loads(line) for line in child.stdout.splitlines()], np.float32)
+    """One for each text: (texts, hidden)."""
+    _built(program(bin_dir, SERVER))
+    most_tokens = max(len(text.encode()) for text in texts) + 8  # with room for special tokens
+    options = RunOptions(kernel=kernel, threads=threads, context=most_tokens, chats=False)
+    try:
+        with Engine(bin_dir, plan_check(read_header(gguf_path), options), SILENT, EngineLog(log)) as engine:
+            return np.array(engine.embed(texts), np.float32)
+    except EngineError as fault:
+        cause = f"the engine could not run {gguf_path}: {fault.cause}"
+        raise ModelError(cause, fault.detail, remedy=fault.remedy, log=fault.log) from fault
 
 
 def _built(tool: Path) -> Path:

@@ -9,9 +9,9 @@ from tritforge.formats.gguf_header import Header
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT
-from tritforge.runtime.inference import Inference
-from tritforge.runtime.private import Json, RefusedError, private_server, prompt_ids
-from tritforge.runtime.server import Serving
+from tritforge.runtime.engine import Engine, Json, RefusedError
+from tritforge.runtime.engine_log import EngineLog
+from tritforge.runtime.planning import plan_check
 
 _BAD_TEMPLATE = re.compile(
     "(?:common_chat_templates_init: error|chat template parsing error): (.*)", re.DOTALL
@@ -29,12 +29,11 @@ class Chat(NamedTuple):
 
 def engine_chat(home: Home, header: Header, conversations: Sequence[Sequence[Json]]) -> Chat:
     """Nothing is evaluated."""
-    run = Inference(header, 1, 0, 256, extra=["--no-warmup"])
     prompts: list[list[int]] = []
     try:
-        with private_server(home, run, Serving(0, 1), SILENT, Log.CHECK) as server:
+        with Engine(home.bin, plan_check(header), SILENT, EngineLog(home.log(Log.CHECK))) as engine:
             for messages in conversations:
-                prompts.append(prompt_ids(server, messages))
+                prompts.append(engine.prompt_ids(messages))
     except RefusedError as refusal:
         return Chat(
             prompts,
@@ -43,7 +42,7 @@ def engine_chat(home: Home, header: Header, conversations: Sequence[Sequence[Jso
     except EngineError as fault:
         log = fault.log.read_text("utf-8") if fault.log else ""
         return Chat(prompts, _reason(_BAD_TEMPLATE, log), ending=fault.cause)
-    return Chat(prompts, tool_template_fault=_reason(_BAD_TOOL_TEMPLATE, "".join(server.log)))
+    return Chat(prompts, tool_template_fault=_reason(_BAD_TOOL_TEMPLATE, "".join(engine.log)))
 
 
 def _reason(message: re.Pattern[str], log: str) -> str:

@@ -11,7 +11,8 @@ from tritforge.host.outputs import Log
 from tritforge.host.paths import Home, program
 from tritforge.host.progress import Reporter
 from tritforge.runtime import logs
-from tritforge.runtime.inference import Inference
+from tritforge.runtime.command_line import model_arguments
+from tritforge.runtime.run import Run
 from tritforge.verify.engine_vocabulary import engine_ids
 
 TOOL = "llama-perplexity"
@@ -28,7 +29,7 @@ class Perplexity:
     context: int  # the length of a piece
 
 
-def measure(home: Home, run: Inference, text: str, reporter: Reporter) -> Perplexity:
+def measure(home: Home, run: Run, text: str, reporter: Reporter) -> Perplexity:
     # Enough of it to fill two pieces, unless its tokens are longer than any language's.
     (start,) = engine_ids(run.model.path, home.bin, [text[: run.context * 64].removesuffix("\n")])
     context = min(run.context, len(start) // 2)
@@ -51,7 +52,13 @@ def measure(home: Home, run: Inference, text: str, reporter: Reporter) -> Perple
                 advance(int(found[1]) // context + 1, pieces)
 
         (file := Path(folder, "text")).write_bytes(text.encode())
-        arguments = [*replace(run, context=context).arguments(), "-b", str(context), "--ppl-output-type", "1"]
+        arguments = [
+            *model_arguments(replace(run, context=context)),
+            "-b",
+            str(context),
+            "--ppl-output-type",
+            "1",
+        ]
         try:
             command = [str(program(home.bin, TOOL)), *arguments, "-f", str(file)]
             said = run_logged(

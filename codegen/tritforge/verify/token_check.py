@@ -11,7 +11,7 @@ from tritforge.formats.gguf_header import read_header
 from tritforge.formats.jsonfile import read_json
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
-from tritforge.runtime.families import embeds
+from tritforge.runtime.traits import embeds
 from tritforge.verify.chat_check import check_chat
 from tritforge.verify.engine_vocabulary import engine_ids
 

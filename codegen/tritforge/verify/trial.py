@@ -5,20 +5,18 @@ import math
 from tritforge.convert.checksum import is_sealed
 from tritforge.convert.options import FORMAT_VERSION_KEY
 from tritforge.convert.recipe import remedy_for_damage
-from tritforge.errors import BuildError, EngineError, ModelError
+from tritforge.errors import EngineError, ModelError
 from tritforge.formats.gguf_header import Header
 from tritforge.host import advice
-from tritforge.host.commands import run_logged
 from tritforge.host.cpu import usable_cores
 from tritforge.host.outputs import Log
-from tritforge.host.paths import Home, program
+from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT, Reporter
-from tritforge.runtime import logs
-from tritforge.runtime.completion import EMBEDDING_TOOL
-from tritforge.runtime.families import embeds
-from tritforge.runtime.inference import Inference
-from tritforge.runtime.private import private_server
-from tritforge.runtime.server import Serving
+from tritforge.runtime.engine import Engine
+from tritforge.runtime.engine_log import EngineLog
+from tritforge.runtime.planning import plan_check
+from tritforge.runtime.run import RunOptions
+from tritforge.runtime.traits import embeds
 from tritforge.verify.divergence import log_softmax
 from tritforge.verify.engine import engine_logits
 from tritforge.verify.engine_vocabulary import engine_ids
@@ -50,28 +48,25 @@ def is_bitnet_embedding(header: Header) -> bool:
 
 
 def generate_a_token(home: Home, header: Header, kernel: str | None, reporter: Reporter) -> None:
-    run = Inference(
-        header, usable_cores(), 0, 256, kernel, extra=["--chat-template", "chatml", "--no-warmup"]
-    )
     with reporter.step("Generating a token"):
-        try:
-            with private_server(home, run, Serving(1, 1), SILENT, Log.CHECK) as server:
-                server.ask("/completion", {"prompt": "a"})
-        except EngineError as fault:
-            raise _failed(home, header, "no token could be generated", fault) from fault
+        _try(home, header, kernel, "no token could be generated")
 
 
 def embed_a_text(home: Home, header: Header, kernel: str | None, reporter: Reporter) -> None:
-    run, log = Inference(header, usable_cores(), 0, 256, kernel), home.log(Log.CHECK)
-    command = [str(program(home.bin, EMBEDDING_TOOL)), *run.arguments(), "-p", "a"]
-    log.unlink(missing_ok=True)
-    failure = "no text could be embedded"
     with reporter.step("Embedding a text"):
-        try:
-            run_logged(command, log, failure, remedy="read the log", env=logs.QUIET_ABORTS)
-        except BuildError as error:
-            fault = logs.failure(1, log.read_text("utf-8").splitlines(), log, run)
-            raise _failed(home, header, failure, fault) from error
+        _try(home, header, kernel, "no text could be embedded")
+
+
+def _try(home: Home, header: Header, kernel: str | None, failure: str) -> None:
+    run = plan_check(header, RunOptions(kernel=kernel, max_tokens=1, chats=False))
+    try:
+        with Engine(home.bin, run, SILENT, EngineLog(home.log(Log.CHECK))) as engine:
+            if embeds(header):
+                engine.embed(["a"])
+            else:
+                engine.ask("/completion", {"prompt": "a"})
+    except EngineError as fault:
+        raise _failed(home, header, failure, fault) from fault
 
 
 def _failed(home: Home, header: Header, failure: str, fault: EngineError) -> ModelError:

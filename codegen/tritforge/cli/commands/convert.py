@@ -10,8 +10,8 @@ from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
 from tritforge.host.paths import Home, users_path
 from tritforge.pipeline import exclusive
-from tritforge.readying import select
-from tritforge.store.edits import shape_folders
+from tritforge.runs.making import select
+from tritforge.store.built_shapes import shape_folders
 from tritforge.store.naming import resolve
 from tritforge.store.sources import obtain
 

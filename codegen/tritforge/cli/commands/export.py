@@ -4,17 +4,13 @@ import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tritforge import readying
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
-from tritforge.convert.runnable import check_runnable
-from tritforge.engine.installed import SERVER
 from tritforge.export.ollama import export_to_ollama
 from tritforge.host import advice
 from tritforge.host.paths import Home
-from tritforge.runtime.server import alias
-from tritforge.store.edits import shape_folders
-from tritforge.store.naming import resolve
+from tritforge.runs.plan import plan_run
+from tritforge.runtime.run import RunOptions
 
 EXAMPLE = "Falcon3-7B --to ollama"
 
@@ -28,10 +24,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find()
-    model = resolve(home, args.model, shape_folders(home))
-    header = check_runnable(readying.select(home, model, None, reporter, as_default=False).path)
-    readying.require_tools(home, [SERVER], reporter)
-    name = re.sub(r"[^a-z0-9_.]+", "-", alias(header.path).lower()).strip("-.")[:80] or "model"
-    modelfile = export_to_ollama(home, header, args.output or Path(f"{name}-ollama"), args.force, reporter)
+    run = plan_run(home, args.model, RunOptions(chats=False), reporter)
+    name = re.sub(r"[^a-z0-9_.]+", "-", run.name.lower()).strip("-.")[:80] or "model"
+    modelfile = export_to_ollama(home, run, args.output or Path(f"{name}-ollama"), args.force, reporter)
     reporter.done(f"{advice.shown(modelfile.parent)}. This command imports it:")
     print(advice.joined(["ollama", "create", name, "-f", advice.shown(modelfile)]))

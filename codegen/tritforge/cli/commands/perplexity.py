@@ -4,18 +4,14 @@ import json
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from tritforge import readying
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
-from tritforge.cli.talking.scripts import read_text
-from tritforge.convert.runnable import check_runnable
+from tritforge.cli.streams import read_text
 from tritforge.errors import ModelError
 from tritforge.host.paths import Home
-from tritforge.host.threads import default_threads
-from tritforge.runtime.families import embeds, trained_tokens
-from tritforge.runtime.inference import Inference
-from tritforge.store.edits import shape_folders
-from tritforge.store.naming import resolve
+from tritforge.runs.plan import plan_run
+from tritforge.runtime.run import RunOptions
+from tritforge.runtime.traits import embeds
 from tritforge.verify.perplexity import TOOL, USUAL_CONTEXT, measure
 
 EXAMPLE = "Falcon-E-1B held-out.txt --lora my-adapter"
@@ -39,22 +35,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace, reporter: RichReporter) -> None:
     home, text = Home.find(), read_text(args.file)
-    model = resolve(home, args.model, shape_folders(home))
-    selection = readying.select(home, model, None, reporter, as_default=False)
-    header = check_runnable(selection.path)
-    if embeds(header):
+    wanted = RunOptions(adapters=args.lora, threads=args.threads, context=args.ctx_size, chats=False)
+    run = plan_run(home, args.model, wanted, reporter, tools=[TOOL])
+    if embeds(run.model):
         raise ModelError(
-            f"{header.path} is an embedding model, which predicts no text", remedy="give another"
+            f"{run.model.path} is an embedding model, which predicts no text", remedy="give another"
         )
-    adapters = readying.adapters_for(home, args.lora, header, reporter)
-    readying.require_tools(home, [TOOL], reporter)
-    threads, context = (
-        args.threads or default_threads(home).prompts,
-        min(args.ctx_size, trained_tokens(header)),
-    )
-    found = measure(
-        home, Inference(header, threads, 0, context, selection.kernel, adapters=adapters), text, reporter
-    )
+    found = measure(home, run, text, reporter)
     if args.json:
         print(json.dumps(asdict(found), indent=2))
     else:

@@ -13,8 +13,8 @@ from tritforge.host import advice
 from tritforge.host.gpus import choose_backend
 from tritforge.host.paths import Home, users_path
 from tritforge.pipeline import ModelRequest, SetUp, set_up
-from tritforge.readying import require_gpu
-from tritforge.runtime.families import embeds
+from tritforge.runs.making import require_gpu
+from tritforge.runtime.traits import embeds
 from tritforge.store.derived import for_gpu
 from tritforge.store.last_model import Selection
 from tritforge.store.naming import on_hub, resolve

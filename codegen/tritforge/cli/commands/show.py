@@ -36,7 +36,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     if selection is None:
         wanted = advice.set_up(("-md", args.model)) if args.model else advice.command("setup")
         raise ModelError(f"{args.model or 'a model'} has not been set up", remedy=f"run {wanted}")
-    found = details(selection, check_runnable(selection.path))
+    found = details(home, selection, check_runnable(selection.path))
     if args.json:
         return print(json.dumps(found, indent=2))
     lines = {

@@ -23,7 +23,7 @@ from tritforge.shapes.catalog import load_catalog
 from tritforge.shapes.saving import editable, save_new_model, save_tiles
 from tritforge.shapes.shape_file import tile_fields
 from tritforge.shapes.tiles import ALL_LAYOUTS, GROUP, GROUP_LAYOUTS, Tile
-from tritforge.store.edits import record_tiles
+from tritforge.store.built_shapes import record_tiles
 from tritforge.store.last_model import recall
 from tritforge.store.model_layouts import choose_layouts
 from tritforge.store.shape_of import NamedModel, find_model

@@ -9,6 +9,7 @@ from tritforge.cli.console import RichReporter
 from tritforge.convert.model import open_model
 from tritforge.convert.recipe import converted_files, origin_of
 from tritforge.convert.runnable import check_runnable
+from tritforge.engine.installed import SERVER
 from tritforge.errors import ModelError
 from tritforge.host import advice
 from tritforge.host.cpu import usable_cores
@@ -16,10 +17,10 @@ from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.pipeline import require_tools
 from tritforge.shapes.tiles import LAYOUTS
-from tritforge.store.edits import shape_folders
+from tritforge.store.built_shapes import shape_folders
 from tritforge.store.naming import resolve
 from tritforge.verify.comparison import VectorVerdict, Verdict, open_weights, verify
-from tritforge.verify.engine import EMBEDDING_PROGRAM, PROGRAM
+from tritforge.verify.engine import PROGRAM
 
 EXAMPLE = "-md models/Falcon-E-1B-Instruct"
 
@@ -51,7 +52,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     programs = set()
     for source, file in pairs:  # refuse a bad one before any build
         embeds = open_weights(source, ternarize=args.ternarize).config.architecture.embeds
-        programs.add(EMBEDDING_PROGRAM if embeds else PROGRAM)
+        programs.add(SERVER if embeds else PROGRAM)
         check_runnable(file)
     require_tools(home, sorted(programs), reporter)
 

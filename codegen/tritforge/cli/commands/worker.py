@@ -4,11 +4,12 @@ from argparse import ArgumentParser, Namespace
 
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
-from tritforge.cli.listening import run_until_stopped
+from tritforge.cli.listening import until_stopped
 from tritforge.host.cpu import fast_cores, threads_in_words
 from tritforge.host.network import Address, vacant
 from tritforge.host.paths import Home
 from tritforge.pipeline import require_tools
+from tritforge.runtime.service import run_service
 from tritforge.runtime.worker import TOOL, worker
 
 EXAMPLE = "--port 50052"
@@ -32,4 +33,6 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     isa = require_tools(home, [TOOL], reporter)
     address = vacant(address)  # again: a build takes minutes
     ready = f"a worker with our kernels on {isa}, {threads_in_words(threads)}"
-    run_until_stopped(worker(home, address, threads, args.verbose), str(address), ready, reporter)
+    service = worker(home, address, threads, args.verbose)
+    with until_stopped(str(address), ready, None if args.verbose else service.log, reporter) as announce:
+        run_service(service, announce, reporter)

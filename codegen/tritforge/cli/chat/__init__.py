@@ -1,0 +1,1 @@
+"""What `run` does with its engine: scripts, the chat, and how answers are shown."""

@@ -1,0 +1,159 @@
+"""Answers for programs: to one question, to a prompt, or to each line of the input."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from queue import Empty, Queue
+from threading import Thread
+
+from tritforge.cli import streams
+from tritforge.cli.chat.display import Display, ctrl_c_stops_only_this, record_of, why_short
+from tritforge.errors import EngineError
+from tritforge.host.progress import Reporter
+from tritforge.requests.errors import AnswerError, TooLongError
+from tritforge.requests.replies import Reply
+from tritforge.requests.request import Request
+from tritforge.runs.client import Client
+from tritforge.runs.conversation import Conversation
+from tritforge.runs.embedding import Embedder
+from tritforge.runtime.engine import Json
+
+
+def attachments(files: Sequence[Path], with_input: bool) -> list[str]:
+    """Files are named where there are several, so that a question can tell them apart."""
+    texts = [streams.read_text(file) for file in files]
+    if len(files) > 1:
+        texts = [f"{file.name}:\n{text}" for file, text in zip(files, texts, strict=True)]
+    if with_input and sys.stdin and not os.isatty(0):
+        texts.append(streams.read_text(None))
+    return texts
+
+
+def joined(*parts: str | None) -> str:
+    return "\n\n".join(part.strip("\n") for part in parts if part and part.strip())
+
+
+def question(text: str) -> Json:
+    return {"role": "user", "content": text}
+
+
+def continue_prompt(client: Client, request: Request, display: Display) -> None:
+    reply = Reply()
+    display.show(client.answer(request, reply), reply)
+    if not reply.prompt_tokens:
+        raise EngineError("there is no text to continue", remedy="give some with -p")
+    display.finish(reply)
+    if reply.stop == "context":
+        display.reporter.warn(f"the text filled the context of {client.run.room} tokens; raise -c for more")
+
+
+def take_turn(chat: Conversation, turn: Json, display: Display, in_chat: bool) -> Reply:
+    reply = Reply()
+    if not chat.client.engine.is_running:
+        display.reporter.warn(f"{chat.client.engine.failure().cause}, and is started again")
+        chat.client.restart()
+    with ctrl_c_stops_only_this() if in_chat else nullcontext():
+        display.show(chat.answer(turn, reply), reply)
+    if not (display.waits and reply.stop == "interrupted" and not display.as_json):
+        display.finish(reply)
+    if why := why_short(reply, chat.client.run.room, chat.client.limits.answer):
+        display.reporter.warn(why)
+    return reply
+
+
+def chat_by_line(chat: Conversation, display: Display, unescape: Callable[[str], str]) -> None:
+    for line in streams.input_lines():
+        if isinstance(line, EngineError):
+            raise line
+        if line.strip(" \t"):
+            take_turn(chat, question(unescape(line)), display, in_chat=True)
+
+
+def embed_each_line(embedder: Embedder, reporter: Reporter) -> None:
+    failed = []
+    for number, line in enumerate(streams.input_lines(), 1):
+        fault, vector = line if isinstance(line, EngineError) else None, ""
+        if isinstance(line, str) and line.strip():
+            try:
+                vector = json.dumps(embedder.embed(line))
+            except TooLongError as error:
+                fault = error
+        if fault:
+            failed.append(number)
+            reporter.warn(f"line {number} has no answer: {fault}")
+        streams.write(vector + "\n")
+    _require_none(failed)
+
+
+def answer_each_line(empty: Conversation, start: str, display: Display) -> None:
+    """A line that cannot be answered still gets its line, so that the rest stay in step."""
+    client, failed = empty.client, []
+    for number, result in enumerate(_answers(empty, start), 1):
+        if isinstance(result, EngineError):
+            failed.append(number)
+            display.reporter.warn(f"line {number} has no answer: {result}")
+            record = record_of(Reply()) | {"stop": "error", "error": str(result)}
+            streams.write((json.dumps(record) if display.as_json else "") + "\n")
+            continue
+        display.finish(result, one_line=True)
+        if why := why_short(result, client.run.room, client.limits.answer):
+            display.reporter.warn(f"line {number}: {why}")
+    _require_none(failed)
+
+
+def _require_none(failed: Sequence[int]) -> None:
+    if failed:
+        raise EngineError(
+            f"{len(failed)} of the lines got no answer, the first being line {failed[0]}",
+            remedy="see the warnings",
+        )
+
+
+def _answers(empty: Conversation, start: str) -> Iterator[Reply | EngineError]:
+    """In the order of the input's lines, of which several are answered at once."""
+
+    def answer(line: str | EngineError) -> Reply | EngineError:
+        if isinstance(line, EngineError):
+            return line
+        reply = Reply(stop="end")
+        try:
+            if line.strip():
+                list(replace(empty, turns=[]).answer(question(joined(start, line)), reply))
+        except (TooLongError, AnswerError) as error:
+            return error
+        return reply
+
+    at_once = empty.client.run.parallel
+    pool = ThreadPoolExecutor(at_once)
+    waiting: Queue[Future[Reply | EngineError] | None] = Queue(8 * at_once)
+
+    def read() -> None:
+        try:
+            for line in streams.input_lines():
+                waiting.put(pool.submit(answer, line))
+        except (OSError, RuntimeError) as error:  # unreadable input, or the run is over
+            failure: Future[Reply | EngineError] = Future()
+            failure.set_exception(error)
+            waiting.put(failure)
+        waiting.put(None)
+
+    Thread(target=read, daemon=True).start()
+    try:
+        yield from iter(lambda: _next(waiting), None)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _next(waiting: "Queue[Future[Reply | EngineError] | None]") -> Reply | EngineError | None:
+    """In short waits, which Ctrl-C can end on Windows too."""
+    while True:
+        with suppress(Empty):
+            future = waiting.get(timeout=0.5)
+            while future and wait([future], 0.5).not_done:
+                pass
+            return future.result() if future else None

@@ -1,1 +1,0 @@
-"""What `run` does with a private server: scripts, the chat, and how answers are shown."""

@@ -1,0 +1,117 @@
+"""The routes that go through the request rules: text in each dialect, counting tokens, and embeddings."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import httpx
+from starlette.responses import Response, StreamingResponse
+
+from tritforge.errors import TritforgeError
+from tritforge.gateway.call import Call, json_response
+from tritforge.gateway.dialects.base import Dialect
+from tritforge.gateway.dialects.openai import embedding_texts
+from tritforge.gateway.faults import HttpError
+from tritforge.requests import rules
+from tritforge.runs.client import Client
+
+_Result = TypeVar("_Result")
+
+_SMALL_BODY_BYTES = 1 << 16
+_STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}  # for a proxy in front
+
+
+async def answer(kind: type[Dialect], call: Call) -> Response:
+    client, dialect, data = await _translate(kind, call)
+    response = await call.ask(client, dialect.engine_route, data)
+    if response.headers["content-type"].startswith("text/event-stream"):
+        return StreamingResponse(_stream(call, dialect, response), 200, _STREAM_HEADERS, "text/event-stream")
+    whole = _parsed(await response.aread())
+    return json_response(await _run(lambda: dialect.whole(whole), aside=_is_checked(dialect)))
+
+
+async def inspect(kind: type[Dialect], route: str, call: Call) -> Response:
+    """For the engine's routes that render a chat and evaluate nothing."""
+    client, _, data = await _translate(kind, call)
+    return json_response(_parsed(await (await call.ask(client, route, data)).aread()))
+
+
+async def embed(route: str, call: Call) -> Response:
+    body = call.json()
+    client = await call.client(body.get("model"))
+    texts = embedding_texts(body, client.run) if route == "/v1/embeddings" else []
+    try:
+        response = await call.ask(client, route, call.data)
+    except HttpError as error:
+        if error.status == 501:
+            raise HttpError(400, f"{client.run.name} gives no embeddings; use an embedding model") from None
+        if error.status == 500:
+            await asyncio.to_thread(client.check_lengths, texts)
+        raise
+    return Response(await response.aread(), media_type=response.headers["content-type"])
+
+
+async def _translate(kind: type[Dialect], call: Call) -> tuple[Client, Dialect, bytes]:
+    body = call.json()
+    client = await call.client(body.get("model"))
+
+    def translate() -> tuple[Client, Dialect, bytes]:
+        dialect = kind(body, client.run)
+        for_engine = rules.engine_body(dialect.request, client.run, client.abilities)
+        return client, dialect, json.dumps(for_engine).encode()
+
+    is_plain = len(call.data) < _SMALL_BODY_BYTES and not (b"schema" in call.data or b"tools" in call.data)
+    try:
+        return await _run(translate, aside=not is_plain)
+    except RecursionError:
+        raise HttpError(400, "the request nests too deeply; flatten it") from None
+
+
+async def _run(work: Callable[[], _Result], aside: bool) -> _Result:
+    """Work on schemas can take long enough to hold up other clients. The rest is not worth a thread."""
+    return await asyncio.to_thread(work) if aside else work()
+
+
+def _is_checked(dialect: Dialect) -> bool:
+    request = dialect.request
+    return request.has_fixed_form or bool(request.tools and request.tools.strict)
+
+
+def _parsed(data: bytes) -> Any:
+    return json.loads(data.decode(errors="replace"))
+
+
+async def _stream(call: Call, dialect: Dialect, response: httpx.Response) -> AsyncIterator[str]:
+    """It always ends by saying how: with the dialect's last event, or with an error."""
+    is_checked, is_done, rest = _is_checked(dialect), False, b""
+
+    def translate(events: list[bytes]) -> str:
+        nonlocal is_done
+        parts = []
+        for event in events:
+            data = event.removeprefix(b"data: ")
+            if data == b"[DONE]":
+                is_done = True
+            elif data.startswith(b":"):
+                parts.append(dialect.ping())
+            elif "error" in (parsed := _parsed(data)):
+                raise HttpError.from_engine(parsed["error"])
+            else:
+                is_done = bool(parsed.get("stop"))
+                parts.extend(dialect.parts(parsed))
+        return "".join(parts)
+
+    try:
+        async for chunk in response.aiter_raw():
+            *events, rest = (rest + chunk).split(b"\n\n")
+            if text := await _run(partial(translate, events), aside=is_checked):
+                yield text
+        if not is_done:
+            raise await call.engine_ended()
+        yield await _run(lambda: "".join(dialect.last_parts()), aside=is_checked)
+    except httpx.TransportError:
+        yield dialect.failed_part(await call.engine_ended())
+    except (HttpError, TritforgeError) as error:
+        yield dialect.failed_part(HttpError.of(error))

@@ -1,0 +1,103 @@
+"""The gateway's routes. Any that has no rule of ours is passed through to llama.cpp."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from urllib.parse import quote
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp
+
+from tritforge.gateway import answers, listing
+from tritforge.gateway.call import Call, Endpoint, Gateway, passed_headers, refuse_key
+from tritforge.gateway.dialects.anthropic import Messages
+from tritforge.gateway.dialects.base import Dialect
+from tritforge.gateway.dialects.openai import Chat, Completion, LlamaCompletion
+from tritforge.gateway.dialects.responses import Responses
+from tritforge.gateway.faults import HttpError
+from tritforge.gateway.models import ManyModels
+from tritforge.requests import rules
+
+_COUNT = "/v1/chat/completions/input_tokens"
+_TEXT: dict[str, type[Dialect]] = {
+    "/v1/chat/completions": Chat,
+    "/chat/completions": Chat,
+    "/v1/completions": Completion,
+    "/completion": LlamaCompletion,
+    "/completions": LlamaCompletion,
+    "/v1/responses": Responses,
+    "/responses": Responses,
+    "/v1/messages": Messages,
+}
+_RENDERED: dict[str, tuple[type[Dialect], str]] = {
+    "/apply-template": (Chat, "/apply-template"),
+    "/v1/chat/completions/input_tokens": (Chat, _COUNT),
+    "/chat/completions/input_tokens": (Chat, _COUNT),
+    "/v1/responses/input_tokens": (Responses, _COUNT),
+    "/responses/input_tokens": (Responses, _COUNT),
+    "/v1/messages/count_tokens": (Messages, _COUNT),
+}
+_EMBEDDINGS = ("/v1/embeddings", "/embeddings", "/embedding")
+
+
+def make_app(gateway: Gateway, prefix: str = "") -> ASGIApp:
+    routes = []
+
+    def add(
+        method: str,
+        path: str,
+        handle: Callable[[Call], Awaitable[Response]],
+        dialect: type[Dialect] = Dialect,
+        checks_key: bool = True,
+    ) -> None:
+        routes.append(Route(prefix + path, Endpoint(gateway, handle, dialect, checks_key), methods=[method]))
+
+    for path, dialect in _TEXT.items():
+        add("POST", path, partial(answers.answer, dialect), dialect)
+    for path, (dialect, route) in _RENDERED.items():
+        add("POST", path, partial(answers.inspect, dialect, route), dialect)
+    for path in _EMBEDDINGS:
+        add("POST", path, partial(answers.embed, path))
+    if isinstance(models := gateway.models, ManyModels):
+        for version in ("", "/v1"):
+            add("GET", f"{version}/health", partial(listing.health, models), checks_key=False)
+            add("GET", f"{version}/models", partial(listing.names, models))
+        add("GET", "/models/sse", partial(listing.changes, models))
+        add("POST", "/models/load", partial(listing.load, models))
+        add("POST", "/models/unload", partial(listing.unload, models))
+    add("GET", "/{path:path}", _pass_through, checks_key=False)
+    for method in ("POST", "DELETE"):
+        add(method, "/{path:path}", _pass_through)
+
+    app = Router(routes, default=Endpoint(gateway, _not_found))
+    access = gateway.access
+    return CORSMiddleware(app, access.origins, access.methods, access.headers, access.credentials)
+
+
+async def _not_found(call: Call) -> Response:
+    raise HttpError(404, "there is no such route")
+
+
+async def _pass_through(call: Call) -> Response:
+    """A request without our key goes on without the engine's, which then serves only /health and pages."""
+    path, models = "/" + call.http.path_params["path"], call.gateway.models
+    has_key, model = call.gateway.access.has_key(call.http.headers), call.http.query_params.get("model")
+    if isinstance(models, ManyModels):
+        with suppress(HttpError):
+            model = model or call.json().get("model")
+        has_page = models.runs[models.last_used].chat_page
+        if not has_key and (model or not has_page):  # a stranger must not load a model of their choice
+            refuse_key()
+        if path == "/props" and not model:
+            return listing.props(models) if has_key else refuse_key()
+        model = model or (models.last_used if has_page else None)
+    client = await call.client(model)
+    if path == "/infill":
+        rules.require_text_model(client.run)
+    response = await call.send(client, quote(path), call.data, with_key=has_key)
+    headers, content = passed_headers(response.headers), response.aiter_raw()
+    if response.headers.get("content-length"):
+        return Response(b"".join([chunk async for chunk in content]), response.status_code, headers)
+    return StreamingResponse(content, response.status_code, headers)

@@ -1,0 +1,191 @@
+"""OpenAI's Responses. Nothing is stored, so each request brings its whole conversation."""
+
+import time
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+from tritforge.gateway.dialects.base import (
+    image_part,
+    list_in,
+    new_id,
+    object_in,
+    part,
+    refuse_any,
+    text_part,
+    tool_call,
+    type_of,
+)
+from tritforge.gateway.dialects.blocks import Block, BlockDialect
+from tritforge.gateway.faults import HttpError
+from tritforge.requests.errors import expected, unsupported
+from tritforge.runtime.engine import Json
+from tritforge.runtime.run import Run
+
+_OWN_FIELDS = ("input", "instructions", "max_output_tokens", "reasoning", "text", "extra_params", "n")
+_EVENTS = {"reasoning": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}
+_ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
+
+
+class Responses(BlockDialect):
+    def __init__(self, body: Json, run: Run) -> None:
+        super().__init__(body, run)
+        self._id, self._created, self._numbers = new_id("resp"), int(time.time()), count()
+
+    def fields(self) -> Json:
+        body = self.body
+        refuse_any(body, "previous_response_id", "background", "conversation", "prompt")
+        if "logprobs" in str(body.get("include")) or body.get("top_logprobs"):
+            unsupported("'logprobs' in a response", "use /v1/chat/completions")
+        fields = {name: value for name, value in body.items() if name not in _OWN_FIELDS}
+        choice = body.get("tool_choice")
+        if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+            choice = {"type": "allowed_tools", "allowed_tools": choice}
+        fields |= {
+            "messages": _messages(body),
+            "tools": list(map(_tool, list_in(body, "tools"))),
+            "tool_choice": choice,
+            "top_logprobs": None,
+            "return_progress": True,
+        }
+        renamed = {
+            "max_tokens": body.get("max_output_tokens"),
+            "reasoning_effort": object_in(body, "reasoning").get("effort"),
+            "response_format": object_in(body, "text").get("format"),
+        }
+        fields |= {name: value for name, value in renamed.items() if value is not None}
+        return fields | object_in(body, "extra_params")
+
+    def answer(self) -> Json:
+        reply = self.reply
+        return self._response("incomplete" if reply.is_cut_short else "completed") | {
+            "completed_at": None if reply.is_cut_short else int(time.time()),
+            "incomplete_details": {"reason": "max_output_tokens"} if reply.is_cut_short else None,
+            "output": [self._item(block) for block in self.blocks],
+            "usage": {
+                "input_tokens": reply.prompt_tokens,
+                "input_tokens_details": {"cached_tokens": reply.cached_tokens},
+                "output_tokens": reply.answer_tokens,
+                "total_tokens": reply.prompt_tokens + reply.answer_tokens,
+            },
+        }
+
+    def started(self) -> Iterator[str]:
+        yield self._event("created", response=self._response("in_progress"))
+        yield self.ping()
+
+    def ping(self) -> str:
+        """Clients with a limit on idleness count events, and not comments."""
+        return self._event("in_progress", response=self._response("in_progress"))
+
+    def opened(self, block: Block) -> Iterator[str]:
+        item = self._item(block) | {"status": "in_progress"}
+        empty = item if block.call else item | {"content": []}
+        yield self._event("output_item.added", output_index=block.index, item=empty)
+        if not block.call:
+            yield self._event("content_part.added", **self._place(block), part=item["content"][0])
+
+    def grown(self, block: Block, text: str) -> Iterator[str]:
+        yield self._event(f"{_EVENTS[block.kind]}.delta", **self._place(block), delta=text)
+
+    def closed(self, block: Block) -> Iterator[str]:
+        item, place = self._item(block), self._place(block)
+        whole = {"name": item["name"], "arguments": block.text} if block.call else {"text": block.text}
+        yield self._event(f"{_EVENTS[block.kind]}.done", **place, **whole)
+        if not block.call:
+            yield self._event("content_part.done", **place, part=item["content"][0])
+        yield self._event("output_item.done", output_index=block.index, item=item)
+
+    def ended(self) -> Iterator[str]:
+        answer = self.answer()
+        yield self._event(answer["status"], response=answer)
+
+    def failed_part(self, error: HttpError) -> str:
+        """Some clients raise only for an event with `error` at its top."""
+        fault = {"code": "server_error", "message": error.said["message"]}
+        return self._event("failed", response=self._response("failed") | {"error": fault}, error=error.said)
+
+    def _event(self, name: str, /, **fields: object) -> str:
+        name = f"response.{name}"
+        return part({"type": name, "sequence_number": next(self._numbers), **fields}, name)
+
+    def _response(self, status: str) -> Json:
+        known = {"id": self._id, "object": "response", "created_at": self._created, "model": self.run.name}
+        return known | {"status": status, "error": None, "incomplete_details": None, "output": []}
+
+    def _item_id(self, block: Block) -> str:
+        return f"{_ID_PREFIXES[block.kind]}{self._id.removeprefix('resp')}{block.index}"
+
+    def _place(self, block: Block) -> Json:
+        place = {"item_id": self._item_id(block), "output_index": block.index}
+        return place if block.call else place | {"content_index": 0}
+
+    def _item(self, block: Block) -> Json:
+        is_cut = block is self.blocks[-1] and self.reply.stop in ("length", "context")
+        item: Json = {"id": self._item_id(block), "status": "incomplete" if is_cut else "completed"}
+        if block.kind == "reasoning":
+            content: Json = {"type": "reasoning_text", "text": block.text}
+            return item | {"type": "reasoning", "summary": [], "content": [content], "encrypted_content": ""}
+        if block.kind == "text":
+            content = {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
+            return item | {"type": "message", "role": "assistant", "content": [content]}
+        call = {"call_id": block.call["id"], "name": block.call["function"]["name"], "arguments": block.text}
+        return item | {"type": "function_call"} | call
+
+
+def _messages(body: Json) -> list[Json]:
+    items = body.get("input")
+    if not isinstance(items, str | list):
+        expected("input", "a text or a list of items", items)
+    messages = [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
+    for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
+        _add_item(item, messages)
+    return messages
+
+
+def _add_item(item: Any, messages: list[Json]) -> None:
+    def answer() -> Json:
+        """An answer's reasoning, text and calls are items of their own, and one message to a template."""
+        if not messages or messages[-1]["role"] != "assistant":
+            messages.append({"role": "assistant", "content": []})
+        return messages[-1]
+
+    match item:
+        case {"type": "function_call", "call_id": str(call), "name": str(name), "arguments": str(arguments)}:
+            answer().setdefault("tool_calls", []).append(tool_call(call, name, arguments))
+        case {"type": "function_call_output", "call_id": str(call), "output": output}:
+            messages.append({"role": "tool", "tool_call_id": call, "content": _content(output)})
+        case {"type": "reasoning"}:
+            parts = list_in(item, "content") or list_in(item, "summary")
+            if text := "\n\n".join(each.get("text", "") for each in _content(parts)):
+                answer()["reasoning_content"] = text
+        case {"role": "assistant", "content": content}:
+            answer()["content"] += _content(content)
+        case {"role": "user" | "system" | "developer" as role, "content": content}:
+            messages.append({"role": role, "content": _content(content)})
+        case _:
+            unsupported(
+                f"this item of type {type_of(item)} in 'input'", "give messages, calls and their output"
+            )
+
+
+def _content(content: Any) -> list[Json]:
+    if not isinstance(content, str | list):
+        expected("content", "a text or a list of parts", content)
+    return [text_part(content)] if isinstance(content, str) else list(map(_part, content))
+
+
+def _part(given: object) -> Json:
+    match given:
+        case {"type": "input_image", "image_url": str(url)}:
+            return image_part(url)
+        case {"type": str(), "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
+            return text_part(text)
+    unsupported(f"this part of type {type_of(given)}", "send its text")
+
+
+def _tool(tool: object) -> object:
+    match tool:
+        case {"type": "function", **function}:
+            return {"type": "function", "function": function}
+    return tool  # which the request rules refuse

@@ -1,0 +1,176 @@
+"""What the engine is told for a request, and whether its answer keeps the request's promise.
+
+The command line, Python and the gateway all go through these. What a request asks for is done or refused.
+"""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from tritforge.requests.errors import AnswerError, RequestError, unsupported
+from tritforge.requests.replies import Reply
+from tritforge.requests.request import Request
+from tritforge.requests.tools import Tools
+from tritforge.runtime.engine import Json
+from tritforge.runtime.run import Run
+from tritforge.runtime.sampling import Sampling
+from tritforge.runtime.traits import embeds
+
+_INSTRUCTIONS = ("system", "developer")
+_MEDIA = {"image_url": "image", "input_audio": "audio", "input_video": "video", "video_url": "video"}
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """Those that only the engine knows, since it reads the chat template and loads any encoder."""
+
+    tools: bool
+    media: frozenset[str]
+
+    @classmethod
+    def of(cls, props: Json) -> "Abilities":
+        """From the engine's /props."""
+        template, senses = props["chat_template_caps"], props["modalities"]
+        return cls(
+            tools=template["supports_tools"] or template["supports_tool_calls"],
+            media=frozenset("image" if name == "vision" else name for name in senses if senses[name]),
+        )
+
+
+def engine_body(request: Request, run: Run, abilities: Callable[[], Abilities]) -> Json:
+    """For the engine's routes for chats or completions. Few requests need `abilities`."""
+    require_text_model(run)
+    body: Json = {**request.extra, **sampling_of(request, run).given(), **_form(request, run)}
+    if request.max_tokens is not None:
+        body["n_predict"] = request.max_tokens
+    if request.stop:
+        body["stop"] = list(request.stop)
+    if request.messages is None:
+        if request.tools:
+            unsupported("'tools' beside a prompt", "give messages")
+        return body | {"prompt": request.prompt}
+
+    _check_media(request.messages, abilities)
+    body["messages"] = _with_system_prompt(request.messages, run.system)
+    switch = {"enable_thinking": _thinks(request, run)}
+    body["chat_template_kwargs"] = {**body.get("chat_template_kwargs", {}), **switch}
+    return body | (_tools(request.tools, request, abilities) if request.tools else {})
+
+
+def require_text_model(run: Run) -> None:
+    if embeds(run.model):  # which has no trained head, and would answer nonsense
+        raise RequestError(
+            f"{run.name} is an embedding model, which writes no text", remedy="ask it for embeddings"
+        )
+
+
+def sampling_of(request: Request, run: Run) -> Sampling:
+    return run.sampling.resolve(
+        request.sampling, think=_thinks(request, run), prefer_greedy=bool(request.choices)
+    )
+
+
+def finish(request: Request, run: Run, reply: Reply) -> None:
+    """Complete a reply whose last event has come. Raise if the model ended it in a form that was ruled out.
+
+    One that was cut short says so in `stop`, and is not judged here.
+    """
+    if reply.stop == "length" and reply.prompt_tokens + reply.answer_tokens >= run.room:
+        reply.stop = "context"
+    if _quotes_choices(request, run):
+        with suppress(ValueError):
+            reply.text = str(json.loads(reply.text))
+    if not reply.is_cut_short:
+        _check_form(request, reply)
+
+
+def require_whole(request: Request, reply: Reply, limit_flag: str, context_flag: str) -> None:
+    """For callers that would take a cut-off answer in a fixed form for a sound one."""
+    if reply.stop in ("length", "context") and request.has_fixed_form and _fault(request, reply):
+        raise AnswerError(
+            f"the answer was cut short after {reply.answer_tokens} tokens, before it had the form asked for",
+            remedy=f"raise {limit_flag if reply.stop == 'length' else context_flag}",
+        )
+
+
+def _thinks(request: Request, run: Run) -> bool:
+    return run.think if request.think is None else request.think
+
+
+def _check_form(request: Request, reply: Reply) -> None:
+    if fault := _fault(request, reply):
+        remedy = (
+            "leave out the stop texts" if request.stop else "say in the prompt what is wanted, or ask again"
+        )
+        raise AnswerError(fault, remedy=remedy)
+
+
+def _fault(request: Request, reply: Reply) -> str | None:
+    if request.tools and reply.tool_calls:
+        for function in (call["function"] for call in reply.tool_calls):
+            schema = request.tools.strict.get(function["name"])
+            if schema and (fault := schema.fault(function["arguments"])):
+                return f"the call of {function['name']} is wrong: {fault}"
+    elif request.tools and request.tools.choice == "required":
+        return "the answer holds no call, though 'tool_choice' forces one"
+    elif request.choices and reply.text not in request.choices:
+        return f"the answer {reply.text[:80]!r} is none of the choices"
+    elif request.schema and (fault := request.schema.fault(_whole_text(request, reply))):
+        return fault
+    return None
+
+
+def _whole_text(request: Request, reply: Reply) -> str:
+    """A stream leaves out the start of the answer, where the request has given it."""
+    last = request.messages[-1] if request.messages else {}
+    if last.get("role") != "assistant" or not reply.is_streamed or request.extra.get("echo"):
+        return reply.text
+    start = last.get("content") or ""
+    return (start if isinstance(start, str) else "".join(part.get("text", "") for part in start)) + reply.text
+
+
+def _form(request: Request, run: Run) -> Json:
+    if request.has_fixed_form and request.extra.get("grammar"):
+        unsupported("a grammar beside a JSON schema", "give one of them")
+    if _quotes_choices(request, run):
+        return {"json_schema": {"enum": list(request.choices)}}
+    if request.choices:  # a grammar's strings have JSON's escapes
+        return {
+            "grammar": "root ::= " + " | ".join(json.dumps(c, ensure_ascii=False) for c in request.choices)
+        }
+    return {"json_schema": request.schema.for_engine} if request.schema else {}
+
+
+def _quotes_choices(request: Request, run: Run) -> bool:
+    """A grammar would leave no room for reasoning, and a schema does."""
+    template = str(run.model.metadata.get("tokenizer.chat_template", ""))
+    return bool(request.choices) and request.messages is not None and "think" in template
+
+
+def _tools(tools: Tools, request: Request, abilities: Callable[[], Abilities]) -> Json:
+    if tools.choice != "none" and not abilities().tools:
+        raise RequestError(
+            "this model's chat template has no tool calls, so the model would never see the tools",
+            remedy="leave them out, ask for a JSON schema, or use a model that calls tools",
+        )
+    if tools.choice == "required" and request.has_fixed_form:
+        unsupported("a forced 'tool_choice' beside a response format", "give one of them")
+    body: Json = {"tools": list(tools.shown), "tool_choice": tools.choice}
+    return body if tools.parallel is None else body | {"parallel_tool_calls": tools.parallel}
+
+
+def _check_media(messages: Sequence[Json], abilities: Callable[[], Abilities]) -> None:
+    contents = (message.get("content") for message in messages)
+    parts: list[Any] = [part for content in contents if isinstance(content, list) for part in content]
+    for part in parts:
+        kind = _MEDIA.get(str(part.get("type"))) if isinstance(part, Mapping) else None
+        if kind and kind not in abilities().media:
+            unsupported(f"{kind} input", "send text, or serve the model with its encoder: -- --mmproj FILE")
+
+
+def _with_system_prompt(messages: Sequence[Json], system: str | None) -> list[Json]:
+    if system and messages and messages[0]["role"] not in _INSTRUCTIONS:
+        return [{"role": "system", "content": system}, *messages]
+    return list(messages)

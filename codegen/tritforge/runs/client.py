@@ -1,0 +1,108 @@
+"""Asking a run's engine from this process, by the request rules."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import NamedTuple
+
+from tritforge.errors import EngineError
+from tritforge.host.outputs import Log
+from tritforge.host.paths import Home
+from tritforge.host.progress import Reporter
+from tritforge.requests import rules
+from tritforge.requests.errors import TooLongError
+from tritforge.requests.replies import Piece, Reply
+from tritforge.requests.request import Request
+from tritforge.runtime.engine import Engine, RefusedError
+from tritforge.runtime.engine_log import EngineLog
+from tritforge.runtime.run import Run
+
+
+class LimitNames(NamedTuple):
+    """How the user raises each limit, for remedies."""
+
+    context: str = "-c"
+    answer: str = "-n"
+
+
+class Client:
+    """It starts the engine, which ends when it is closed. Any thread may ask."""
+
+    def __init__(
+        self,
+        home: Home,
+        run: Run,
+        reporter: Reporter,
+        limits: LimitNames | None = None,
+        log: EngineLog | None = None,
+    ) -> None:
+        self._start = partial(Engine, home.bin, reporter=reporter, log=log or EngineLog(home.log(Log.RUN)))
+        self.engine, self.limits = self._start(run), limits or LimitNames()
+        self._abilities: rules.Abilities | None = None
+
+    @property
+    def run(self) -> Run:
+        return self.engine.run
+
+    def close(self) -> None:
+        self.engine.close()
+
+    def restart(self, run: Run | None = None) -> None:
+        """If that fails, the old engine stays, and tells why it no longer answers."""
+        old = self.engine
+        if old.is_running:
+            old.close()
+        self.engine = self._start(run or old.run)
+        old.close()
+
+    def answer(self, request: Request, reply: Reply) -> Generator[Piece, None, None]:
+        """Fill `reply` as the pieces come. A request that is wrong in itself is refused at once."""
+        body = rules.engine_body(request, self.run, self.abilities) | {"return_progress": True}
+        path = "/completion" if request.messages is None else "/v1/chat/completions"
+
+        def pieces() -> Generator[Piece, None, None]:
+            with self._explaining(), closing(self.engine.stream(path, body)) as events:
+                yield from filter(any, map(reply.take, events))
+            rules.finish(request, self.run, reply)
+            rules.require_whole(request, reply, self.limits.answer, self.limits.context)
+
+        return pieces()
+
+    def prompt_ids(self, request: Request) -> list[int]:
+        """Those of a chat."""
+        body = rules.engine_body(request, self.run, self.abilities)
+        with self._explaining():
+            return list(self.engine.ask("/apply-template", body)["tokens"])
+
+    def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        try:
+            return self.engine.embed(texts) if texts else []
+        except RefusedError:
+            self.check_lengths(texts)
+            raise
+
+    def check_lengths(self, texts: Sequence[str]) -> None:
+        """The engine takes a text that does not fit an embedding model's batch for a fault of its own."""
+        for text in texts:
+            if (tokens := len(self.tokenize(text, as_prompt=True))) > self.run.room:
+                raise TooLongError(tokens, self.run.room, self.limits.context) from None
+
+    def tokenize(self, text: str, *, as_prompt: bool = False) -> list[int]:
+        return list(self.engine.ask("/tokenize", {"content": text, "add_special": as_prompt})["tokens"])
+
+    def abilities(self) -> rules.Abilities:
+        self._abilities = self._abilities or rules.Abilities.of(self.engine.ask("/props"))
+        return self._abilities
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except RefusedError as refusal:
+            said = refusal.said
+            if said.get("type") == "exceed_context_size_error":
+                raise TooLongError(said["n_prompt_tokens"], said["n_ctx"], self.limits.context) from None
+            if "chat template refused" in refusal.cause:
+                remedy = "leave out the system prompt, or give another with -- --chat-template-file FILE"
+                raise EngineError(refusal.cause, remedy=remedy) from None
+            raise

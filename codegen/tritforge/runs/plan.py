@@ -1,0 +1,66 @@
+"""The one way from a model argument and options to a `Run`. Whatever is missing is made on the way."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tritforge.convert.options import layout_of
+from tritforge.convert.runnable import check_runnable
+from tritforge.engine.installed import SERVER
+from tritforge.formats.gguf_header import Header
+from tritforge.host.paths import Home
+from tritforge.host.progress import Reporter
+from tritforge.host.threads import default_threads
+from tritforge.runs import making
+from tritforge.runtime.planning import plan_file
+from tritforge.runtime.rpc import check_workers, resolve_workers
+from tritforge.runtime.run import Run, RunOptions
+from tritforge.store.built_shapes import shape_folders
+from tritforge.store.derived import adapter_file, for_gpu
+from tritforge.store.last_model import Selection
+from tritforge.store.model_settings import model_settings
+from tritforge.store.naming import resolve
+
+ModelArgument = str | os.PathLike[str] | Selection | None
+"""As the user named it; or a file that is set up; or None for the home's default."""
+
+
+def plan_run(
+    home: Home,
+    model: ModelArgument,
+    options: RunOptions,
+    reporter: Reporter,
+    *,
+    tools: Sequence[str] = (SERVER,),
+    as_default: bool = False,
+) -> Run:
+    """`tools` are the programs that will run it. `as_default` lets a download become the default model."""
+    workers = resolve_workers(options.workers)
+    check_workers(workers)
+    gpu = making.require_gpu(home, reporter) if options.gpu else None
+    selection = _select(home, model, options.quant, reporter, as_default)
+    header = check_runnable(selection.path)
+    kernel = _kernel(header, options.kernel or selection.kernel, reporter)
+    adapters = [adapter_file(home, adapter, header, reporter) for adapter in options.adapters]
+    making.require_tools(home, tools, reporter)
+    check_workers(workers)  # again: a build takes minutes
+
+    settled = replace(options, kernel=kernel, workers=workers, adapters=adapters)
+    run = plan_file(header, model_settings(home, header), settled, default_threads(home), reporter)
+    return replace(run, model=for_gpu(home, header, reporter), gpu=gpu) if gpu else run
+
+
+def _select(
+    home: Home, model: ModelArgument, quant: str | None, reporter: Reporter, as_default: bool
+) -> Selection:
+    if isinstance(model, Selection):
+        return making.refresh(home, model, reporter)
+    named = None if model is None else resolve(home, model, shape_folders(home))
+    return making.select(home, named, None if named and named.tag else quant, reporter, as_default)
+
+
+def _kernel(header: Header, kernel: str | None, reporter: Reporter) -> str | None:
+    if kernel and (layout := layout_of(header, kernel)) not in (None, kernel):
+        reporter.warn(f"the {kernel} kernels are for I2_S files, and this one runs on {layout}")
+        return None
+    return kernel

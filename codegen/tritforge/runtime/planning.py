@@ -1,0 +1,98 @@
+"""The `Run` of a file that is ready. Nothing is made or started here."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from tritforge.formats.gguf_header import Header
+from tritforge.host.cpu import usable_cores
+from tritforge.host.progress import SILENT, Reporter
+from tritforge.host.threads import Threads
+from tritforge.runtime.engine_flags import sampling_variables, think_variable
+from tritforge.runtime.programs import fits_in_memory
+from tritforge.runtime.run import NO_LIMIT, Run, RunOptions
+from tritforge.runtime.sampling import SamplingDefaults
+from tritforge.runtime.sizing import Sizes, run_sizes, server_sizes
+from tritforge.runtime.traits import embeds, trained_tokens
+from tritforge.shapes.settings import ModelSettings
+
+
+def plan_file(
+    model: Header,
+    settings: ModelSettings,
+    options: RunOptions,
+    threads: Threads,
+    reporter: Reporter = SILENT,
+) -> Run:
+    """`threads` are this machine's, for options that give none."""
+    sizes = _sizes(model, settings, options, reporter)
+    if options.chats and not (model.has_chat_template or embeds(model)):
+        reporter.warn(
+            f"{model.path.name} has no chat template, so it may be a base model; give it a text to continue, "
+            "with -p, /v1/completions or generate()"
+        )
+    max_tokens = options.max_tokens
+    if max_tokens is None:
+        max_tokens = NO_LIMIT if settings.thinks else options.usual_max_tokens
+    return Run(
+        model=model,
+        name=model_name(model.path),
+        kernel=options.kernel,
+        adapters=options.adapters,
+        threads=Threads(
+            options.threads or threads.generation,
+            options.prompt_threads or options.threads or threads.prompts,
+        ),
+        workers=options.workers,
+        context=sizes.context,
+        past_training=options.past_training,
+        parallel=sizes.conversations,
+        checkpoints=sizes.checkpoints,
+        sampling=SamplingDefaults.of(model, settings, options.sampling, sampling_variables(os.environ)),
+        think=think_variable(os.environ) if options.think is None else options.think,
+        system=options.system,
+        max_tokens=max(NO_LIMIT, max_tokens),
+        chats=options.chats,
+        served=options.served,
+        chat_page=options.chat_page,
+        verbose=options.verbose,
+        extra=options.extra,
+    )
+
+
+def plan_check(model: Header, options: RunOptions | None = None) -> Run:
+    """A small run that tries a file, whatever the shape files say."""
+    options = options or RunOptions()
+    small = replace(options, context=options.context or 256, extra=["--no-warmup"])
+    return plan_file(model, ModelSettings(), small, Threads(usable_cores(), usable_cores()))
+
+
+def model_name(file: Path) -> str:
+    """What clients see in place of the file's path. Set-up's files are known by their folders."""
+    path = file.resolve()
+    return (path.parent.name if path.stem.startswith("ggml-model") else path.stem) or "model"
+
+
+def _sizes(model: Header, settings: ModelSettings, options: RunOptions, reporter: Reporter) -> Sizes:
+    context, trained = options.context, trained_tokens(model)
+    if context and context > trained and options.past_training:
+        reporter.warn(f"this model was trained on {trained} tokens, and loses its way past them")
+    elif context and context > trained:
+        reporter.warn(f"this model was trained on {trained} tokens, so the context is cut to that")
+        context = trained
+    if options.parallel == 1 and not options.served:
+        sizes = run_sizes(model, settings, context, bool(options.workers))
+    else:
+        sizes = server_sizes(model, settings, context, options.parallel, bool(options.workers))
+
+    cramped = f"the free memory leaves room for only {sizes.context} tokens of context"
+    if sizes.cramped and not fits_in_memory(model):
+        reporter.warn(
+            f"{model.path.name} is larger than the free memory, so it may not start; close other "
+            "programs, choose a smaller file, or use --rpc"
+        )
+    elif sizes.cuts_off_thinking(settings):
+        reporter.warn(f"{cramped}, so long thinking may be cut off; close other programs, or set -c")
+    elif sizes.cramped:
+        reporter.note(f"{cramped.capitalize()}.")
+    return sizes

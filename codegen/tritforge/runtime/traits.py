@@ -1,0 +1,40 @@
+"""What a file's header says about how its model can be run."""
+
+from tritforge.formats.ggml_types import LAYOUT_OF_TYPE
+from tritforge.formats.gguf_header import Header
+
+DEFAULT_CONTEXT = 2048
+
+_LAST_TOKEN = 3  # LLAMA_POOLING_TYPE_LAST
+
+
+def embeds(header: Header) -> bool:
+    """Whether it turns a text into a vector, and writes none."""
+    return bool(_value(header, "pooling_type"))
+
+
+def is_low_bit(header: Header) -> bool:
+    return header.has_i2s or any(tensor.type_id in LAYOUT_OF_TYPE for tensor in header.tensors)
+
+
+def pools_in_parts(header: Header) -> bool:
+    """Whether a text's vector is its last token's state, so that the text need not be one batch."""
+    return _value(header, "pooling_type") == _LAST_TOKEN and _value(header, "attention.causal") is not False
+
+
+def keeps_whole_windows(header: Header) -> bool:
+    """In a ring of cells, the order in which attention adds keys up would depend on the batches."""
+    return is_low_bit(header) and bool(_value(header, "attention.sliding_window"))
+
+
+def trained_tokens(header: Header) -> int:
+    trained = _value(header, "context_length")
+    return trained if isinstance(trained, int) else DEFAULT_CONTEXT
+
+
+def vector_size(header: Header) -> object:
+    return _value(header, "embedding_length_out") or _value(header, "embedding_length")
+
+
+def _value(header: Header, key: str) -> object:
+    return header.metadata.get(f"{header.architecture}.{key}")
