@@ -1,6 +1,5 @@
 """The kernels and our code in ggml's CPU back end, built under sanitizers."""
 
-import filecmp
 import json
 import os
 import shlex
@@ -16,12 +15,14 @@ import pytest
 
 from side_builds import TEST_HOME, build_aside, put_kernels
 from toolchains import require
-from tritforge.host.compilers import Compilers
+from tritforge.engine.build import EngineOptions, compile_targets
+from tritforge.host.compilers import Compilers, find_compilers
 from tritforge.host.cpu import build_jobs
 from tritforge.host.files import digest, file_sha256
 from tritforge.host.locking import locked
 from tritforge.host.outputs import Output
 from tritforge.host.paths import KERNEL_LIBRARY, NATIVE, Home
+from tritforge.host.progress import SILENT
 from tritforge.targets import choose_isa
 
 BACKEND = "libggml-cpu.so"
@@ -60,8 +61,9 @@ def relink_backend(sanitizers):
 
 
 def _relink(compiler, output):
-    libraries = TEST_HOME.output(Output.ENGINE_OBJECTS).glob(f"*/bin/{BACKEND}")
-    folder = next(file for file in libraries if filecmp.cmp(file, TEST_HOME.bin / BACKEND)).parents[1]
+    with locked(TEST_HOME.lock, lambda: None):  # there is nothing to do, unless the objects were deleted
+        files = compile_targets(TEST_HOME, ["ggml-cpu"], find_compilers(), EngineOptions(), SILENT)
+    folder = files[0].parents[1]
     listing = subprocess.check_output([Path(ninja.BIN_DIR, "ninja"), "-t", "compdb"], cwd=folder)
     steps = {step["output"]: step for step in json.loads(listing)}
 
