@@ -45,6 +45,7 @@ from tritforge.shapes.tiles import GROUP_LAYOUTS, LAYOUTS, Tile
 from tritforge.store.built_shapes import record_tiles, shape_folders, tiles_are_stale
 from tritforge.store.bundled import copy_bundled
 from tritforge.store.hub import origin
+from tritforge.store.intact import mark_if_intact
 from tritforge.store.last_model import Selection, recall, remember
 from tritforge.store.naming import Reference
 from tritforge.store.partials import note_folder
@@ -95,6 +96,7 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
         model, quant, gguf = prepare(source, request.conversion, reporter)
         label = (request.model and request.model.repo) or source.resolve().name
         header = read_header(gguf.path)
+        mark_if_intact(model, header)
         listed = recognise(
             workshop.catalog,
             model.dimensions,

@@ -163,7 +163,8 @@ std::string tritforge_architecture(const std::string & name) {
     return name == "bitnet-b1.58" || name == "bitnet-25" ? "bitnet" : name;
 }
 
-void tritforge_adapt_metadata(llama_model_loader & loader) {
+void tritforge_adapt_metadata(llama_model_loader & loader, const std::string & path) {
+    tritforge_begin_checks(path);
     unglue_special_tokens(loader.metadata);
     require_known_rotation(loader.metadata);
     label_by_weights(loader);

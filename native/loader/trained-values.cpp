@@ -8,8 +8,10 @@
 #include "llama-hparams.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstring>
+#include <filesystem>
 #include <sstream>
 #include <stdexcept>
 #include <string_view>
@@ -18,6 +20,8 @@ namespace {
 
 constexpr uint8_t FOUR_ZERO_WEIGHTS = 0x55;
 constexpr size_t  STRETCH           = 4096;  // so many zero bytes would be 16384 weights of -1 in a row
+
+std::atomic<bool> zeros_are_suspect{true};  // in the model that is being loaded
 
 template <typename... Parts>
 [[noreturn]] void refuse(const Parts &... parts) {
@@ -41,7 +45,7 @@ void check_ternary(const char * name, const uint8_t * codes, size_t size) {
         if (both_bits & 0xAA) {
             refuse(name, " is not ternary");
         }
-        if (!any && count == STRETCH) {
+        if (zeros_are_suspect && !any && count == STRETCH) {
             refuse(name, " has a stretch of zero bytes");
         }
     }
@@ -55,6 +59,16 @@ void check_ternary(const char * name, const uint8_t * codes, size_t size) {
 
 }  // namespace
 
+// store/intact.py gives the mark the time of the file, so that any later write voids it.
+void tritforge_begin_checks(const std::string & path) {
+    namespace fs = std::filesystem;
+    const fs::path  file = fs::u8path(path);
+    std::error_code no_file, no_mark;
+    const auto      written = fs::last_write_time(file, no_file);
+    const auto      marked  = fs::last_write_time(file.parent_path() / ".tritforge-intact" / file.filename(), no_mark);
+    zeros_are_suspect       = no_file || no_mark || written != marked;
+}
+
 void tritforge::check_groups(const ggml_tensor * weights, size_t offset, const uint8_t * blocks, size_t size) {
     if (!ggml_validate_row_data(weights->type, blocks, size)) {
         refuse(weights->name, " has a scale that is not a finite number");
@@ -62,7 +76,7 @@ void tritforge::check_groups(const ggml_tensor * weights, size_t offset, const u
     // Zero bytes are valid weights of 0 here, and a writer may pad the end of a vocabulary with them.
     const size_t trained = ggml_nbytes(weights) - (is_table(weights->name) ? ggml_nbytes(weights) / 16 : 0);
     for (size_t start = 0; start + STRETCH <= size && offset + start < trained; start += STRETCH) {
-        if (all_are(0, blocks + start, STRETCH)) {
+        if (zeros_are_suspect && all_are(0, blocks + start, STRETCH)) {
             refuse(weights->name, " has a stretch of zero bytes");
         }
     }
@@ -95,7 +109,8 @@ void tritforge_check_weights(const ggml_tensor * weights, const void * data) {
     const auto has = [&](const char * part) { return name.find(part) != name.npos; };
     const bool norm = has("_norm.weight") || has("_norm_in.weight");
     const bool steers = has(".ssm_a") || has(".ssm_beta") || has(".ssm_dt") || has(".ssm_conv1d") || has(".ffn_gate_inp");
-    if ((norm || tritforge::is_table(name) || (steers && !ggml_is_vector(weights))) && all_are(0, bytes, ggml_nbytes(weights))) {
+    const bool never_zero = norm || tritforge::is_table(name) || (steers && !ggml_is_vector(weights));
+    if (zeros_are_suspect && never_zero && all_are(0, bytes, ggml_nbytes(weights))) {
         refuse(name, " is all zeros");
     }
     if ((norm || steers) && !ggml_validate_row_data(weights->type, data, ggml_nbytes(weights))) {

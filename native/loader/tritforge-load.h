@@ -19,7 +19,7 @@ std::string tritforge_architecture(const std::string & name);
 
 // Reads bitnet.cpp's architecture names as `bitnet`, and corrects the known faults of its files.
 // Only the metadata in memory changes.
-void tritforge_adapt_metadata(llama_model_loader & loader);
+void tritforge_adapt_metadata(llama_model_loader & loader, const std::string & path);
 
 // Whether the file has weights for our kernels. Throws if it has I2_S tensors that cannot be run.
 bool tritforge_is_ternary(const llama_model_loader & loader);
@@ -27,6 +27,9 @@ bool tritforge_is_ternary(const llama_model_loader & loader);
 // Keeps, of our buffer types for I2_S, the one that the key `tritforge.kernel` names.
 void tritforge_choose_buffer_types(
     llama_model_loader & loader, std::vector<std::pair<ggml_backend_dev_t, ggml_backend_buffer_type_t>> & types);
+
+// Names the model that the checks below will see. Its zeros pass if a set-up has marked it as intact.
+void tritforge_begin_checks(const std::string & path);
 
 // Each throws on a value that no trained model has. `data` is the tensor as its file holds it.
 void tritforge_check_settings(const llama_hparams & settings);

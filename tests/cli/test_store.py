@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from bundled import FRANCE, PARIS
+from damage import damaged_copy
 from listeners import has_ended
 from random_ggufs import random_gguf
 from tritforge.host.paths import BUNDLED_MODEL
@@ -130,6 +131,18 @@ def test_a_download_that_was_edited_and_the_only_copy_of_a_model_are_kept(user, 
     user.tritforge("rm", "tiny")
     assert (names_in(weights.parent), weights.read_bytes()) == ({weights.name}, tuned)
     assert names_in(user.cwd / "keep")
+
+
+def test_zeros_in_a_file_that_matches_the_hubs_hash_are_no_damage(user, hub):
+    made, ask = random_gguf(user.cwd / "made.gguf", "bonsai-2", "q2_0"), ("-p", "a", "-n", 1, "-t", 1)
+    pruned = damaged_copy(made, user.cwd / "pruned.gguf", data=bytes(12_000))
+    assert "zero bytes" in user.run("-m", pruned, *ask, status=1).stderr
+    hub.publish("acme/pruned", {"pruned-Q2_0.gguf": pruned.read_bytes()})
+    user.run("-m", "acme/pruned", *ask)
+
+    file = user.home.models / "pruned/pruned-Q2_0.gguf"
+    damaged_copy(file, file, "blk.2.ffn_up.weight", data=bytes(12_000))
+    assert "zero bytes" in user.run(*ask, status=1).stderr
 
 
 def test_a_folder_with_a_listed_name_is_shown_by_its_path(user):

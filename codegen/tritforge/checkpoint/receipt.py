@@ -18,6 +18,7 @@ from tritforge.host.file_states import sha256_once
 from tritforge.host.files import write_if_changed
 
 RECEIPT = ".tritforge-download.json"
+INTACT_MARKS = ".tritforge-intact"  # a folder beside it, in which native/loader/trained-values.cpp looks
 PLAIN_NAME = re.compile(rf"({names.TEMPLATE_FOLDER}/)?\w[\w.+=,() -]{{0,200}}")
 HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 

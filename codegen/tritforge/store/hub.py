@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from tritforge.checkpoint import names
+from tritforge.checkpoint.receipt import INTACT_MARKS, Receipt, read_receipt
 from tritforge.checkpoint.receipt import RECEIPT as RECEIPT
-from tritforge.checkpoint.receipt import Receipt, read_receipt
 from tritforge.errors import DownloadError, ModelError
 from tritforge.host import advice
 from tritforge.host.files import digest, is_partial
@@ -113,7 +113,7 @@ def release(folder: Path) -> bool:
     """Give up the claim to a folder whose files have been deleted. Return whether there was one."""
     if not (folder / RECEIPT).is_file():
         return False
-    for ours in (CLIENTS_NOTES.parent, STAGE):
+    for ours in (CLIENTS_NOTES.parent, STAGE, INTACT_MARKS):
         shutil.rmtree(folder / ours, ignore_errors=True)
     for emptied in (CLIENTS_NOTES.parts[0], names.TEMPLATE_FOLDER):
         with suppress(OSError):
