@@ -7,7 +7,7 @@ from pathlib import Path
 from tritforge.checkpoint.locating import no_such_path
 from tritforge.errors import ModelError
 from tritforge.formats.ggml_types import I2_S
-from tritforge.formats.gguf_header import Header, read_header
+from tritforge.formats.gguf_header import Array, Header, read_header
 from tritforge.formats.weight_formats import FORMATS
 from tritforge.host.file_states import state_of
 from tritforge.host.files import digest, file_crc, write_if_changed
@@ -63,7 +63,8 @@ def adapter_file(home: Home, adapter: Path, model: Header, reporter: Reporter) -
     folder = derived_folders(home, model.path)[1] / digest(source.resolve())
     files = [file for file in sorted(source.glob("[Aa][Dd]*")) if file.is_file()]
     # Of the model, only its architecture and sizes bear on the conversion.
-    keys = {key: value for key, value in model.metadata.items() if key.startswith(f"{model.architecture}.")}
+    own = (item for item in model.metadata.items() if item[0].startswith(f"{model.architecture}."))
+    keys = {key: value for key, value in own if not isinstance(value, Array)}
     shapes = [(tensor.name, tensor.shape) for tensor in model.tensors]
     copy = folder / f"{digest(_contents(home, files), keys, shapes)}.gguf"
     if not copy.is_file():
