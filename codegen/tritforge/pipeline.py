@@ -36,7 +36,6 @@ from tritforge.kernels.shipped import ShippedKernels, tuned_mark
 from tritforge.kernels.tuning.search import Machine, Outcome
 from tritforge.kernels.tuning.threads import search_threads
 from tritforge.kernels.workshop import Workshop
-from tritforge.runtime.completion import EMBEDDING_TOOL
 from tritforge.runtime.programs import fits_in_memory, ready_isa
 from tritforge.shapes.catalog import load_catalog, recognise
 from tritforge.shapes.published import Published
@@ -47,6 +46,7 @@ from tritforge.store.bundled import copy_bundled
 from tritforge.store.hub import origin
 from tritforge.store.intact import mark_if_intact
 from tritforge.store.last_model import Selection, recall, remember
+from tritforge.store.model_settings import model_settings
 from tritforge.store.naming import Reference
 from tritforge.store.partials import note_folder
 from tritforge.store.sources import obtain
@@ -122,10 +122,10 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
         )
 
         tools = [*FIRST_TOOLS, *[LOGITS_PROGRAM] * trial.may_have_arm_layout(header)]
-        tools += [EMBEDDING_TOOL] * trial.is_bitnet_embedding(header)
         new_engine = _engine(home, tools, options, reporter)
         selection = Selection(gguf.path, layout if layout != layout_of(header, None) else None, quant)
         _check(home, model, header, selection.kernel, reporter)
+        model_settings(home, header)  # so that the first run finds them cached
         remember(home, selection, request.as_default)
         with suppress(ModelError):
             is_stale(home, selection)  # leaves the note that spares the first run from reading the source

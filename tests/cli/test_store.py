@@ -164,8 +164,8 @@ def test_one_server_offers_every_model_and_loads_it_on_demand(user):
             return json.loads(response.data) if response.status == 200 else response.status
 
         offered = {model["id"]: model["status"]["value"] for model in ask("/v1/models")["data"]}
-        assert offered == {"tiny-ternary-chat": "unloaded", "an embedder": "unloaded"}
-        assert server.said().count("is not offered") == 2
+        assert offered == {"tiny-ternary-chat": "unloaded", "an embedder": "unloaded", "odd#name": "unloaded"}
+        assert server.said().count("is not offered") == 1
         chat = {"model": BUNDLED_MODEL.name, "messages": [{"role": "user", "content": FRANCE.strip()}]}
         assert ask("/v1/chat/completions", chat)["choices"][0]["message"]["content"] == PARIS.strip()
         assert (
@@ -174,14 +174,14 @@ def test_one_server_offers_every_model_and_loads_it_on_demand(user):
         assert ask("/v1/chat/completions", chat | {"model": "other"}) == 400
         assert ask("/v1/chat/completions", chat | {"tool_choice": "required"}) == 400
         assert ask("/v1/chat/completions", chat, {}) == 401
-        children = server.engine.children()
+        children = server.engines
         for child in children:
             (port,) = [c.laddr.port for c in child.net_connections() if c.status == psutil.CONN_LISTEN]
-            server.port, routers = port, server.port
+            server.port, gateways = port, server.port
             assert ask("/props", None, {}) == 401
-            server.port = routers
+            server.port = gateways
         server.launcher.kill()
-        assert len(children) == 2 and all(map(has_ended, [server.engine, *children]))
+        assert len(children) == 2 and all(map(has_ended, children))
 
 
 @pytest.mark.posix

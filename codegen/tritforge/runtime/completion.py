@@ -1,3 +1,0 @@
-"""The program that set-up still builds for embedding models."""
-
-EMBEDDING_TOOL = "tritforge-embed"
