@@ -63,6 +63,7 @@ models:
     weights: [q2_0, pq2_0]
     embedding: low_bit
     head: low_bit
+    gates: low_bit
     sampling: {temperature: 0.7, top_p: 0.95}
     context: 32768
     thinks: true

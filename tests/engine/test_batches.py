@@ -48,7 +48,10 @@ def _adapted(folder, **settings):
 
 
 MODELS = {
-    **{name: partial(_random, name) for name in ("bonsai", "bonsai-2", "maple", "bitcpm", "trilm")},
+    **{
+        name: partial(_random, name)
+        for name in ("bonsai", "bonsai-2", "bonsai-27b", "maple", "bitcpm", "trilm")
+    },
     **{
         f"{name} head": partial(_retyped, "ternary-bonsai", ".output.weight", name)
         for name in ("F16", "Q8_0", "Q4_0", "Q4_K", "Q6_K", "Q5_0")  # the last is on ggml's own code

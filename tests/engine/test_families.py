@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from family_models import maple
+from random_ggufs import random_gguf
 from reference.families import CASES, COLUMNS, IDS, RECORDED, STOCK_MAPLE, model_of
 from tritforge.convert.conversion import convert_file
 from tritforge.formats.gguf_header import read_header
@@ -125,6 +126,22 @@ def test_verify_passes_a_right_file_and_catches_a_neighbours_scales(case, tensor
     assert verdict.ok, verdict
     assert verdict.positions == 256
     assert not check(source, with_neighbours_scales(file, tensor, tmp_path)).ok
+
+
+@pytest.mark.parametrize("quant", ["pq2_0", "i2_s"])
+def test_verify_takes_low_bit_gates(quant, check, tmp_path):
+    file = random_gguf(tmp_path / "a.gguf", "bonsai-27b", quant)
+    gates = [
+        each for each in read_header(file).tensors if "ssm_alpha" in each.name or "ssm_beta" in each.name
+    ]
+    assert {each.type_name for each in gates} == {quant.upper()}
+    verdict = check(file, file)
+    assert verdict.ok, verdict
+    wrong = shutil.copy(file, tmp_path / "wrong.gguf")
+    data, (first, second) = np.memmap(wrong, np.uint8, "r+"), gates[:2]
+    data[first.offset :][: first.nbytes] = data[second.offset :][: second.nbytes]
+    data.flush()
+    assert not check(file, wrong).ok
 
 
 def test_verify_expects_no_loss_of_a_low_bit_head_in_a_wider_type(files, check, tmp_path):

@@ -31,6 +31,7 @@ MODELS = {
     "ternary-bonsai": partial(_random, family="ternary-bonsai"),
     "bonsai": partial(_random, family="bonsai"),
     "bonsai-2": partial(_random, family="bonsai-2"),
+    "bonsai-27b": partial(_random, family="bonsai-27b"),
     "maple": partial(_random, family="maple"),
 }
 
@@ -64,6 +65,18 @@ FUSIONS = {
         CACHES: 1,
         GATE_AND_UP: 4,
         RESIDUAL: 7,
+    },
+    # Its gates are low-bit, and so join the stack of a delta net's other two products. The gathering of the
+    # convolution's state stands between that stack and its norm.
+    "bonsai-27b": {
+        " ".join(4 * [PRODUCT]): 3,
+        "GET_ROWS": 3,
+        "GATED_DELTA_NET CPY": 3,
+        QKV: 1,
+        CACHES: 1,
+        f"{NORM} {GATE_AND_UP}": 4,
+        RESIDUAL: 7,
+        NORM: 9,
     },
     "maple": {QKV: 4, CACHES: 4, RESIDUAL: 3, NORM: 13},
 }
@@ -102,7 +115,7 @@ def test_each_fusion_happens(engine_bin, file, expected, tokens, tmp_path):
 
 
 # Unfused, the delta net is llama.cpp's own. test_delta_net.py compares the two.
-@pytest.mark.parametrize("file", [name for name in MODELS if name != "bonsai-2"], indirect=True)
+@pytest.mark.parametrize("file", [name for name in MODELS if not name.startswith("bonsai-2")], indirect=True)
 def test_fusion_changes_nothing(logits):
     fused = logits(IDS, singly=4)
     assert fused.std() > 0

@@ -23,6 +23,7 @@ FAMILIES = {
         Blueprint("ternary-bonsai", QWEN3, _PLAIN, True, Published(_TERNARY, LOW_BIT, LOW_BIT)),
         Blueprint("bonsai", QWEN3, _PLAIN, True, Published(("q1_0",), LOW_BIT, LOW_BIT)),
         Blueprint("bonsai-2", QWEN35, _HYBRID, False, Published(_TERNARY, LOW_BIT, LOW_BIT, 128, "bf16")),
+        Blueprint("bonsai-27b", QWEN35, _HYBRID, False, Published(_TERNARY, LOW_BIT, LOW_BIT, gates=LOW_BIT)),
         Blueprint("maple", MAPLE, _EXPERTS, False, Published(_TQ, "f16", "q4_k")),
         Blueprint("bitcpm", MINICPM, _PLAIN, True, Published(_TQ)),
         Blueprint("trilm", LLAMA, _PLAIN, False, Published(_TQ, "q4_k", "q6_k")),

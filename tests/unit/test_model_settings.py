@@ -66,8 +66,9 @@ def published(name, weights=None, metadata=(), file="m.gguf", **dimensions):
     keys |= {"general.architecture": kind.name, "general.name": name, **dict(metadata)}
     if stored.rotation_block:
         keys["prism.hadamard.block_size"] = stored.rotation_block
+    gates = weights if stored.gates == "low_bit" else stored.gates or "f32"
     types = {
-        f"blk.0.{tensor.gguf_name}": weights if tensor.kind is Kind.MATRIX else stored.gates or "f32"
+        f"blk.0.{tensor.gguf_name}": weights if tensor.kind is Kind.MATRIX else gates
         for tensor in kind.tensors(sizes, 0)
     }
     tensors = tuple(TensorInfo(Path(), key, (), 0, 0, 0, held.upper()) for key, held in types.items())

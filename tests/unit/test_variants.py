@@ -212,3 +212,15 @@ def test_listed_sizes_are_those_that_were_reported():
     tokenizer = 11e6
     sizes = [round((tensor_bytes(model, name) + tokenizer) / 1e9, 2) for name in ("q2_0", "ptq1_0")]
     assert sizes == [7.63, 5.95]
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "gigabytes"),
+    [
+        ("Bonsai-27B", "q1_0", 3.80),
+        ("Ternary-Bonsai-27B", "q2_0", 7.59),
+        ("Ternary-Bonsai-27B", "pq2_0", 7.17),
+    ],
+)
+def test_the_first_27b_models_have_their_sizes_only_with_low_bit_gates(name, weights, gigabytes):
+    assert round((tensor_bytes(find_listed(load_catalog(), name), weights) + 11e6) / 1e9, 2) == gigabytes

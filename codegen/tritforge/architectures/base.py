@@ -61,6 +61,7 @@ class Matrix(NamedTuple):
 class Kind(Enum):
     MATRIX = "matrix"  # low-bit, in a low-bit model
     EXPERTS = "experts"  # a stack of such matrices
+    GATE = "gate"  # a delta net's narrow projection: float in some models, and low-bit in others
     NORM = "norm"
     FLOAT = "float"
 
@@ -84,6 +85,8 @@ class LayerWeights(Protocol):
     def norm(self, name: str, x: Floats) -> Floats: ...
 
     def project(self, name: str, x: Floats, expert: int = 0) -> Floats: ...
+
+    def project_gate(self, name: str, x: Floats) -> Floats: ...
 
     def floats(self, name: str) -> Floats: ...
 

@@ -55,5 +55,8 @@ class _Normed:
     def project(self, name: str, x: Floats, expert: int = 0) -> Floats:
         return self.weights.project(name, self.norm(f"{name}.norm", x), expert)
 
+    def project_gate(self, name: str, x: Floats) -> Floats:
+        return self.weights.project_gate(name, x)
+
     def floats(self, name: str) -> Floats:
         return self.weights.floats(name)

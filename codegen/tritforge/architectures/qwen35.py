@@ -145,8 +145,8 @@ class Qwen35(Qwen3):
         )
         return [
             *super().tensors(sizes, layer),
-            Tensor("linear_attn.in_proj_a", "ssm_alpha.weight", (heads, sizes.hidden_size), Kind.FLOAT),
-            Tensor("linear_attn.in_proj_b", "ssm_beta.weight", (heads, sizes.hidden_size), Kind.FLOAT),
+            Tensor("linear_attn.in_proj_a", "ssm_alpha.weight", (heads, sizes.hidden_size), Kind.GATE),
+            Tensor("linear_attn.in_proj_b", "ssm_beta.weight", (heads, sizes.hidden_size), Kind.GATE),
             Tensor("linear_attn.conv1d", "ssm_conv1d.weight", taps, Kind.FLOAT),
             Tensor("linear_attn.dt_bias", "ssm_dt.bias", (heads,), Kind.FLOAT),
             Tensor("linear_attn.A_log", "ssm_a", (heads,), Kind.FLOAT),
@@ -191,9 +191,9 @@ def _delta_net(config: Config, weights: LayerWeights, x: Floats) -> Floats:
         return np.tile(keys, (1, heads // keys.shape[1], 1))
 
     q, k = unit(q) * width**-0.5, unit(k)
-    rate = sigmoid(x @ weights.floats("linear_attn.in_proj_b").T)  # (tokens, heads)
+    rate = sigmoid(weights.project_gate("linear_attn.in_proj_b", x))  # (tokens, heads)
     step = np.logaddexp(
-        0, x @ weights.floats("linear_attn.in_proj_a").T + weights.floats("linear_attn.dt_bias")
+        0, weights.project_gate("linear_attn.in_proj_a", x) + weights.floats("linear_attn.dt_bias")
     )
     decay = np.exp(step * weights.floats("linear_attn.A_log"))
 

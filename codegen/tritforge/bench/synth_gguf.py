@@ -39,7 +39,6 @@ _YARN_FACTOR = 4
 _GAINS = (0.75, 1.25)
 # A delta net's state then lasts from a few tokens to a hundred, and a batch's decay does not underflow.
 _VECTORS = {"ssm_a": (-0.3, -0.02), "ssm_dt.bias": (-1.0, 1.0)}
-_GATES = ("ssm_alpha.weight", "ssm_beta.weight")
 _LAST_OF_BLOCKS = ("attn_output.weight", "ssm_out.weight", "ffn_down.weight", "ffn_down_exps.weight")
 
 
@@ -167,8 +166,9 @@ def _tensors(
         if tensor.gguf_name in _VECTORS:
             return random.between(name, tensor.shape, *_VECTORS[tensor.gguf_name])
         if tensor.kind is Kind.FLOAT:
-            type_id = _IDS[model.published.gates or "f32"] if tensor.gguf_name in _GATES else F32
-            return random.matrix(name, tensor.shape, type_id, deviation)
+            return random.matrix(name, tensor.shape, F32, deviation)
+        if tensor.kind is Kind.GATE and model.published.gates != LOW_BIT:
+            return random.matrix(name, tensor.shape, _IDS[model.published.gates or "f32"], deviation)
         share = sizes.num_hidden_layers**-0.5 if tensor.gguf_name in _LAST_OF_BLOCKS else 1
         return random.matrix(name, tensor.shape, _IDS[quant], deviation * share)
 

@@ -11,7 +11,7 @@ I2_S = "i2_s"
 WEIGHT_TYPES = (I2_S, *FORMATS)
 LOW_BIT = "low_bit"  # stored like the layers' matrices
 TABLE_TYPES = (LOW_BIT, "f16", "q8_0", "q4_0", "q4_k", "q6_k")
-GATE_TYPES = ("f32", "bf16")
+GATE_TYPES = ("f32", "bf16", LOW_BIT)
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,14 @@ class Published:
             kind = types.get(name, types.get("token_embd.weight"))
             return LOW_BIT if kind in FORMATS else kind if kind in TABLE_TYPES else None
 
+        gates = types.get("blk.0.ssm_alpha.weight")
         block = header.metadata.get(f"{rotation.PREFIX}.block_size")
         return cls(
             tuple(sorted(dict.fromkeys(in_layers), key=in_layers.count, reverse=True)),
             table("token_embd.weight"),
             table("output.weight"),
             block if type(block) is int else None,
-            "bf16" if types.get("blk.0.ssm_alpha.weight") == "bf16" else None,
+            LOW_BIT if gates in WEIGHT_TYPES else "bf16" if gates == "bf16" else None,
         )
 
     @property

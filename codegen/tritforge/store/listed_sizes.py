@@ -11,11 +11,10 @@ from tritforge.shapes.shape_file import ListedModel
 def tensor_bytes(model: ListedModel, weights: str) -> int:
     """Of its file with the layers' matrices in this type. The tokenizer adds some megabytes."""
     sizes, low_bit = model.dimensions, ID_OF_NAME[weights]
+    gates = low_bit if model.published.gates == LOW_BIT else ID_OF_NAME[model.published.gates or "f32"]
 
     def stored(tensor: Tensor) -> int:
-        is_gate = tensor.gguf_name in ("ssm_alpha.weight", "ssm_beta.weight")
-        floats = ID_OF_NAME[model.published.gates or "f32"] if is_gate else F32
-        type_id = low_bit if tensor.kind in (Kind.MATRIX, Kind.EXPERTS) else floats
+        type_id = {Kind.MATRIX: low_bit, Kind.EXPERTS: low_bit, Kind.GATE: gates}.get(tensor.kind, F32)
         return size_of(type_id, math.prod(tensor.shape[:-1]), tensor.shape[-1])
 
     numbers = range(sizes.num_hidden_layers)

@@ -38,6 +38,7 @@ class Rounding:
     head_input: Callable[[Floats], Floats] = unrounded
     # Takes some whole rows of EMBEDDINGS, HEAD or a matrix named like "3.mlp.up_proj".
     weights: Callable[[str, Floats], Floats] = lambda name, rows: rows
+    low_bit_gates: bool = False  # whose input is then rounded as a projection's is
 
     @classmethod
     def as_trained(cls, model: Checkpoint | Weights) -> "Rounding":
@@ -93,6 +94,9 @@ class _RoundedLayer:
 
     def floats(self, name: str) -> Floats:
         return self.weights.floats(f"{self.index}.{name}")
+
+    def project_gate(self, name: str, x: Floats) -> Floats:
+        return self.project(name, x) if self.rounding.low_bit_gates else x @ self.floats(name).T
 
     def project(self, name: str, x: Floats, expert: int = 0) -> Floats:
         name = f"{self.index}.{name}"

@@ -43,6 +43,8 @@ class Storage:
             self.types = {name: tables[name] for name in _float_tables(checkpoint)}
             self.types |= {} if checkpoint.is_ternary else matrices
         self.has_groups = mode(matrices.values()) in _GROUPS
+        gates = {types[tensor.gguf_name] for tensor in tensors.values() if tensor.kind is Kind.GATE}
+        self.low_bit_gates = bool(gates & {"I2_S", *_GROUPS})
         self.projection_block = max(map(_input_block, matrices.values()))
         self.head_block = _input_block(tables[HEAD])
 
