@@ -1,4 +1,5 @@
-// A server that tritforge starts ends with it, even after a kill: its standard input is a pipe that only the parent holds.
+// A server that tritforge starts ends with it, even after a kill: its standard input is a pipe that the parent holds.
+// A fork of the parent holds that pipe too, so the server also watches whose child it is.
 
 #ifdef TRITFORGE_HAS_LOG
 #include "log.h"
@@ -10,29 +11,33 @@
 #ifdef _WIN32
 #include <windows.h>
 #else
+#include <poll.h>
 #include <unistd.h>
-
-#include <cerrno>
 #endif
 
 namespace {
 
 constexpr const char * VARIABLE = "TRITFORGE_ENDS_WITH_INPUT";
 
-void await_end_of_input() {
 #ifdef _WIN32
+void await_end_of_parent() {
     // A read that waits would block every other use of the handle.
     while (PeekNamedPipe(GetStdHandle(STD_INPUT_HANDLE), nullptr, 0, nullptr, nullptr, nullptr)) {
         Sleep(100);
     }
-#else
-    for (char byte; read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR;) {
-    }
-#endif
 }
+#else
+const pid_t parent = getppid();
 
-void end_with_input() {
-    await_end_of_input();
+// Linux could send a signal instead, but does so when the thread that started us ends.
+void await_end_of_parent() {
+    for (pollfd input = { STDIN_FILENO, POLLIN, 0 }; poll(&input, 1, 250) <= 0 && getppid() == parent;) {
+    }
+}
+#endif
+
+void end_with_parent() {
+    await_end_of_parent();
 #ifdef TRITFORGE_HAS_LOG
     common_log_pause(common_log_main());  // which writes what is waiting
 #endif
@@ -53,7 +58,7 @@ const bool watching = [] {
 #else
     unsetenv(VARIABLE);
 #endif
-    std::thread(end_with_input).detach();
+    std::thread(end_with_parent).detach();
     return true;
 }();
 

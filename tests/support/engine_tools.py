@@ -43,14 +43,21 @@ def refusal(engine_bin, file):
     return run_logits(engine_bin, file, status=1).stderr
 
 
-@contextmanager
-def listening(tool, *arguments):
-    """Yields its port, on the loopback interface."""
+def free_port():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+        return free.getsockname()[1]
+
+
+@contextmanager
+def listening(tool, *arguments):
+    """Yields its port, on the loopback interface. Workers and servers share a key."""
+    port, env = free_port(), os.environ | {"TRITFORGE_WORKER_KEY": "the key of the tests"}
     command = [tool, *map(str, [*arguments, "--host", "127.0.0.1", "--port", port])]
-    with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, stdout=log, stderr=log, env=env) as process,
+    ):
         try:
             while not _is_ready(port, tool.name == "llama-server"):
                 assert process.poll() is None, (log.seek(0), log.read())
