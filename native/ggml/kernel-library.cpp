@@ -1,17 +1,16 @@
 #include "kernel-library.h"
 
 #include "../hooks/tritforge-folder.h"
+#include "../loader/refusals.h"
 #include "tritforge-ggml.h"
 
 #include "ggml-impl.h"
 
-#include <stdexcept>
 #include <string>
 
 namespace tritforge {
 
 // No global here may have a constructor: ggml opens every CPU back end before it asks which one can run.
-static constexpr char remedy[] = "; run `tritforge build`";
 
 // Of a wheel's kernels, those that go with this back end, which ggml has chosen for the CPU.
 #if defined(__AVX512VNNI__)
@@ -38,6 +37,11 @@ static std::filesystem::path library_file() {
     return exists(built) || !exists(shipped) ? built : shipped;
 }
 
+// The advice is for those who start a tool directly.
+[[noreturn]] static void refuse_library(const std::string & cause) {
+    throw std::runtime_error("run `tritforge build`: " + coded(refusal::KERNELS, cause));
+}
+
 // The entry point of the library that lies beside this one, or null if it has none.
 static void * find_entry(std::string & path) {
     const std::filesystem::path file = library_file();
@@ -53,14 +57,14 @@ static void * find_entry(std::string & path) {
     }
     const std::string cause = dlerror();
 #endif
-    throw std::runtime_error("cannot load the ternary kernels: " + cause + remedy);
+    refuse_library("cannot load the ternary kernels: " + cause);
 }
 
 static const tf_library & load() {
     std::string path;
     const auto entry = (decltype(&tritforge_kernels)) find_entry(path);
     if (!entry || entry()->abi_version != TF_ABI_VERSION) {
-        throw std::runtime_error(path + " was built for another version of the engine" + remedy);
+        refuse_library(path + " was built for another version of the engine");
     }
     GGML_LOG_INFO("ternary kernels: %s, from %s\n", entry()->isa, path.c_str());
     return *entry();

@@ -1,5 +1,7 @@
 #include "tritforge-server.h"
 
+#include "../loader/refusals.h"
+#include "control-tokens.h"
 #include "ggml-backend.h"
 #include "server-task.h"
 #include "tritforge-rpc.h"
@@ -31,8 +33,8 @@ static bool merge_system_messages(std::vector<common_chat_msg> & messages) {
     return true;
 }
 
-common_chat_session tritforge_start_chat(const common_chat_templates * templates, const llama_vocab * vocab,
-                                         common_chat_templates_inputs inputs, const common_chat_session_params & params) {
+std::string tritforge_start_chat(common_chat_session & session, const common_chat_templates * templates, const llama_vocab * vocab,
+                                 common_chat_templates_inputs inputs, const common_chat_session_params & params) {
     if (inputs.tool_choice == COMMON_CHAT_TOOL_CHOICE_REQUIRED) {
         if (inputs.tools.empty() || !inputs.json_schema.empty()) {
             throw std::invalid_argument("A forced 'tool_choice' needs 'tools', and no 'response_format'");
@@ -44,16 +46,19 @@ common_chat_session tritforge_start_chat(const common_chat_templates * templates
     }
     for (;;) {
         try {
-            return common_chat_session(templates, vocab, inputs, params);
+            session = common_chat_session(templates, vocab, inputs, params);
+            return tritforge::escaped_prompt(session, templates, vocab, inputs);
         } catch (const std::exception & error) {
-            // llama.cpp wraps what a template raises, and only these words are left of its type.
-            const std::string said = error.what(), raised = "Jinja Exception: ";
-            const size_t at = said.rfind(raised);
-            if (at == std::string::npos) {
+            // llama.cpp wraps a template's errors, and only these words are left of their types.
+            const std::string said = error.what(), raised = "Jinja Exception: ", failed = "While executing ";
+            if (const size_t at = said.rfind(raised); at != said.npos) {
+                if (!merge_system_messages(inputs.messages)) {
+                    throw std::invalid_argument(tritforge::coded("template-refused", said.substr(at + raised.size())));
+                }
+            } else if (const size_t at = said.find(failed); at != said.npos) {
+                throw std::invalid_argument(tritforge::coded("template-failed", said.substr(at)));
+            } else {
                 throw;
-            }
-            if (!merge_system_messages(inputs.messages)) {
-                throw std::invalid_argument("The model's chat template refused the conversation: " + said.substr(at + raised.size()));
             }
         }
     }
@@ -77,9 +82,9 @@ static bool places_bos(const common_chat_templates * templates, const std::strin
     return false;
 }
 
-llama_tokens tritforge_chat_tokens(const common_chat_session & session, const common_chat_templates * templates,
-                                   const llama_vocab * vocab) {
-    llama_tokens tokens = common_tokenize(vocab, session.prompt().str(), false, true);
+llama_tokens tritforge_chat_tokens(const std::string & prompt, const common_chat_session & session,
+                                   const common_chat_templates * templates, const llama_vocab * vocab) {
+    llama_tokens tokens = common_tokenize(vocab, prompt, false, true);
     if (llama_vocab_get_add_bos(vocab)) {
         const std::string bos = common_token_to_piece(vocab, llama_vocab_bos(vocab), true);
         if (!(writes(session.prompt(), bos) && places_bos(templates, bos))) {

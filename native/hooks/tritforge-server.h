@@ -5,14 +5,15 @@
 
 struct task_params;
 
-// Renders a conversation. If the template refuses a system message after the first turn, as Qwen3.5's does, such
-// messages are merged into one at the start. Any other refusal is the client's fault, which a retry cannot cure.
-common_chat_session tritforge_start_chat(const common_chat_templates * templates, const llama_vocab * vocab,
-                                         common_chat_templates_inputs inputs, const common_chat_session_params & params);
+// Starts the session, and returns its prompt, in which the control tokens that the request spells are escaped.
+// If the template refuses a system message after the first turn, as Qwen3.5's does, such messages are merged into
+// one at the start. Any other refusal is the client's fault, which a retry cannot cure.
+std::string tritforge_start_chat(common_chat_session & session, const common_chat_templates * templates, const llama_vocab * vocab,
+                                 common_chat_templates_inputs inputs, const common_chat_session_params & params);
 
-// A conversation's ids as in training: llama.cpp would add EOS, and a second BOS where the template's is not first.
-llama_tokens tritforge_chat_tokens(const common_chat_session & session, const common_chat_templates * templates,
-                                   const llama_vocab * vocab);
+// That prompt's ids as in training: llama.cpp would add EOS, and a second BOS where the template's is not first.
+llama_tokens tritforge_chat_tokens(const std::string & prompt, const common_chat_session & session,
+                                   const common_chat_templates * templates, const llama_vocab * vocab);
 
 // Whether this token, which the client would see as `shown`, is the last of the answer.
 bool tritforge_ends_answer(const task_params & request, const llama_vocab * vocab, const common_chat_templates * templates,

@@ -40,15 +40,23 @@ bool only_parts_turns(const common_chat_templates * templates, const std::string
     return false;  // a template that refuses the sample tells nothing, and going on is the milder mistake
 }
 
+bool is_in_source(const common_chat_templates * templates, const std::string & token) {
+    return holds(common_chat_templates_source(templates) + common_chat_templates_source(templates, "tool_use"), token);
+}
+
 }  // namespace
+
+bool is_unlisted_markup(const llama_vocab * vocab, const common_chat_templates * templates, llama_token token) {
+    const std::string text = llama_vocab_get_text(vocab, token);
+    return is_named_as_markup(text) && (holds(text, "think") || !is_in_source(templates, text));
+}
 
 bool is_undeclared_stop(const llama_vocab * vocab, const common_chat_templates * templates, llama_token token) {
     const std::string text = llama_vocab_get_text(vocab, token);
     if (!(llama_vocab_get_attr(vocab, token) & (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNUSED)) || is_named_as_markup(text)) {
         return false;
     }
-    const std::string sources = common_chat_templates_source(templates) + common_chat_templates_source(templates, "tool_use");
-    return !holds(sources, text) || only_parts_turns(templates, text);
+    return !is_in_source(templates, text) || only_parts_turns(templates, text);
 }
 
 }  // namespace tritforge

@@ -3,18 +3,21 @@
 #include "tritforge-load.h"
 
 #include "../types/weight-formats.h"
+#include "llama-hparams.h"
 #include "llama-impl.h"
 #include "llama-model-loader.h"
-
-#include <stdexcept>
+#include "refusals.h"
 
 namespace {
+
+using namespace tritforge;
 
 constexpr size_t   ONE_BIT_LLM_VOCABULARY = 32002;
 constexpr size_t   LLAMA3_VOCABULARY      = 128256;
 constexpr uint32_t LLAMA3_END_OF_TEXT     = 128001;
 constexpr uint32_t LLAMA3_END_OF_TURN     = 128009;
 constexpr uint32_t NEWEST_ROTATION        = 2;
+constexpr uint32_t FORMAT_VERSION         = 1;
 
 // The format that BitNet-b1.58-2B-4T was trained on. The tokenizer adds BOS.
 constexpr const char * BITNET_2B_CHAT =
@@ -63,7 +66,7 @@ void alias_keys(llama_model_loader & loader, const std::string & prefix) {
             case GGUF_TYPE_FLOAT32: gguf_set_val_f32 (metadata, to.c_str(), gguf_get_val_f32 (metadata, id)); break;
             case GGUF_TYPE_BOOL:    gguf_set_val_bool(metadata, to.c_str(), gguf_get_val_bool(metadata, id)); break;
             case GGUF_TYPE_STRING:  gguf_set_val_str (metadata, to.c_str(), text(metadata, key.c_str()).c_str()); break;
-            default: throw std::runtime_error(key + " has a type that no BitNet model uses; convert the model again");
+            default: refuse_file(refusal::DAMAGED, key + " has a type that no BitNet model uses");
         }
     }
     for (const auto & [key, value] : std::unordered_map(loader.kv_overrides)) {
@@ -132,12 +135,31 @@ void pool_last_token(llama_model_loader & loader) {
 void require_known_rotation(const gguf_context * metadata) {
     const uint32_t version = number(metadata, "prism.hadamard.version");
     if (version > NEWEST_ROTATION) {
-        throw std::runtime_error(format("version %u of the Hadamard rotation is not implemented; update tritforge", version));
+        refuse_file(refusal::UNSUPPORTED, format("version %u of the Hadamard rotation is not implemented", version));
     }
     for (int64_t id = 0; version == 0 && id < gguf_get_n_kv(metadata); id++) {
         if (std::string(gguf_get_key(metadata, id)).rfind("prism.hadamard.", 0) == 0) {
-            throw std::runtime_error("the Hadamard rotation has no valid version, so the file is damaged; download or convert the model again");
+            refuse_file(refusal::DAMAGED, "the Hadamard rotation has no valid version, so the file is damaged");
         }
+    }
+}
+
+void require_known_format(const gguf_context * metadata) {
+    const char * key = "tritforge.format_version";
+    if (gguf_find_key(metadata, key) >= 0 && number(metadata, key) != FORMAT_VERSION) {
+        refuse_file(refusal::UNSUPPORTED, "the file was written by a newer tritforge");
+    }
+}
+
+// llama.cpp would abort.
+void require_possible_depth(llama_model_loader & loader) {
+    uint32_t layers = 1;
+    loader.get_key(loader.arch_name + ".block_count", layers, false);
+    if (layers > LLAMA_MAX_LAYERS) {
+        refuse_file(refusal::UNSUPPORTED, format("the model has %u layers, and llama.cpp runs at most %d", layers, LLAMA_MAX_LAYERS));
+    }
+    if (layers == 0) {
+        refuse_file(refusal::DAMAGED, "the model has no layers, so the file is damaged");
     }
 }
 
@@ -165,8 +187,10 @@ std::string tritforge_architecture(const std::string & name) {
 
 void tritforge_adapt_metadata(llama_model_loader & loader, const std::string & path) {
     tritforge_begin_checks(path);
-    unglue_special_tokens(loader.metadata);
+    require_known_format(loader.metadata);
     require_known_rotation(loader.metadata);
+    require_possible_depth(loader);
+    unglue_special_tokens(loader.metadata);
     label_by_weights(loader);
     if (tritforge_has_input_norms(loader)) {
         pool_last_token(loader);

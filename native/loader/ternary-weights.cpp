@@ -6,6 +6,7 @@
 #include "group-weights.h"
 #include "llama-impl.h"
 #include "llama-model-loader.h"
+#include "refusals.h"
 
 #include <algorithm>
 #include <stdexcept>
@@ -20,7 +21,7 @@ static bool has_i2s(const llama_model_loader & loader) {
         // Only products can read I2_S, and only whole blocks leave the scale where it is looked for.
         const bool multiplied = name.rfind("blk.", 0) == 0 && name.find("_norm") == std::string::npos;
         if (!multiplied || !ggml_is_matrix(tensor) || ggml_nelements(tensor) % 128 != 0) {
-            throw std::runtime_error(name + " is I2_S but is no projection of whole 128-weight blocks; convert the model again");
+            tritforge::refuse_file(tritforge::refusal::DAMAGED, name + " is I2_S but is no projection of whole 128-weight blocks");
         }
         found = true;
     }
@@ -44,7 +45,7 @@ static std::string i2s_layout(llama_model_loader & loader) {
             return I2_S_LAYOUTS[0];  // a type with groups has only one layout, so naming that chooses nothing
         }
     }
-    throw std::runtime_error("tritforge.kernel is '" + kernel + "'; expected i2_s, tl1 or tl2");
+    refuse_file(refusal::UNSUPPORTED, "tritforge.kernel is '" + kernel + "', and not i2_s, tl1 or tl2");
 }
 
 void tritforge_choose_buffer_types(

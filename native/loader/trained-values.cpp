@@ -6,6 +6,7 @@
 #include "../ggml/node-flags.h"
 #include "group-weights.h"
 #include "llama-hparams.h"
+#include "refusals.h"
 
 #include <algorithm>
 #include <atomic>
@@ -13,7 +14,6 @@
 #include <cstring>
 #include <filesystem>
 #include <sstream>
-#include <stdexcept>
 #include <string_view>
 
 namespace {
@@ -26,8 +26,8 @@ std::atomic<bool> zeros_are_suspect{true};  // in the model that is being loaded
 template <typename... Parts>
 [[noreturn]] void refuse(const Parts &... parts) {
     std::ostringstream message;
-    (message << ... << parts) << ", so the file is damaged; download or convert the model again";
-    throw std::runtime_error(message.str());
+    (message << ... << parts) << ", so the file is damaged";
+    tritforge::refuse_file(tritforge::refusal::DAMAGED, message.str());
 }
 
 bool all_are(uint8_t value, const uint8_t * bytes, size_t size) {

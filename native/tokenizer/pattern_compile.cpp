@@ -1,9 +1,10 @@
 // Parses a pattern straight into code. Targets are relative, so a fragment can be copied anywhere.
 #include "tokenizer/pattern.h"
 
+#include "loader/refusals.h"
+
 #include <algorithm>
 #include <cctype>
-#include <stdexcept>
 
 namespace tritforge {
 namespace {
@@ -26,7 +27,7 @@ struct fragment {
         code.insert(code.end(), other.code.begin(), other.code.end());
         may_be_empty = may_be_empty && other.may_be_empty;
         if (code.size() > max_instructions) {
-            throw std::runtime_error("a tokenizer pattern is too large once its repeats are written out");
+            refuse_file(refusal::PATTERN, "a tokenizer pattern is too large once its repeats are written out");
         }
     }
 };
@@ -105,8 +106,8 @@ private:
     size_t                  at = 0;
 
     [[noreturn]] void refuse(const std::string & what) const {
-        throw std::runtime_error("the tokenizer pattern " + encode_utf8(source.substr(0, 200)) + " has " + what +
-                                 " near character " + std::to_string(at));
+        refuse_file(refusal::PATTERN, "the tokenizer pattern " + encode_utf8(source.substr(0, 200)) + " has " + what +
+                                      " near character " + std::to_string(at));
     }
 
     // Names the construct that began at `start` and has just been read.
@@ -422,7 +423,7 @@ private:
 pattern compile_pattern(const std::string & source) {
     const text characters = decode_utf8(source);
     if (characters.size() > max_source) {
-        throw std::runtime_error("a tokenizer pattern is longer than " + std::to_string(max_source) + " characters");
+        refuse_file(refusal::PATTERN, "a tokenizer pattern is longer than " + std::to_string(max_source) + " characters");
     }
     pattern  result;
     fragment body = parser(characters, result.sets).whole();

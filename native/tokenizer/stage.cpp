@@ -1,9 +1,9 @@
 #include "tokenizer/stage.h"
 
+#include "loader/refusals.h"
 #include "unicode.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 namespace tritforge {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 int index_of(const std::string & name, std::initializer_list<std::string_view> names) {
     const auto found = std::find(names.begin(), names.end(), name);
     if (found == names.end()) {
-        throw std::runtime_error("the tokenizer stage '" + name + "' is not supported; update tritforge");
+        refuse_file(refusal::UNSUPPORTED, "the tokenizer stage '" + name + "' is not supported");
     }
     return found - names.begin();
 }

@@ -1,11 +1,11 @@
 #include "tokenizer/text.h"
 
+#include "loader/refusals.h"
 #include "unicode-data.h"
 #include "unicode.h"
 
 #include <algorithm>
 #include <cstdlib>
-#include <stdexcept>
 
 namespace tritforge {
 namespace {
@@ -97,7 +97,7 @@ char_set char_set::named(const std::string & name) {
         found.add(assigned.complement());
     }
     if (found.ranges.empty()) {
-        throw std::runtime_error("the tokenizer uses \\p{" + name + "}, which is not supported");
+        refuse_file(refusal::PATTERN, "the tokenizer uses \\p{" + name + "}, which is not supported");
     }
     return found;
 }

@@ -1,12 +1,12 @@
 #include "tokenizer/tokenizer.h"
 
 #include "gguf.h"
+#include "loader/refusals.h"
 #include "tokenizer/added_tokens.h"
 #include "tokenizer/bpe.h"
 #include "tokenizer/stage.h"
 
 #include <cstdio>
-#include <stdexcept>
 
 namespace tritforge {
 namespace {
@@ -22,7 +22,7 @@ struct metadata {
     const gguf_context * file;
 
     [[noreturn]] static void damaged(const std::string & key) {
-        throw std::runtime_error("the model's tokenizer." + key + " is damaged; convert the model again");
+        refuse_file(refusal::DAMAGED, "the model's tokenizer." + key + " is damaged");
     }
 
     int64_t find(const std::string & key) const { return gguf_find_key(file, ("tokenizer." + key).c_str()); }
@@ -30,7 +30,7 @@ struct metadata {
     bool carries_pipeline() const {
         const int64_t index = find("tritforge.version");
         if (index >= 0 && (gguf_get_kv_type(file, index) != GGUF_TYPE_UINT32 || gguf_get_val_u32(file, index) > format_version)) {
-            throw std::runtime_error("the model's tokenizer was written by a later version; update tritforge");
+            refuse_file(refusal::UNSUPPORTED, "the model's tokenizer was written by a later version");
         }
         return index >= 0;
     }
@@ -146,7 +146,7 @@ public:
                         name == "fuse_unknown"  ? &model.fuse_unknown :
                                                   nullptr;
         if (!option) {
-            throw std::runtime_error("the tokenizer option '" + name + "' is not supported; update tritforge");
+            refuse_file(refusal::UNSUPPORTED, "the tokenizer option '" + name + "' is not supported");
         }
         *option = true;
         if (model.emit_unknown && vocab.token_unk() == LLAMA_TOKEN_NULL) {
@@ -194,8 +194,13 @@ private:
         const text normalized = normalize(raw, starts_input);
         for (const auto & segment : added_after_normalizing.split(normalized, parse_special)) {
             if (segment.id == added_tokens::plain_text) {
-                const text_view piece = text_view(normalized).substr(segment.begin, segment.end - segment.begin);
-                encode_piece(0, piece, starts_input && segment.begin == 0, ids);
+                const text_view piece    = text_view(normalized).substr(segment.begin, segment.end - segment.begin);
+                const bool      is_first = starts_input && segment.begin == 0;
+                if (parse_special && piece.find(ESCAPE) != piece.npos) {
+                    encode_piece(0, decode_utf8(unescape(encode_utf8(piece))), is_first, ids);
+                } else {
+                    encode_piece(0, piece, is_first, ids);
+                }
             } else {
                 ids.push_back(segment.id);
             }

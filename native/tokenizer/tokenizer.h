@@ -2,6 +2,7 @@
 #pragma once
 
 #include "llama-vocab.h"
+#include "tokenizer/escapes.h"
 
 #include <set>
 

@@ -1,5 +1,6 @@
 #include "shared-ids.h"
 
+#include "../loader/refusals.h"
 #include "ggml-impl.h"
 #include "tritforge-types.h"
 
@@ -95,6 +96,11 @@ struct file : tritforge_tensor_table {
     }
 };
 
+bool refuse(const char * code, const std::string & cause) {
+    GGML_LOG_ERROR("%s\n", tritforge::coded(code, cause).c_str());
+    return false;
+}
+
 }  // namespace
 
 bool tritforge_identify_layouts(const tritforge_tensor_table & table) {
@@ -103,9 +109,8 @@ bool tritforge_identify_layouts(const tritforge_tensor_table & table) {
 
     for (const guess & layout : STQ1_0) {
         if (file.could_be(layout) && (misplaced || (file.ends_as(layout) && !file.ends_as(AS_LABELLED)))) {
-            GGML_LOG_ERROR("tritforge: the weights are STQ1_0, under the type id %d, and STQ1_0 is not implemented; "
-                           "download the model in another type\n", (int) layout.id);
-            return false;
+            return refuse(tritforge::refusal::UNSUPPORTED, "the weights are STQ1_0, under the type id " + std::to_string(layout.id) +
+                                                               ", and STQ1_0 is not implemented");
         }
     }
 
@@ -113,9 +118,8 @@ bool tritforge_identify_layouts(const tritforge_tensor_table & table) {
         // Both layouts fit the offsets if padding hides the difference, or if only the last tensor has this id.
         const bool in_doubt = !misplaced && file.has_byte(0) && file.has_nothing_beyond(OLD_Q2_0);
         if (in_doubt && !file.reads_as_ternary_in_old_layout()) {
-            GGML_LOG_ERROR("tritforge: the Q2_0 weights are too short for groups of 64, and are not ternary in groups of 128, "
-                           "so the file is damaged; download or convert the model again\n");
-            return false;
+            return refuse(tritforge::refusal::DAMAGED, "the Q2_0 weights are too short for groups of 64, and are not ternary in "
+                                                       "groups of 128, so the file is damaged");
         }
         if (misplaced || in_doubt) {
             file.relabel_old_layout();
@@ -124,8 +128,8 @@ bool tritforge_identify_layouts(const tritforge_tensor_table & table) {
     }
 
     if (misplaced) {
-        GGML_LOG_ERROR("tritforge: the sizes of the tensors before %s do not fit their types, so the file is mislabelled or damaged; "
-                       "download or convert the model again\n", misplaced->name);
+        return refuse(tritforge::refusal::DAMAGED, std::string("the sizes of the tensors before ") + misplaced->name +
+                                                       " do not fit their types, so the file is mislabelled or damaged");
     }
-    return !misplaced;
+    return true;
 }

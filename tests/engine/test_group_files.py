@@ -173,7 +173,7 @@ def test_a_rotated_model(make, logits, file, tied):
 @pytest.mark.parametrize(
     ("version", "words"),
     [
-        (3, "version 3 of the Hadamard rotation is not implemented; update"),
+        (3, "[tritforge:unsupported] version 3 of the Hadamard rotation is not implemented"),
         (None, "rotation has no valid version"),
     ],
 )
@@ -303,7 +303,7 @@ def test_tensors_must_agree_on_their_layout(make, refusal, file):
 def test_stq1_0_is_refused_by_name(make, refusal, file, label, name):
     model = make(tied=False)
     tensors = model.stored() | {name: ((512, HIDDEN), label, (b"\x66" * 40 + b"\x00\x38") * 512)}
-    assert "STQ1_0 is not implemented; download" in refusal(model.write(file, tensors=tensors))
+    assert "[tritforge:unsupported] the weights are STQ1_0" in refusal(model.write(file, tensors=tensors))
 
 
 def test_an_unknown_type_is_refused(make, refusal, file):

@@ -57,4 +57,4 @@ def test_a_late_system_message_is_merged_and_other_refusals_are_the_clients_faul
         for turns in late, []:
             status, answer = ask(port, "/v1/chat/completions", chat(*turns[:3], ("user", "forbidden")))
             assert status == 400
-            assert answer["error"]["message"].endswith("refused the conversation: Not that word.")
+            assert answer["error"]["message"] == "[tritforge:template-refused] Not that word."

@@ -100,13 +100,16 @@ def test_other_meanings_of_an_id_are_named(tmp_path, type_id, nbytes, message):
         open_model(tmp_path)
 
 
-def test_files_that_the_engine_would_misread_are_refused(ours, tmp_path):
-    with pytest.raises(ModelError, match="128-weight blocks"):
-        check_runnable(of_type(tmp_path / "odd.gguf", 36, 3 * 172 // 4 + 32, shape=(3, 172)))
-    with pytest.raises(ModelError, match="newer tritforge"):
-        check_runnable(republish(ours, tmp_path / "new.gguf", changes={"tritforge.format_version": 2}))
-    with pytest.raises(ModelError, match="unknown kernel"):
-        check_runnable(republish(ours, tmp_path / "tl3.gguf", changes={"tritforge.kernel": "tl3"}))
+def test_a_file_that_would_be_misread_is_not_converted(ours, tmp_path):
+    odd = republish(ours, tmp_path / "odd.gguf")
+    stored = {t.name: (t.shape, t.type_id, tensor_bytes(odd)[t.name]) for t in read_header(odd).tensors}
+    keys = {key: value for key, value in metadata(odd).items() if key != "general.architecture"}
+    stored["blk.0.ffn_up.weight"] = ((3, 172), 36, bytes(3 * 172 // 4 + 32))
+    write_gguf(odd, read_header(odd).architecture, keys, stored)
+    new = republish(ours, tmp_path / "new.gguf", changes={"tritforge.format_version": 2})
+    for file, words in [(odd, "not whole blocks of I2_S"), (new, "newer tritforge")]:
+        with pytest.raises(ModelError, match=words):
+            convert_file(file, tmp_path / "copy.gguf", quant="tq2_0")
 
 
 @pytest.mark.parametrize("architecture", ["llama", "bitnet", "bitnet-25", "bitnet-b1.58"])

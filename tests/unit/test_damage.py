@@ -253,9 +253,3 @@ def test_the_arm_layout_is_read_when_it_is_asked_for(file, tmp_path):
     np.testing.assert_equal(decoded(read), decoded(file))
     with pytest.raises(ModelError, match="only an I2_S GGUF file"):
         converted(file.parent, arm_layout=True)
-
-
-@pytest.mark.parametrize("layers", [0, 600])
-def test_a_count_of_layers_that_the_engine_cannot_hold_is_refused(file, tmp_path, layers):
-    with pytest.raises(ModelError, match=rf"{layers} layers, and llama\.cpp runs from 1 to 512"):
-        check_runnable(republish(file, tmp_path / "deep.gguf", changes={"llama.block_count": layers}))

@@ -113,27 +113,6 @@ def test_the_matrices_of_each_layout(tmp_path):
     assert layout_of(check_runnable(model(tmp_path, ((32, 192), Q2_0, Q2_0))), None) is None
 
 
-ROTATION = {
-    "version": 2,
-    "transform": "normalized-sylvester-walsh-hadamard",
-    "axis": "input-last-dimension",
-    "sign_mode": "explicit",
-}
-
-
-@pytest.mark.parametrize(
-    ("key", "value"), [("version", 3), ("version", None), ("transform", "dct"), ("sign_mode", "seeded")]
-)
-def test_an_unknown_rotation_is_refused(tmp_path, key, value):
-    def rotated(keys):
-        values = {f"prism.hadamard.{key}": value for key, value in keys.items() if value is not None}
-        return model(tmp_path, (BIG, Q2_0, Q2_0), values=values)
-
-    check_runnable(rotated(ROTATION))
-    with pytest.raises(ModelError, match=rf"prism\.hadamard\.{key} is '?{value or 'missing'}"):
-        check_runnable(rotated(ROTATION | {key: value}))
-
-
 def test_a_file_that_only_accompanies_a_model_is_named(tmp_path):
     with pytest.raises(ModelError, match="mmproj"):
         check_runnable(model(tmp_path, (BIG, F16, F16), architecture="clip"))

@@ -21,6 +21,7 @@ from tritforge.convert.encode import Encoder
 from tritforge.convert.gguf_file import Chunks, PlannedFile, PlannedTensor
 from tritforge.convert.model import gguf_dimensions, projection_type
 from tritforge.convert.options import CHECKSUM_KEY, KERNEL_KEY, RECIPE_KEY, SOURCE_KEY, TYPE_IDS
+from tritforge.convert.runnable import check_decodable
 from tritforge.convert.stock import check_stock_can_run
 from tritforge.errors import ModelError
 from tritforge.formats import groups, i2s
@@ -52,6 +53,7 @@ def plan(
     source: Header, quant: str, embd_type: str | None, i2s_block: int, reporter: Reporter
 ) -> PlannedFile:
     type_id = TYPE_IDS[quant]
+    check_decodable(source)
     _check_source(source, type_id)
     architecture, sizes = gguf_architecture(source), gguf_dimensions(source)
     if type_id == TQ2_0:

@@ -2,7 +2,7 @@
 
 from tritforge.errors import TritforgeError
 from tritforge.requests.errors import AnswerError, RequestError, TooLongError
-from tritforge.runtime.engine import Json
+from tritforge.runtime.engine import Json, RefusedError
 
 _TYPES = {
     401: "authentication_error",
@@ -26,7 +26,7 @@ class HttpError(Exception):
     @classmethod
     def from_engine(cls, said: Json) -> "HttpError":
         more = {key: value for key, value in said.items() if key not in ("code", "message")}
-        return cls(said["code"], said["message"], **more)
+        return cls(said["code"], RefusedError(said).cause, **more)
 
     @classmethod
     def of(cls, error: "TritforgeError | HttpError") -> "HttpError":

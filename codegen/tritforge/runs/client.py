@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from tritforge.errors import EngineError
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
@@ -84,11 +83,15 @@ class Client:
     def check_lengths(self, texts: Sequence[str]) -> None:
         """The engine takes a text that does not fit an embedding model's batch for a fault of its own."""
         for text in texts:
-            if (tokens := len(self.tokenize(text, as_prompt=True))) > self.run.room:
+            if (tokens := self.tokens_to_embed(text)) > self.run.room:
                 raise TooLongError(tokens, self.run.room, self.limits.context) from None
 
-    def tokenize(self, text: str, *, as_prompt: bool = False) -> list[int]:
-        return list(self.engine.ask("/tokenize", {"content": text, "add_special": as_prompt})["tokens"])
+    def tokenize(self, text: str) -> list[int]:
+        return list(self.engine.ask("/tokenize", {"content": text})["tokens"])
+
+    def tokens_to_embed(self, text: str) -> int:
+        body = {"content": text, "add_special": True, "parse_special": False}
+        return len(self.engine.ask("/tokenize", body)["tokens"])
 
     def abilities(self) -> rules.Abilities:
         self._abilities = self._abilities or rules.Abilities.of(self.engine.ask("/props"))
@@ -102,7 +105,4 @@ class Client:
             said = refusal.said
             if said.get("type") == "exceed_context_size_error":
                 raise TooLongError(said["n_prompt_tokens"], said["n_ctx"], self.limits.context) from None
-            if "chat template refused" in refusal.cause:
-                remedy = "leave out the system prompt, or give another with -- --chat-template-file FILE"
-                raise EngineError(refusal.cause, remedy=remedy) from None
             raise

@@ -22,7 +22,7 @@ class Embedder:
         self._client.close()
 
     def embed(self, text: str) -> list[float]:
-        run, tokens = self._client.run, len(self._client.tokenize(text, as_prompt=True))
+        run, tokens = self._client.run, self._client.tokens_to_embed(text)
         if tokens > self._limit:
             raise TooLongError(tokens, self._limit, self._client.limits.context)
         if tokens > run.room:

@@ -19,6 +19,7 @@ from tritforge.host.progress import Reporter
 from tritforge.runtime import logs
 from tritforge.runtime.command_line import server_command, server_environment
 from tritforge.runtime.engine_log import EngineLog
+from tritforge.runtime.refusals import find_refusal
 from tritforge.runtime.run import Run
 from tritforge.runtime.service import start
 
@@ -29,8 +30,13 @@ class RefusedError(EngineError):
     """The engine will not answer this request, and is ready for the next."""
 
     def __init__(self, said: Json) -> None:
-        super().__init__(str(said.get("message")), remedy="change the request")
+        message = str(said.get("message"))
         self.said = said
+        self.refusal = find_refusal(message) if message.startswith("[") else None  # or it may be quoted
+        if self.refusal:
+            super().__init__(self.refusal.describe(None), remedy=self.refusal.remedy(None))
+        else:
+            super().__init__(message, remedy="change the request")
 
 
 class Engine:

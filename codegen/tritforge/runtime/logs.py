@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tritforge.convert.recipe import remedy_for_damage
-from tritforge.errors import EngineError
-from tritforge.formats.gguf_header import Header
+from tritforge.errors import BLOCKED_CODES, EngineError, blocked_by_windows
 from tritforge.host import advice
 from tritforge.host.commands import ending
 from tritforge.host.files import write_if_changed
+from tritforge.runtime.refusals import LOADING, Code, find_refusal
 from tritforge.runtime.rpc import check_workers
 from tritforge.runtime.run import Run
 
@@ -19,10 +18,7 @@ QUIET_ABORTS = {"GGML_NO_BACKTRACE": "1"}  # or an abort starts a debugger
 # Where an entry starts: some of llama.cpp's lack their newline, and an abort may break into one.
 _ENTRY = re.compile(r"(?<!\d)(?=\d+\.\d\d\.\d{3}\.\d{3} )")
 _ERROR = re.compile(r"(?:[\d.]+ )?(?:E |error: |(?=error\b)|\S+:\d+: )(?:\w+: |(?:srv|cmn) +\w+: )?(\S.*)")
-_LOADING = re.compile(r"(?:error loading model(?: \w+)?: )+")
-_OUR_REMEDY = re.compile(r"(.*); ((?:convert|download|raise|run|update) [^;]*)")  # as native/ words them
 _KILLED = -9
-BAD_TEMPLATE = re.compile("failed to initialize chat template|chat template parsing error")
 
 # The warnings that bear on the answer: our own C++'s, then llama.cpp's in our words.
 _NOTICES = {
@@ -64,39 +60,28 @@ def failure(status: int, log: Sequence[str], path: Path | None, run: Run | None 
 
     entries = list(_entries(log))
     said = next((found[1] for entry in entries if (found := _ERROR.match(entry))), ending(status))
+    error_type = EngineError
     if status == _KILLED:
         cause = f"llama.cpp was {ending(status)}, probably for want of memory"
         remedy = "lower -c or choose a smaller model"
-    elif any(map(BAD_TEMPLATE.search, entries)):
-        cause = f"llama.cpp cannot read this model's chat template ({said})"
-        remedy = "give one with -- --chat-template-file FILE"
-    elif run and any(map(_LOADING.search, entries)):
-        cause, remedy = _refusal(_LOADING.sub("", said), run.model)
+    elif status in BLOCKED_CODES:
+        blocked = blocked_by_windows("llama.cpp", status)
+        cause, remedy = blocked.cause, blocked.remedy
+    elif refusal := find_refusal("\n".join(entries), *LOADING, Code.TEMPLATE_INVALID):
+        if refusal.code in LOADING and not find_refusal(said):  # an earlier error led to it, and says more
+            refusal = refusal._replace(cause=said)
+        model = run.model if run else None
+        error_type, cause, remedy = refusal.error_type, refusal.describe(model), refusal.remedy(model)
     else:
         cause, remedy = _explained(said, has_flags=bool(run and run.extra))
-    return EngineError(cause, "\n".join(entries[-12:]), remedy=remedy, log=path if log else None)
+    return error_type(cause, "\n".join(entries[-12:]), remedy=remedy, log=path if log else None)
 
 
 def _entries(lines: Iterable[str]) -> Iterator[str]:
     return (entry.rstrip() for line in lines for entry in _ENTRY.split(line) if entry.strip())
 
 
-def _refusal(said: str, model: Header) -> tuple[str, str]:
-    cause, remedy = ours.groups() if (ours := _OUR_REMEDY.fullmatch(said)) else (said, "")
-    if "tritforge build" in remedy:
-        remedy = f"run {advice.command('build')}"
-    elif "allocate" in cause:
-        remedy = "close other programs, or choose a smaller model"
-    elif cause.startswith("unknown ") or "is not implemented" in cause:
-        remedy = "update tritforge, or choose another model"
-    elif not remedy or remedy.endswith("again"):
-        remedy = remedy_for_damage(model)
-    return f"cannot load {model.path}: {cause}", remedy
-
-
 def _explained(said: str, has_flags: bool) -> tuple[str, str]:
-    if ours := _OUR_REMEDY.fullmatch(said):
-        return ours[1], ours[2]
     if long := re.match(r"prompt is too long \((\d+) tokens, max (\d+)\)", said):
         return f"the prompt takes {long[1]} tokens and {long[2]} fit the context", "raise -c or shorten it"
     if number := re.search(r'argument "(.*)": sto[a-z]+', said):  # C++ only names the function that gave up

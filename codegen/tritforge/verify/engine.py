@@ -17,6 +17,7 @@ from tritforge.host.progress import SILENT
 from tritforge.runtime.engine import Engine
 from tritforge.runtime.engine_log import EngineLog
 from tritforge.runtime.planning import plan_check
+from tritforge.runtime.refusals import find_refusal
 from tritforge.runtime.run import RunOptions
 
 PROGRAM = "tritforge-logits"
@@ -46,13 +47,21 @@ def engine_logits(
         files = [tool, gguf_path, ids_file, logits_file]
         steps = min(SINGLE_STEPS, len(ids) // 2) if steps is None else steps
         settings = [str(threads), str(steps), *([kernel] if kernel else [])]
-        run_logged(
-            [*files, *settings],
-            log,
-            f"the engine could not run {gguf_path}",
-            remedy="convert the model again",
-            error=ModelError,
-        )
+        failure, said = f"the engine could not run {gguf_path}", list[str]()
+        try:
+            run_logged(
+                [*files, *settings],
+                log,
+                failure,
+                remedy="convert the model again",
+                error=ModelError,
+                on_line=said.append,
+            )
+        except ModelError as fault:
+            if refusal := find_refusal("".join(said)):
+                remedy = refusal.remedy(read_header(gguf_path))
+                raise refusal.error_type(failure, refusal.cause, remedy=remedy, log=log) from fault
+            raise
         return np.fromfile(logits_file, np.float32).reshape(len(ids), -1)
 
 

@@ -7,7 +7,6 @@ a library that has been loaded cannot be replaced by the next build.
 import ctypes
 import json
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -17,11 +16,9 @@ from tritforge.errors import BuildError, ModelError
 from tritforge.host import advice
 from tritforge.host.commands import ending
 from tritforge.host.paths import LIBRARY_SUFFIX
+from tritforge.runtime.refusals import Code, find_refusal
 
 _TIMEOUT_SECONDS = 300
-# How native/tokenizer/ words a pattern that it cannot run. Converting again would store the same one.
-_REFUSED_PATTERN = re.compile(r"\b(?:the|a) tokenizer (?:pattern|uses) .*", re.DOTALL)
-_OTHER_TOKENIZER = "choose a model with another tokenizer (docs/tokenizers.md lists the patterns that run)"
 _FRESH_FILE = "delete that file, and download or set up the model again"
 
 
@@ -50,12 +47,10 @@ def engine_ids(gguf_path: Path, bin_dir: Path, texts: Sequence[str]) -> list[lis
 def _load_failure(gguf_path: Path, status: int, log: str) -> ModelError:
     cause = f"the engine cannot load the header or tokenizer of {gguf_path} ({ending(status)})"
     detail = "\n".join(log.splitlines()[-4:])
-    if refused := _REFUSED_PATTERN.search(log):
-        # A pattern may hold line feeds, so the reason ends only where llama.cpp's next message begins.
-        reason = re.split(r"\n(?:llama_\w+: |\Z)", refused[0])[0]
-        shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in reason[:600])
-        return ModelError(f"{cause}: {shown}", detail, remedy=_OTHER_TOKENIZER)
-    return ModelError(cause, detail, remedy=_FRESH_FILE)
+    if not (refusal := find_refusal(log)):
+        return ModelError(cause, detail, remedy=_FRESH_FILE)
+    remedy = _FRESH_FILE if refusal.code is Code.DAMAGED else refusal.remedy(None)
+    return ModelError(f"{cause}: {refusal.cause}", detail, remedy=remedy)
 
 
 def find_library(bin_dir: Path) -> Path:

@@ -16,6 +16,7 @@ from tritforge.architectures.registry import BY_GGUF_NAME, gguf_architecture
 from tritforge.architectures.rotation import Rotation
 from tritforge.checkpoint.stored import StoredTensor, slabs
 from tritforge.convert.recipe import remedy_for_damage
+from tritforge.convert.runnable import check_decodable
 from tritforge.errors import ModelError
 from tritforge.formats import i2s
 from tritforge.formats.ggml_types import I2_S, I2_S_TAIL
@@ -59,6 +60,7 @@ class FileWeights:
                 f"only {', '.join(BY_GGUF_NAME)}",
                 remedy=_OTHER_MODEL,
             )
+        check_decodable(header)
         self._header, self._stored = header, {info.name: info for info in header.tensors}
         self.config = gguf_architecture(header).read_gguf(header)
         self.trained_on_int8 = header.has_i2s

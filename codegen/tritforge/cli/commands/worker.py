@@ -11,6 +11,7 @@ from tritforge.host.paths import Home
 from tritforge.pipeline import require_tools
 from tritforge.runtime.service import run_service
 from tritforge.runtime.worker import TOOL, worker
+from tritforge.runtime.worker_key import key_source
 
 EXAMPLE = "--port 50052"
 
@@ -26,13 +27,14 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     vacant(address)
     if not address.is_loopback:
         reporter.warn(
-            f"RPC has no authentication: whoever reaches {address} can take over this account; "
-            "use it on a trusted network only, or leave out --host and use an SSH tunnel"
+            f"traffic to {address} is not encrypted, and whoever can intercept it can take over this "
+            "account; use it on a trusted network only, or leave out --host and use an SSH tunnel"
         )
     home, threads = Home.find(), args.threads or fast_cores()
     isa = require_tools(home, [TOOL], reporter)
     address = vacant(address)  # again: a build takes minutes
     ready = f"a worker with our kernels on {isa}, {threads_in_words(threads)}"
     service = worker(home, address, threads, args.verbose)
+    reporter.note(f"Its clients need the key in {key_source(home)}")
     with until_stopped(str(address), ready, None if args.verbose else service.log, reporter) as announce:
         run_service(service, announce, reporter)
