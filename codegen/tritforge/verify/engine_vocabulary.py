@@ -9,12 +9,13 @@ import json
 import os
 import subprocess
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
 from tritforge.errors import BuildError, ModelError
 from tritforge.host import advice
-from tritforge.host.commands import ending
+from tritforge.host.commands import ending, raise_if_blocked
 from tritforge.host.paths import LIBRARY_SUFFIX
 from tritforge.runtime.refusals import Code, find_refusal
 
@@ -39,6 +40,7 @@ def engine_ids(gguf_path: Path, bin_dir: Path, texts: Sequence[str]) -> list[lis
     except subprocess.TimeoutExpired as error:
         raise ModelError(f"the engine hangs on the tokenizer of {gguf_path}", remedy=_FRESH_FILE) from error
     if child.returncode:
+        raise_if_blocked(child.returncode, paths[0])
         raise _load_failure(gguf_path, child.returncode, child.stderr)
     ids: list[list[int]] = json.loads(child.stdout)
     return ids
@@ -90,6 +92,9 @@ def _answer_parent(library: str, gguf_path: str) -> None:
         vocabulary = EngineVocabulary(Path(library), Path(gguf_path))
     except ModelError:
         raise SystemExit(1) from None  # the library has given its reason
+    except OSError as error:
+        traceback.print_exc()
+        raise SystemExit(getattr(error, "winerror", None) or 1) from None  # why Windows did not load it
     json.dump([vocabulary.tokenize(text.encode()) for text in texts], sys.stdout)
 
 
