@@ -6,6 +6,7 @@ from rich.console import Group
 from rich.table import Column, Table
 from rich.text import Text
 
+from tritforge.bench.agent_replay import Replay
 from tritforge.bench.conditions import Conditions
 from tritforge.bench.contest import Contest
 from tritforge.bench.figures import Figure
@@ -77,6 +78,24 @@ def of_products(model: Products) -> Group:
     figures = ["Microseconds", "GMAC/s", f"x {BASELINE}", "Of bandwidth"]
     table = _table(["Tokens", "Matrix", "Kernel"], figures, rows)
     return Group(_title(model.name, model.read_bytes_per_second), table)
+
+
+def of_replay(replay: Replay) -> Group:
+    rows, total, remarks = [], replay.total, []
+    for cost in (*replay.requests, total):
+        counts = cost.prompt_tokens, cost.new_tokens, cost.computed_tokens, cost.answer_tokens
+        rows.append([cost.name, *("" if n is None else f"{n:,}" for n in counts), f"{cost.seconds:,.2f}"])
+    if total.new_tokens and total.computed_tokens is not None:
+        ratio = total.computed_tokens / total.new_tokens
+        remarks.append(f"The server computed {ratio:.2f}x the tokens that no earlier prompt held.")
+    if starts := replay.start_seconds:
+        remarks.append(f"Its {len(starts)} starts took another {sum(starts):,.1f} s.")
+    return Group(
+        _title(f"{replay.model} at {replay.url}", None),
+        _table(["Request"], ["Prompt", "New", "Computed", "Answer", "Seconds"], rows),
+        *map(Text, remarks),
+        *(Text(f"Note: {note}") for note in replay.notes),
+    )
 
 
 def _title(name: str, bandwidth: Figure | None) -> Text:

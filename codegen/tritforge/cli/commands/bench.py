@@ -15,7 +15,7 @@ from tritforge.bench.matmuls import Products, layouts_of, time_products
 from tritforge.bench.peers import Peer
 from tritforge.bench.subjects import QUANTS, STOCK_TYPE, Subject, find_subject
 from tritforge.bench.traffic import BANDWIDTH_TOOL
-from tritforge.cli import bench_tables, options
+from tritforge.cli import bench_agent, bench_tables, options
 from tritforge.cli.console import RichReporter, console
 from tritforge.convert.options import EMBD_TYPES
 from tritforge.host.cpu import fast_cores
@@ -32,7 +32,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         "-m",
         "--model",
         action="append",
-        required=True,
         help=f"{options.MODEL_FORMS}; a listed model gets random weights; repeatable",
     )
     parser.add_argument(
@@ -43,9 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N[,N...]",
         help="tokens of each prompt, 0 for none; default: 512",
     )
-    parser.add_argument(
-        "-n", "--n-token", type=_tokens, default=128, metavar="N", help="tokens to generate; default: 128"
-    )
+    parser.add_argument("-n", "--n-token", type=_tokens, metavar="N", help="tokens to generate; default: 128")
     parser.add_argument(
         "-d",
         "--depth",
@@ -93,6 +90,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--plot", type=options.path, metavar="FILE", help="draw a .png, .svg or .pdf; needs matplotlib"
     )
     options.add_shapes(parser)
+    bench_agent.add_arguments(parser)
 
 
 def _prompts(text: str) -> tuple[int, ...]:
@@ -114,8 +112,13 @@ def _peer(text: str) -> Peer:
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
-    threads = args.threads or fast_cores()
-    work = Workload(args.n_prompt, args.n_token, args.depth, threads, args.rounds, args.repetitions)
+    bench_agent.check_flags(args)
+    if args.agent is not None:
+        return bench_agent.main(args, reporter)
+    if not args.model:
+        args.parser.error("give a model with -m, or a server with --agent")
+    threads, generated = args.threads or fast_cores(), 128 if args.n_token is None else args.n_token
+    work = Workload(args.n_prompt, generated, args.depth, threads, args.rounds, args.repetitions)
     if not work.trials():
         args.parser.error("-p 0 and -n 0 leave nothing to measure")
     if "" in args.model:
