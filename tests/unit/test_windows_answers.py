@@ -1,6 +1,8 @@
 """What we make of Windows' answers, which stand-ins give here."""
 
 import ctypes
+import io
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -11,6 +13,7 @@ from tritforge.host import windows
 from tritforge.host.commands import ending, raise_if_blocked
 from tritforge.host.platforms import Platform
 from tritforge.kernels.binding import KernelLibrary
+from tritforge.verify import engine_vocabulary
 
 
 @pytest.mark.parametrize(
@@ -49,12 +52,27 @@ def test_a_program_that_smart_app_control_does_not_start(code, is_blocked):
     assert ("Smart App Control" in from_os_error(error).cause) == is_blocked
 
 
-def test_kernels_that_smart_app_control_does_not_load(monkeypatch, tmp_path):
-    def load(path):
-        error = OSError(22, "An Application Control policy has blocked this file")
-        error.winerror = 4551
-        raise error
+def blocked(path):
+    error = OSError(22, "An Application Control policy has blocked this file")
+    error.winerror = 4551
+    raise error
 
-    monkeypatch.setattr(ctypes, "CDLL", load)
+
+def test_a_blocked_engine_library_is_not_blamed_on_the_model(monkeypatch, tmp_path):
+    def child(command, **options):
+        with pytest.raises(SystemExit) as ended:
+            engine_vocabulary._answer_parent(*command[-2:])
+        return subprocess.CompletedProcess(command, ended.value.code, "", "")
+
+    monkeypatch.setattr(ctypes, "CDLL", blocked)
+    monkeypatch.setattr(subprocess, "run", child)
+    monkeypatch.setattr(sys, "stdin", io.StringIO("[]"))
+    monkeypatch.setattr(engine_vocabulary, "find_library", lambda folder: folder / "libllama.dll")
+    with pytest.raises(EngineError, match=r"Smart App Control.*libllama\.dll"):
+        engine_vocabulary.engine_ids(tmp_path / "m.gguf", tmp_path, [])
+
+
+def test_kernels_that_smart_app_control_does_not_load(monkeypatch, tmp_path):
+    monkeypatch.setattr(ctypes, "CDLL", blocked)
     with pytest.raises(EngineError, match=r"Smart App Control.*kernels\.dll"):
         KernelLibrary(tmp_path / "kernels.dll")
