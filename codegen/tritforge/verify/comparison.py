@@ -99,7 +99,7 @@ def verify(
     config, embeds = weights.config, weights.config.architecture.embeds
     checkpoint = weights.checkpoint if isinstance(weights, CheckpointWeights) else None
     storage = Storage(config, source, read_header(gguf_path), checkpoint)
-    rounding = Rounding.as_trained(weights)
+    rounding = replace(Rounding.as_trained(weights), low_bit_gates=storage.low_bit_gates)
     if checkpoint:
         refuse_holes(checkpoint)
         rounding = replace(rounding, weights=storage.round)
@@ -130,7 +130,9 @@ def verify(
 
     expected = run(f"Running the {'checkpoint' if checkpoint else 'file'} in NumPy", rounding)
     blocks = int8_per(storage.projection_block), int8_per(storage.head_block)
-    noisy = run("Measuring the model's rounding noise", Rounding(*blocks, rounding.weights))
+    noisy = run(
+        "Measuring the model's rounding noise", Rounding(*blocks, rounding.weights, rounding.low_bit_gates)
+    )
 
     verdict: Verdict | VectorVerdict
     if embeds:
