@@ -289,13 +289,13 @@ def test_a_truncated_file_is_refused(make, refusal, file, name, missing):
 def test_a_mislabelled_file_is_refused(make, refusal, file, name, label):
     model = make()
     tensors = with_type_id(model.stored(name), ENCODINGS[name].type_id, label)
-    assert "mislabelled or damaged; download" in refusal(model.write(file, tensors=tensors))
+    assert "[tritforge:damaged] the sizes of the tensors" in refusal(model.write(file, tensors=tensors))
 
 
 def test_tensors_must_agree_on_their_layout(make, refusal, file):
     model = make()
     tensors = with_type_id(model.stored("pq2_0"), PQ2_0, Q2_0) | {UP: model.tensors[UP].stored("q2_0")}
-    assert "mislabelled or damaged; download" in refusal(model.write(file, tensors=tensors))
+    assert "[tritforge:damaged] the sizes of the tensors" in refusal(model.write(file, tensors=tensors))
 
 
 @pytest.mark.parametrize("label", [40, 42, 43])
