@@ -79,7 +79,7 @@ target_sources(llama PRIVATE ${llama_sources})
 target_include_directories(llama PRIVATE . loader)
 set_source_files_properties(${llama_sources} TARGET_DIRECTORY llama PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-target_sources(server-context PRIVATE hooks/control-tokens.cpp hooks/requests.cpp hooks/server.cpp hooks/turns.cpp)
+target_sources(server-context PRIVATE hooks/control-tokens.cpp hooks/server.cpp hooks/turns.cpp)
 target_sources(llama-common PRIVATE hooks/private-log.cpp)
 target_sources(ggml-rpc PRIVATE hooks/rpc.cpp hooks/worker-key.cpp)
 target_link_libraries(ggml-rpc PRIVATE vendor::hash)
@@ -106,7 +106,6 @@ foreach(main ${programs})
     llama_add_app_manifest(tritforge-${name})  # for UTF-8 on Windows
 endforeach()
 target_link_libraries(tritforge-bandwidth PRIVATE Threads::Threads)
-target_link_libraries(tritforge-embed PRIVATE llama-common)
 
 # Most of llama.cpp runs once, at start-up, and compiles in a third of the time unoptimised.
 # ggml's arithmetic is always a full release build.

@@ -52,7 +52,7 @@ const bool watching = [] {
     if (!std::getenv(VARIABLE)) {
         return false;
     }
-    // A router's own children take their orders on standard input.
+    // It does not hold for any program that this one starts.
 #ifdef _WIN32
     _putenv_s(VARIABLE, "");
 #else

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from bundled import CASES, EXPECTED, SURE, prompt_of
+from bundled import CASES, EXPECTED, SURE, completion_of, prompt_of
 from tritforge.convert.conversion import convert_file
 from tritforge.host.paths import BUNDLED_MODEL
 from tritforge.shapes.tiles import LAYOUTS
@@ -93,14 +93,14 @@ def test_the_file_chooses_the_kernel(module_user, files, quant):
 def test_batches_threads_and_buffers_do_not_change_the_reply(module_user, files, quant, options):
     case = CASES[0]
     assert len(case["prompt_ids"]) > 64
-    assert complete(module_user, files[quant], case, *options.split()).stdout == case["reply"] + "\n"
+    assert completion_of(complete(module_user, files[quant], case, *options.split())) == case["reply"]
 
 
 @pytest.mark.parametrize("stock", [False, True])
 def test_the_stock_format_answers_too(module_user, files, monkeypatch, stock):
     monkeypatch.setenv("TRITFORGE_STOCK_KERNELS", str(int(stock)))
     result = complete(module_user, files["tq2_0"], CASES[4], "-lv", "4")
-    assert result.stdout == CASES[4]["reply"] + "\n"
+    assert completion_of(result) == CASES[4]["reply"]
     assert re.findall(r"TRITFORGE_(\w+) model buffer", result.stderr) == ([] if stock else ["groups"])
 
 
@@ -157,4 +157,4 @@ def test_the_other_tools_run_on_the_ternary_file(module_user, files, tmp_path):
         "Q4_0",
     )
     assert smaller.stat().st_size < file.stat().st_size - 500_000
-    assert complete(module_user, smaller, CASES[4]).stdout == CASES[4]["reply"] + "\n"
+    assert completion_of(complete(module_user, smaller, CASES[4])) == CASES[4]["reply"]

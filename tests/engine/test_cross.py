@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from bundled import CONFIDENT, prompt_of
+from bundled import CONFIDENT, completion_of, prompt_of
 from side_builds import build_aside, put_kernels
 from toolchains import EMULATED_CPU, OTHER, require
 from tritforge.host.compilers import Compilers
@@ -49,6 +49,6 @@ def test_the_bundled_model_gives_the_replies_of_training(ready, home, compilers,
             encoding="utf-8",
             check=True,
         )
-        assert result.stdout == case["reply"] + "\n"
+        assert completion_of(result) == case["reply"]
         assert f"ternary kernels: {isa}," in result.stderr
         assert f"TRITFORGE_{layout} model buffer" in result.stderr

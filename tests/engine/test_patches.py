@@ -45,8 +45,7 @@ def patch_of(description, old, new):
 
 
 def test_the_series_has_at_most_100_hunks():
-    kept = [text for name, text in contents(PATCHES).items() if not re.search("-(json|completion)", name)]
-    assert 0 < len(re.findall(rb"(?m)^@@ ", b"".join(kept))) <= 100
+    assert 0 < len(re.findall(rb"(?m)^@@ ", b"".join(contents(PATCHES).values()))) <= 100
 
 
 def test_the_architecture_page_lists_every_patch():

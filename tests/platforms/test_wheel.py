@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from bundled import CONFIDENT, FRANCE, PARIS, prompt_of
+from bundled import CONFIDENT, FRANCE, PARIS, completion_of, prompt_of
 from toolchains import require
 from tritforge.host.paths import KERNEL_LIBRARY, ROOT
 from tritforge.host.platforms import HERE
@@ -96,7 +96,7 @@ def test_it_runs_on_older_cpus(installed, cpu, backend, isa):
     ]
     command += ["-p", prompt_of(case), "-n", str(len(case["reply_ids"]))]
     result = subprocess.run(command, input="", capture_output=True, encoding="utf-8", check=True)
-    assert result.stdout == case["reply"] + "\n"
+    assert completion_of(result) == case["reply"]
     assert f"ternary kernels: {isa}," in result.stderr and f"libggml-cpu-{backend}.so" in result.stderr
 
 

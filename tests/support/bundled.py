@@ -24,3 +24,9 @@ def prompt_of(case):
     return jinja2.Template(template).render(
         messages=case["messages"], bos_token="", add_generation_prompt=True
     )
+
+
+def completion_of(result):
+    """The model's text, without what llama-completion prints after it."""
+    assert result.stdout.endswith("\n\n"), result.stdout
+    return result.stdout.removesuffix("\n\n").removesuffix(" [end of text]\n")

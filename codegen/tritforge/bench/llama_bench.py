@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from tritforge.bench import peak_memory
 from tritforge.bench.errors import BenchError
 from tritforge.host.commands import run_logged
+from tritforge.host.files import open_log
 
 _HELP_SECONDS = 60
 
@@ -117,7 +118,7 @@ def run_once(
             env=env,
         )
         text = output.read_text("utf-8", "replace")
-    with log.open("a", encoding="utf-8") as record:
+    with open_log(log, "a") as record:
         record.write(text)
 
     try:

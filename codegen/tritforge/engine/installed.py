@@ -23,7 +23,6 @@ ALL_TOOLS = (
     "llama-quantize",
     "tritforge-bandwidth",
     "tritforge-logits",
-    "tritforge-embed",
 )
 
 _SOURCES = (".c", ".cpp", ".h", ".inc", ".patch", ".cmake")

@@ -21,6 +21,7 @@ from tritforge.errors import (
     blocked_by_windows,
     from_os_error,
 )
+from tritforge.host.files import open_log
 from tritforge.host.locking import held_locks
 
 Command = Sequence[str | Path]
@@ -52,9 +53,8 @@ def run_logged(
     If it fails, raise `error` with `failure` and `remedy`, the first error printed and the log's path.
     """
     words = [str(word) for word in command]
-    log.parent.mkdir(parents=True, exist_ok=True)
     lines: list[str] = []
-    with log.open("a", buffering=1, encoding="utf-8", errors="replace") as record:
+    with open_log(log, "a") as record:
         record.write(f"$ {shlex.join(words)}\n")
         with subprocess.Popen(
             words,

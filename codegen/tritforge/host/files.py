@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from tritforge.host.locking import holder
 
@@ -68,6 +69,14 @@ def write_if_changed(path: Path, text: str) -> None:
     if not path.is_file() or path.read_bytes() != data:
         with replacing(path) as partial:
             partial.write_bytes(data)
+
+
+def open_log(path: Path, mode: str) -> IO[str]:
+    """Only its owner can read it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(0o600)
+    path.chmod(0o600)
+    return path.open(mode, buffering=1, encoding="utf-8", errors="replace")
 
 
 def digest(*values: object) -> str:

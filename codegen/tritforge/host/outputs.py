@@ -18,7 +18,6 @@ class Output(Enum):
     MODEL_CHECKS = "build/token-checks"
     MODEL_SETTINGS = "build/settings"
     RELEASE = "build/release"
-    ROUTER = "build/router"
     SANITIZED_BUILD = "build/sanitize"
     SOURCE_TREE = "thirdparty/llama.cpp-{}"
     TEST_BUILD = "build/tests"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from tritforge.host.files import open_log
 from tritforge.runtime import logs
 
 
@@ -37,10 +38,3 @@ class ServerLog(EngineLog):
 
     def save(self, lines: Sequence[str]) -> Path | None:
         return self.path
-
-
-def open_log(path: Path, mode: str) -> IO[str]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch(0o600)
-    path.chmod(0o600)
-    return path.open(mode, buffering=1, encoding="utf-8", errors="replace")

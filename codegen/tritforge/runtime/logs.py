@@ -8,7 +8,7 @@ from pathlib import Path
 from tritforge.errors import BLOCKED_CODES, EngineError, blocked_by_windows
 from tritforge.host import advice
 from tritforge.host.commands import ending
-from tritforge.host.files import write_if_changed
+from tritforge.host.files import open_log
 from tritforge.runtime.refusals import LOADING, Code, find_refusal
 from tritforge.runtime.rpc import check_workers
 from tritforge.runtime.run import Run
@@ -46,7 +46,8 @@ def notices(line: str) -> Iterator[str]:
 def saved(log: Sequence[str], path: Path) -> Path | None:
     with suppress(OSError):  # a full or read-only home must not hide why the run failed
         if log:
-            write_if_changed(path, "".join(log))
+            with open_log(path, "w") as file:
+                file.writelines(log)
             return path
     return None
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from tritforge.host.commands import stop, wait
+from tritforge.host.files import open_log
 from tritforge.host.network import Address
 from tritforge.host.progress import Reporter
 from tritforge.runtime import logs
@@ -31,7 +32,7 @@ class Service:
 
 
 def start(
-    command: Sequence[str], env: Mapping[str, str], stdout: int | IO[bytes], stderr: int
+    command: Sequence[str], env: Mapping[str, str], stdout: int | IO[str], stderr: int
 ) -> "subprocess.Popen[bytes]":
     """It ends when its input closes (see native/hooks/lifeline.cpp). Ctrl-C comes to us alone."""
     return subprocess.Popen(
@@ -47,8 +48,7 @@ def start(
 
 def run_service(service: Service, on_ready: Callable[[], None], reporter: Reporter) -> NoReturn:
     """Ends only by raising: KeyboardInterrupt when we are told to stop, or else why the tool ended."""
-    service.log.parent.mkdir(parents=True, exist_ok=True)
-    with service.log.open("wb") as log:
+    with open_log(service.log, "w") as log:
         process = start(
             service.command, {**os.environ, **service.env}, 2 if service.verbose else log, subprocess.STDOUT
         )
