@@ -15,7 +15,8 @@ from tritforge.store.hub import RECEIPT
 from tritforge.store.last_model import Selection, recall
 from tritforge.store.naming import on_hub
 from tritforge.store.removing import remove_model
-from tritforge.store.sources import find_ready, obtain
+from tritforge.store.sources import find_selection, obtain
+from tritforge.store.staleness import is_stale
 
 REPO, WEIGHTS = "acme/small", "model.safetensors"
 
@@ -45,12 +46,14 @@ def enlarge(folder):
 def test_its_default_model_is_current_until_its_checkpoint_is_edited(home, hub):
     folder, model = home.models / "small", on_hub(home, REPO)
     publish(hub, folder)
-    assert recall(home) == find_ready(model, None) == Selection(folder / "ggml-model-tl2.gguf", None, "tl2")
-    assert not hub.requests
+    assert (
+        recall(home) == find_selection(model, None) == Selection(folder / "ggml-model-tl2.gguf", None, "tl2")
+    )
+    assert not is_stale(home, recall(home)) and not hub.requests
     assert not prepare(obtain(model, SILENT, refresh=True), Conversion("tl2", "f16"), SILENT)[2].converted
     assert not hub.fetched()
     edit_in_place(folder / WEIGHTS, 80_000)
-    assert find_ready(model, None) is None
+    assert is_stale(home, recall(home))
 
 
 def test_it_is_removed_without_the_hub(home, hub):

@@ -17,9 +17,7 @@ from tritforge.formats.gguf_header import read_header
 from tritforge.host.paths import BUNDLED_MODEL, Home
 from tritforge.host.progress import SILENT
 from tritforge.store.derived import adapter_file
-from tritforge.store.last_model import Selection, remember
-from tritforge.store.naming import Reference
-from tritforge.store.sources import find_ready
+from tritforge.store.last_model import Selection
 from tritforge.store.staleness import is_stale, made_from
 
 SMALL = Dimensions(256, 256, 1, 2, 1, 128, 264)
@@ -43,16 +41,14 @@ def set_up_again(home, selection):
 def test_an_edit_between_the_samples_is_noticed_and_a_copy_or_a_touch_is_none(home, tmp_path):
     folder = shutil.copytree(BUNDLED_MODEL, tmp_path / "model", ignore=shutil.ignore_patterns("*.gguf"))
     selection, weights = set_up(folder, Conversion("i2_s")), folder / "model.safetensors"
-    remember(home, selection)
     assert not is_stale(home, selection)
     os.utime(weights, (1, 1))
-    assert find_ready(Reference(home, folder), None) == selection
+    assert not is_stale(home, selection)
     assert not is_stale(home, Selection(shutil.copytree(folder, tmp_path / "copy") / selection.path.name))
 
     edit_in_place(weights, weights.stat().st_size // 64 * 50 + 20_000, b"UUUU")
     assert fingerprint.changed_source(read_header(selection.path)) is None
-    assert find_ready(Reference(home, folder), None) is None
-    assert find_ready(Reference(home, selection.path), None) is None
+    assert is_stale(home, selection)
 
 
 def test_a_newer_converter_does_not_make_a_run_convert(home, tmp_path, monkeypatch):

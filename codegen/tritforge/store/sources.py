@@ -10,13 +10,6 @@ from tritforge.store.bundled import copy_bundled
 from tritforge.store.folders import choose_file
 from tritforge.store.last_model import Selection, recall_all
 from tritforge.store.naming import Reference
-from tritforge.store.staleness import is_stale
-
-
-def find_ready(reference: Reference, quant: str | None) -> Selection | None:
-    """What can run without a set-up. None also for a file that must be converted again."""
-    selection = find_selection(reference, quant)
-    return selection if selection and not is_stale(reference.home, selection) else None
 
 
 def find_selection(reference: Reference, quant: str | None) -> Selection | None:
