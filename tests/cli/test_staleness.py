@@ -85,3 +85,8 @@ def test_a_run_keeps_the_tiles_and_builds_an_edited_one_in(user, hub):
     user.run("-m", random_gguf(user.cwd / "groups.gguf", "bonsai"), "-p", "a", "-n", 1, "-t", 1)
     assert user.kernel_for_prompts().startswith("i2_s_32x2")
     assert_runs_at_once(user)
+
+
+def test_load_knows_the_bundled_model_in_a_new_home(user):
+    with tritforge.load("tiny-ternary-chat", home=user.home.root, threads=1) as model:
+        assert "Paris" in str(model.chat(FRANCE.strip(), temperature=0))
