@@ -4,22 +4,19 @@ The command line, Python and the gateway all go through these. What a request as
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
+from tritforge.requests import history, probes
 from tritforge.requests.errors import AnswerError, RequestError, unsupported
 from tritforge.requests.replies import Reply
 from tritforge.requests.request import Request
-from tritforge.requests.tools import Tools
+from tritforge.requests.tools import Tools, with_listed_arguments
 from tritforge.runtime.engine import Json
 from tritforge.runtime.run import Run
 from tritforge.runtime.sampling import Sampling
 from tritforge.runtime.traits import embeds
-
-_INSTRUCTIONS = ("system", "developer")
-_MEDIA = {"image_url": "image", "input_audio": "audio", "input_video": "video", "video_url": "video"}
 
 
 @dataclass(frozen=True)
@@ -28,14 +25,18 @@ class Abilities:
 
     tools: bool
     media: frozenset[str]
+    late_system: bool = True
+    json_arguments: bool = True
 
     @classmethod
-    def of(cls, props: Json) -> "Abilities":
+    def of(cls, props: Json, render: probes.Render) -> "Abilities":
         """From the engine's /props."""
         template, senses = props["chat_template_caps"], props["modalities"]
         return cls(
             tools=template["supports_tools"] or template["supports_tool_calls"],
             media=frozenset("image" if name == "vision" else name for name in senses if senses[name]),
+            late_system=probes.keeps_system_messages(render),
+            json_arguments=probes.writes_json_arguments(render),
         )
 
 
@@ -52,8 +53,7 @@ def engine_body(request: Request, run: Run, abilities: Callable[[], Abilities]) 
             unsupported("'tools' beside a prompt", "give messages")
         return body | {"prompt": request.prompt}
 
-    _check_media(request.messages, abilities)
-    body["messages"] = _with_system_prompt(request.messages, run.system)
+    body["messages"] = _messages(request.messages, run.system, abilities)
     switch = {"enable_thinking": _thinks(request, run)}
     body["chat_template_kwargs"] = {**body.get("chat_template_kwargs", {}), **switch}
     return body | (_tools(request.tools, request, abilities) if request.tools else {})
@@ -157,20 +157,17 @@ def _tools(tools: Tools, request: Request, abilities: Callable[[], Abilities]) -
         )
     if tools.choice == "required" and request.has_fixed_form:
         unsupported("a forced 'tool_choice' beside a response format", "give one of them")
-    body: Json = {"tools": list(tools.shown), "tool_choice": tools.choice}
+    shown = tools.shown if abilities().json_arguments else with_listed_arguments(tools.shown)
+    body: Json = {"tools": list(shown), "tool_choice": tools.choice}
     return body if tools.parallel is None else body | {"parallel_tool_calls": tools.parallel}
 
 
-def _check_media(messages: Sequence[Json], abilities: Callable[[], Abilities]) -> None:
-    contents = (message.get("content") for message in messages)
-    parts: list[Any] = [part for content in contents if isinstance(content, list) for part in content]
-    for part in parts:
-        kind = _MEDIA.get(str(part.get("type"))) if isinstance(part, Mapping) else None
-        if kind and kind not in abilities().media:
-            unsupported(f"{kind} input", "send text, or serve the model with its encoder: -- --mmproj FILE")
-
-
-def _with_system_prompt(messages: Sequence[Json], system: str | None) -> list[Json]:
-    if system and messages and messages[0]["role"] not in _INSTRUCTIONS:
-        return [{"role": "system", "content": system}, *messages]
-    return list(messages)
+def _messages(given: Sequence[Json], system: str | None, abilities: Callable[[], Abilities]) -> list[Json]:
+    messages = history.with_readable_parts(
+        list(map(history.with_sound_calls, given)), lambda: abilities().media
+    )
+    if system and messages and messages[0]["role"] not in history.INSTRUCTIONS:
+        messages.insert(0, {"role": "system", "content": system})
+    if history.has_late_instructions(messages) and not abilities().late_system:
+        return history.with_one_system_message(messages)
+    return messages

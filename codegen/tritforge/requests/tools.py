@@ -1,6 +1,7 @@
 """The tools of a request, and whether the answer has to call one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -39,9 +40,25 @@ def read_tools(tools: object, choice: object, parallel: object) -> Tools | None:
         return None
     checked = [tool["function"] for tool in shown if tool["function"].get("strict")]
     defined: dict[str, str] = {}
-    try:
+    with _as_request_error():
         strict = {function["name"]: Schema(function.get("parameters") or {}) for function in checked}
         return Tools([_enforceable(tool, defined) for tool in shown], settled, parallel, strict)
+
+
+def with_listed_arguments(tools: Sequence[Json]) -> Sequence[Json]:
+    """For templates that put each argument between tags, whose calls hold only the root's `properties`."""
+    roots = (tool["function"].get("parameters") or {} for tool in tools)
+    if not any(root.keys() & {"anyOf", "oneOf", "allOf"} for root in roots):
+        return tools
+    defined: dict[str, str] = {}
+    with _as_request_error():
+        return [_enforceable(tool, defined, lists_arguments=True) for tool in tools]
+
+
+@contextmanager
+def _as_request_error() -> Iterator[None]:
+    try:
+        yield
     except SchemaError as error:
         raise RequestError(f"in a tool's parameters, {error.cause}", remedy=error.remedy) from None
 
@@ -81,7 +98,8 @@ def _named(wanted: Any, tools: Sequence[Json]) -> Json:
     unsupported("a 'tool_choice' without a name", "name one of 'tools'")
 
 
-def _enforceable(tool: Json, defined: dict[str, str]) -> Json:
+def _enforceable(tool: Json, defined: dict[str, str], *, lists_arguments: bool = False) -> Json:
     if (parameters := tool["function"].get("parameters")) is None:
         return tool
-    return tool | {"function": {**tool["function"], "parameters": tool_parameters(parameters, defined)}}
+    mended = tool_parameters(parameters, defined, lists_arguments=lists_arguments)
+    return tool | {"function": {**tool["function"], "parameters": mended}}

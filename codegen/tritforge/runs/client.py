@@ -12,7 +12,7 @@ from tritforge.requests import rules
 from tritforge.requests.errors import TooLongError
 from tritforge.requests.replies import Piece, Reply
 from tritforge.requests.request import Request
-from tritforge.runtime.engine import Engine, RefusedError
+from tritforge.runtime.engine import Engine, Json, RefusedError
 from tritforge.runtime.engine_log import EngineLog
 from tritforge.runtime.run import Run
 
@@ -94,8 +94,14 @@ class Client:
         return len(self.engine.ask("/tokenize", body)["tokens"])
 
     def abilities(self) -> rules.Abilities:
-        self._abilities = self._abilities or rules.Abilities.of(self.engine.ask("/props"))
+        self._abilities = self._abilities or rules.Abilities.of(self.engine.ask("/props"), self._render)
         return self._abilities
+
+    def _render(self, body: Json) -> str:
+        try:
+            return str(self.engine.ask("/apply-template", body)["prompt"])
+        except RefusedError:
+            return ""
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

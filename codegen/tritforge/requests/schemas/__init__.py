@@ -27,13 +27,18 @@ class Schema:
         return self._checker.fault(text)
 
 
-def tool_parameters(given: object, defined: dict[str, str] | None = None) -> dict[str, Any]:
+def tool_parameters(
+    given: object, defined: dict[str, str] | None = None, *, lists_arguments: bool = False
+) -> dict[str, Any]:
     """A tool's parameters as llama.cpp needs them, which is `given` itself if they need no change.
 
     llama.cpp confuses the definitions of two tools if they share a name. To keep them apart, pass one new
-    dict as `defined` for all the tools of a request.
+    dict as `defined` for all the tools of a request. With `lists_arguments`, the properties of a union's
+    members become the root's own.
     """
     try:
-        return tools.mended(Document(given, is_lenient=True), {} if defined is None else defined)
+        return tools.mended(
+            Document(given, is_lenient=True), {} if defined is None else defined, lists_arguments
+        )
     except RecursionError:
         raise too_deep() from None

@@ -41,16 +41,16 @@ _PLAIN = re.compile(
 _PASSED_OVER = re.compile(r"\^(?:\(\?[=!<P]|[\w(\[.@:/ -]*\\[dwsDWSpP])")  # it gives up on these, harmlessly
 
 
-def mended(document: Document, defined: dict[str, str]) -> Json:
+def mended(document: Document, defined: dict[str, str], lists_arguments: bool) -> Json:
     given = document.given
     if given is False:
         raise SchemaError("the schema allows no arguments", remedy='give {"type": "object"}')
     if given is True:
         return {}
     mender = _Mender(document, defined, keeps_paths=True)
-    result = mender.root(given)
+    result = mender.root(given, lists_arguments)
     if mender.at_paths and (result != given or any(mender.mend(one) != one for one in mender.at_paths)):
-        result = _Mender(document, defined, keeps_paths=False).root(given)
+        result = _Mender(document, defined, keeps_paths=False).root(given, lists_arguments)
     if result == given:
         return given
     limits.check_rewritten(result)
@@ -70,11 +70,13 @@ class _Mender:
         self._rules = self._patterns = 0
         self._deadline = time.thread_time() + limits.MOST_SECONDS
 
-    def root(self, given: Json) -> Json:
+    def root(self, given: Json, lists_arguments: bool) -> Json:
         result = dict(self.mend(given))
         if "$ref" in result and (target := self._inlined(result["$ref"])):
             del result["$ref"]  # some templates take the arguments from the root's own properties
             result = self._merge(target, result)
+        if lists_arguments:
+            result = self._listed(result)
         for keyword in DEFINITIONS:
             if isinstance(old := given.get(keyword), dict):
                 result[keyword] = {name: one for name, one in old.items() if id(one) not in self._moved}
@@ -83,6 +85,19 @@ class _Mender:
         for keyword, name, defined in self._homes:  # mending one can add more
             result[keyword] = result.get(keyword, {}) | {name: self._as_definition(defined)}
         return result
+
+    def _listed(self, schema: Json) -> Json:
+        """With the properties of all its alternatives. Those stay for the model to read, in an allOf."""
+        self._check_time()
+        if "$ref" in schema:
+            return self._listed(self._inlined(schema["$ref"]) or {})
+        holders = [schema, *schema.get("allOf", ())]
+        if not (unions := [{key: one[key]} for one in holders for key in _UNIONS if key in one]):
+            return schema
+        result = {"type": "object"} | {key: value for key, value in schema.items() if key not in _UNIONS}
+        for (members,) in map(dict.values, unions):
+            result = self._merge(result | {"allOf": []}, _either([self._listed(one) for one in members]))
+        return result | {"allOf": unions}
 
     def _as_definition(self, target: Subschema) -> Json:
         schema = self.mend(target)
@@ -256,6 +271,22 @@ class _Mender:
             shared = sorted(set.intersection(*(k | {"integer"} if "number" in k else k for k in kinds)))
             return shared[0] if len(shared) == 1 else shared or other
         return other
+
+
+def _either(members: list[Json]) -> Json:
+    """The properties that any of these objects has, and those that all require."""
+    found: dict[str, list[Json]] = {}
+    for member in members:
+        for name, one in member.get("properties", {}).items():
+            if one not in found.setdefault(name, []):
+                found[name].append(one)
+    lists: list[list[str]] = [
+        one["required"] if isinstance(one.get("required"), list) else [] for one in members
+    ]
+    return {
+        "properties": {name: ways[0] if len(ways) == 1 else {"anyOf": ways} for name, ways in found.items()},
+        "required": [name for name in found if all(name in required for required in lists)],
+    }
 
 
 def _is_impossible(schema: object) -> bool:

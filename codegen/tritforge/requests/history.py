@@ -1,0 +1,118 @@
+"""A conversation's messages, made fit for the chat template.
+
+Clients send the whole history with each turn, so a message that is refused once is refused for good. Nothing
+here changes an earlier message when a turn is added, since the model would then read it again.
+"""
+
+import json
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any
+
+from tritforge.requests.documents import document_text
+from tritforge.requests.errors import RequestError, unsupported
+from tritforge.runtime.engine import Json
+
+INSTRUCTIONS = ("system", "developer")
+_MEDIA = {"image_url": "image", "input_audio": "audio", "input_video": "video", "video_url": "video"}
+
+
+def with_sound_calls(message: Json) -> Json:
+    """Templates need a call's arguments as an object, which those of a call that was cut short are not."""
+    if not isinstance(calls := message.get("tool_calls"), list):
+        return message
+    return message | {"tool_calls": list(map(_sound_call, calls))}
+
+
+def _sound_call(call: Any) -> Any:
+    match call:
+        case {"function": {**function}}:
+            return call | {"function": function | {"arguments": _arguments(function.get("arguments"))}}
+    return call
+
+
+def _arguments(given: object) -> str:
+    text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+    if text.strip() in ("", "null"):
+        return "{}"
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(text), dict):
+            json.dumps(
+                parsed, allow_nan=False, ensure_ascii=False
+            ).encode()  # llama.cpp reads less than we do
+            return text
+    return json.dumps({"invalid_arguments": text}, ensure_ascii=False)
+
+
+def with_readable_parts(messages: Sequence[Json], media: Callable[[], Collection[str]]) -> list[Json]:
+    """Files become their text. A part that the model cannot read is refused in the user's newest message.
+
+    Anywhere else the client can no longer take it back, so the model is told that it is left out.
+    """
+
+    def readable(part: Any, is_new: bool) -> Any:
+        kind = str(part.get("type")) if isinstance(part, dict) else ""
+        try:
+            if kind == "file":
+                return {"type": "text", "text": document_text(part.get("file"))}
+            if kind in _MEDIA and _MEDIA[kind] not in media():
+                remedy = "send text, or serve the model with its encoder: -- --mmproj FILE"
+                unsupported(f"{_MEDIA[kind]} input", remedy)
+        except RequestError as error:
+            if is_new:
+                raise
+            return {"type": "text", "text": f"[Left out: {error.cause}.]"}
+        return part
+
+    said = [message for message in messages if message["role"] not in INSTRUCTIONS]
+    newest = said[-1] if said and said[-1]["role"] == "user" else None
+    return [
+        message | {"content": [readable(part, message is newest) for part in message["content"]]}
+        if isinstance(message.get("content"), list)
+        else message
+        for message in messages
+    ]
+
+
+def has_late_instructions(messages: Sequence[Json]) -> bool:
+    return any(message["role"] in INSTRUCTIONS for message in messages[1:])
+
+
+def with_one_system_message(messages: Sequence[Json]) -> list[Json]:
+    """For templates that have no place for another. A later one becomes a note in a turn beside it.
+
+    It is a turn of its own only if it must be: templates drop the reasoning before a user's last turn.
+    """
+    first = list(takewhile(lambda message: message["role"] in INSTRUCTIONS, messages))
+    result = (
+        [{"role": "system", "content": _joined([each.get("content") for each in first])}] if first else []
+    )
+    is_note = False  # whether the last of `result` holds nothing else
+    for message in messages[len(first) :]:
+        takes_note = bool(result) and result[-1]["role"] in ("user", "tool")
+        if message["role"] in INSTRUCTIONS:
+            note = _joined(["System note:", message.get("content")], "\n")
+            if takes_note:
+                result[-1] = result[-1] | {"content": _joined([result[-1].get("content"), note])}
+            else:
+                result.append({"role": "user", "content": note})
+                is_note = True
+            continue
+        if is_note and message["role"] in ("user", "tool"):
+            message = message | {"content": _joined([result.pop()["content"], message.get("content")])}
+        result.append(message)
+        is_note = False
+    return result
+
+
+def _joined(contents: Sequence[Any], gap: str = "\n\n") -> list[Any]:
+    """As parts, of which only the two at each seam are joined."""
+    parts: list[Any] = []
+    for content in filter(None, contents):
+        more = list(content) if isinstance(content, list) else [{"type": "text", "text": content}]
+        match parts[-1:], more[0]:
+            case [{"text": str(before)}], {"text": str(after)}:
+                parts[-1:], more[0] = [], {"type": "text", "text": before + gap + after}
+        parts += more
+    return parts
