@@ -16,7 +16,8 @@ CLOCK = {"type": "function", "function": {"name": "clock", "parameters": WEATHER
 FLAT_TOOLS = [{"type": "function", **tool["function"]} for tool in (WEATHER, CLOCK)]
 ANTHROPICS_TOOLS = [{"name": tool["name"], "input_schema": tool["parameters"]} for tool in FLAT_TOOLS]
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-DOCUMENT = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "a"}}
+DOCUMENT = {"type": "document", "source": {"type": "file", "file_id": "a"}}
+SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 
 
 class Clients:
@@ -144,11 +145,11 @@ def test_probabilities_come_even_with_no_alternatives(plain):
         ("complete", {"echo": True, "logprobs": 1}, "perplexity"),
         ("complete", {"suffix": "The end."}, "suffix"),
         ("complete", {"best_of": 2}, "best_of"),
-        ("respond", {"tools": [{"type": "web_search"}]}, "web_search"),
+        ("respond", {"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "web_search"),
         ("respond", {"background": True}, "background"),
         ("respond", {"previous_response_id": "a"}, "previous_response_id"),
         ("message", {"tools": ANTHROPICS_TOOLS, "tool_choice": {"type": "any"}}, "no tool calls"),
-        ("message", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search"),
+        ("message", {"tools": [SEARCH], "tool_choice": SEARCH | {"type": "tool"}}, "web_search"),
         ("message", {"messages": [{"role": "user", "content": [DOCUMENT]}]}, "document"),
     ],
 )

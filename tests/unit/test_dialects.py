@@ -1,6 +1,7 @@
 """Each API's requests and answers, translated with no server."""
 
 import json
+import re
 from contextlib import suppress
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from planned import planned
 from tool_calls import WEATHER
 from tritforge.gateway.dialects.anthropic import Messages
+from tritforge.gateway.dialects.ollama import Generate, OllamaChat
 from tritforge.gateway.dialects.openai import Chat, Completion
 from tritforge.gateway.dialects.responses import Responses
 from tritforge.requests import rules
@@ -90,7 +92,7 @@ def test_a_tool_round_trip_is_the_same_conversation_in_each_dialect(kind, body):
     ]
 
 
-def streamed(kind, body, finish):
+def streamed(kind, body, finish, name="weather", arguments="{}"):
     def call(index, **function):
         return {
             "tool_calls": [{"index": index, "id": f"c{index}" * ("name" in function), "function": function}]
@@ -98,16 +100,16 @@ def streamed(kind, body, finish):
 
     deltas = [{"reasoning_content": "Hm"}, {"reasoning_content": "m"}, {"content": "Wait"}]
     deltas += [
-        call(0, name="weather", arguments="{"),
+        call(0, name=name, arguments="{"),
         call(0, arguments="}"),
-        call(1, name="b", arguments="{}"),
+        call(1, name="b", arguments=arguments),
     ]
     events = [{"choices": [{"delta": delta}]} for delta in deltas] + [
-        {"choices": [{"finish_reason": finish}]}
+        {"choices": [{"delta": {}, "finish_reason": finish}]}
     ]
     dialect = kind(body, RUN)
     parts = [part for event in events for part in dialect.parts(event)] + list(dialect.last_parts())
-    return [json.loads(part.partition("data: ")[2]) for part in parts]
+    return list(map(json.loads, re.findall(r"\{.*", "".join(parts))))
 
 
 def test_a_response_streams_item_by_item():
@@ -130,6 +132,113 @@ def test_a_message_streams_block_by_block():
     assert events[-2]["delta"]["stop_reason"] == "tool_use"
 
 
+PATCH = {
+    "name": "b",
+    "description": "Edits.",
+    "format": {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"},
+}
+CODEX = {
+    "tools": [
+        {"type": "namespace", "name": "sky", "description": "Outside.", "tools": RESPONSE["tools"]},
+        {"type": "custom", **PATCH},
+        {"type": "web_search"},
+    ],
+    "input": [
+        {"role": "user", "content": [{"type": "input_file", "file_data": "YQ=="}]},
+        {"type": "web_search_call", "id": "w"},
+        {"type": "function_call", "call_id": "c0", "namespace": "sky", "name": "weather", "arguments": "{}"},
+        {"type": "custom_tool_call", "call_id": "c1", "name": "b", "input": "a\nb"},
+        {"type": "custom_tool_call_output", "call_id": "c1", "output": "Done"},
+    ],
+}
+CUSTOM_CALL = {"id": "c1", "type": "custom", "custom": {"name": "b", "input": "a\nb"}}
+CUSTOM_CHAT = {
+    "tools": [WEATHER, {"type": "custom", "custom": PATCH}],
+    "messages": [{"role": "assistant", "tool_calls": [CUSTOM_CALL]}],
+}
+OLLAMA = {
+    "messages": [
+        {"role": "User", "content": "Rain?", "images": []},
+        {
+            "role": "assistant",
+            "thinking": "Hmm",
+            "tool_calls": [{"function": {"name": n, "arguments": {}}} for n in "ab"],
+        },
+        {"role": "tool", "tool_name": "b", "content": "No"},
+        {"role": "tool", "content": "Yes"},
+    ],
+    "prompt": "Rain?",
+    "system": "Be brief",
+    "tools": [WEATHER],
+    "format": "json",
+    "think": "low",
+    "options": {"num_predict": -2, "stop": ["a"], "temperature": 0.5, "num_ctx": 9},
+}
+
+
+def test_namespaced_and_custom_tools_are_functions_to_the_model_and_come_back_as_they_were():
+    request = Responses(CODEX, RUN).request
+    weather, patch = (tool["function"] for tool in request.tools.shown)
+    assert (weather["name"], weather["description"]) == ("sky.weather", "Outside.")
+    assert "start: /.+/" in patch["description"]
+    assert [call["function"] for call in request.messages[1]["tool_calls"]] == [
+        {"name": "sky.weather", "arguments": "{}"},
+        {"name": "b", "arguments": '{"input": "a\\nb"}'},
+    ]
+    events = streamed(Responses, CODEX, "tool_calls", "sky.weather", '{"input": "a\\nb"}')
+    for call, sent in zip(events[-1]["response"]["output"][2:], CODEX["input"][2:4], strict=True):
+        assert call.items() >= sent.items()
+    assert [e["delta"] for e in events if e["type"] == "response.custom_tool_call_input.delta"] == ["a\nb"]
+    forced = Responses(CODEX | {"tool_choice": {"type": "custom", "name": "b"}}, RUN).request.tools
+    assert (len(forced.shown), forced.choice) == (1, "required")
+
+
+def test_a_chat_has_custom_tools_too():
+    chat = Chat(CUSTOM_CHAT, RUN)
+    (call,) = chat.request.messages[0]["tool_calls"]
+    answer = {"choices": [{"finish_reason": "tool_calls", "message": {"tool_calls": [CALL, call]}}]}
+    assert chat.whole(answer)["choices"][0]["message"]["tool_calls"] == [CALL, CUSTOM_CALL]
+    events = streamed(Chat, CUSTOM_CHAT, "tool_calls", arguments=call["function"]["arguments"])
+    calls = [call for event in events for call in event["choices"][0]["delta"].get("tool_calls", ())]
+    assert (calls[0]["function"]["arguments"], calls[1:]) == ("{}", [{"index": 1} | CUSTOM_CALL])
+
+
+def test_anthropics_own_tools_and_their_traces_are_left_out():
+    search = [
+        {"type": kind, "name": "s"} for kind in ("web_search_20250305", "tool_search_tool_bm25_20251119")
+    ]
+    traces = [{"type": "server_tool_use"}, {"type": "web_search_tool_result"}, *text("Found")]
+    tools = [*search, MESSAGE["tools"][0] | {"defer_loading": True}]
+    request = Messages({"tools": tools, "messages": [{"role": "assistant", "content": traces}]}, RUN).request
+    assert (request.tools.shown, request.messages[0]["content"]) == ([WEATHER], text("Found"))
+
+
+def test_ollamas_request_is_a_chat_whose_results_find_their_calls():
+    request = OllamaChat(OLLAMA, RUN).request
+    _, answer, *results = request.messages
+    assert [result["tool_call_id"] for result in results] == [call["id"] for call in answer["tool_calls"]][
+        ::-1
+    ]
+    assert (request.think, request.extra["reasoning_effort"], answer["reasoning_content"]) == (
+        True,
+        "low",
+        "Hmm",
+    )
+    assert (request.max_tokens, request.stop, request.sampling.temperature) == (-1, ["a"], 0.5)
+    assert OllamaChat(OLLAMA | {"think": False}, RUN).request.think is False
+
+
+def test_ollama_sends_calls_whole_and_none_that_was_cut_short():
+    *thought, said, called, last = streamed(OllamaChat, OLLAMA, "length", arguments='{"a": ')
+    assert ([each["message"]["thinking"] for each in thought], said["message"]["content"]) == (
+        ["Hm", "m"],
+        "Wait",
+    )
+    function = {"index": 0, "name": "weather", "arguments": {}}
+    assert called["message"]["tool_calls"] == [{"id": "c0", "function": function}]
+    assert (called["done"], last["done"], last["done_reason"]) == (False, True, "length")
+
+
 def places(value):
     members = (
         value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
@@ -140,7 +249,17 @@ def places(value):
 
 
 @pytest.mark.parametrize(
-    ("kind", "body"), [(Responses, RESPONSE), (Messages, MESSAGE), (Chat, CHAT), (Completion, COMPLETION)]
+    ("kind", "body"),
+    [
+        (Responses, RESPONSE),
+        (Messages, MESSAGE),
+        (Chat, CHAT),
+        (Completion, COMPLETION),
+        (Responses, CODEX),
+        (Chat, CUSTOM_CHAT),
+        (OllamaChat, OLLAMA),
+        (Generate, OLLAMA),
+    ],
 )
 @settings(max_examples=300)
 @given(st.integers(0, 999), st.sampled_from([None, 7, True, "a", [], [7], [[]], {}, {"type": []}]))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -20,14 +21,22 @@ from tritforge.runs.client import Client
 _Result = TypeVar("_Result")
 
 _SMALL_BODY_BYTES = 1 << 16
+_SLOW_FIELDS = re.compile(rb"schema|tools|format|file_data|document")
+_PING_SECONDS = 30  # as llama.cpp, whose field sse_ping_interval changes both
 _STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}  # for a proxy in front
 
 
 async def answer(kind: type[Dialect], call: Call) -> Response:
     client, dialect, data = await _translate(kind, call)
-    response = await call.ask(client, dialect.engine_route, data)
-    if response.headers["content-type"].startswith("text/event-stream"):
-        return StreamingResponse(_stream(call, dialect, response), 200, _STREAM_HEADERS, "text/event-stream")
+    asking = call.begin(call.ask(client, dialect.engine_route, data))
+    if dialect.request.extra.get("stream") is True:
+        await asyncio.wait([asking], timeout=_ping_seconds(dialect))
+        # A refusal has its status, unless the request has had to wait for its turn.
+        if not (asking.done() and (error := asking.exception())) or dialect.streams_refusal(error):
+            return StreamingResponse(
+                _stream(call, dialect, asking), 200, _STREAM_HEADERS, dialect.stream_type
+            )
+    response = await asking
     whole = _parsed(await response.aread())
     return json_response(await _run(lambda: dialect.whole(whole), aside=_is_checked(dialect)))
 
@@ -42,15 +51,21 @@ async def embed(route: str, call: Call) -> Response:
     body = call.json()
     client = await call.client(body.get("model"))
     texts = embedding_texts(body, client.run) if route == "/v1/embeddings" else []
+    response = await ask_to_embed(call, client, route, call.data, texts)
+    return Response(await response.aread(), media_type=response.headers["content-type"])
+
+
+async def ask_to_embed(
+    call: Call, client: Client, route: str, data: bytes, texts: list[str]
+) -> httpx.Response:
     try:
-        response = await call.ask(client, route, call.data)
+        return await call.ask(client, route, data)
     except HttpError as error:
         if error.status == 501:
             raise HttpError(400, f"{client.run.name} gives no embeddings; use an embedding model") from None
         if error.status == 500:
             await asyncio.to_thread(client.check_lengths, texts)
         raise
-    return Response(await response.aread(), media_type=response.headers["content-type"])
 
 
 async def _translate(kind: type[Dialect], call: Call) -> tuple[Client, Dialect, bytes]:
@@ -60,9 +75,10 @@ async def _translate(kind: type[Dialect], call: Call) -> tuple[Client, Dialect, 
     def translate() -> tuple[Client, Dialect, bytes]:
         dialect = kind(body, client.run)
         for_engine = rules.engine_body(dialect.request, client.run, client.abilities)
-        return client, dialect, json.dumps(for_engine).encode()
+        # JavaScript's clients cut long texts within a character, and the engine would refuse the half.
+        return client, dialect, json.dumps(for_engine, ensure_ascii=False).encode(errors="replace")
 
-    is_plain = len(call.data) < _SMALL_BODY_BYTES and not (b"schema" in call.data or b"tools" in call.data)
+    is_plain = len(call.data) < _SMALL_BODY_BYTES and not _SLOW_FIELDS.search(call.data)
     try:
         return await _run(translate, aside=not is_plain)
     except RecursionError:
@@ -70,7 +86,7 @@ async def _translate(kind: type[Dialect], call: Call) -> tuple[Client, Dialect, 
 
 
 async def _run(work: Callable[[], _Result], aside: bool) -> _Result:
-    """Work on schemas can take long enough to hold up other clients. The rest is not worth a thread."""
+    """Schemas and documents can take long enough to hold up other clients. The rest is not worth a thread."""
     return await asyncio.to_thread(work) if aside else work()
 
 
@@ -79,11 +95,18 @@ def _is_checked(dialect: Dialect) -> bool:
     return request.has_fixed_form or bool(request.tools and request.tools.strict)
 
 
+def _ping_seconds(dialect: Dialect) -> int | None:
+    given = dialect.request.extra.get("sse_ping_interval", _PING_SECONDS)
+    return given if isinstance(given, int) and given > 0 else None
+
+
 def _parsed(data: bytes) -> Any:
     return json.loads(data.decode(errors="replace"))
 
 
-async def _stream(call: Call, dialect: Dialect, response: httpx.Response) -> AsyncIterator[str]:
+async def _stream(
+    call: Call, dialect: Dialect, asking: "asyncio.Future[httpx.Response]"
+) -> AsyncIterator[str]:
     """It always ends by saying how: with the dialect's last event, or with an error."""
     is_checked, is_done, rest = _is_checked(dialect), False, b""
 
@@ -104,7 +127,10 @@ async def _stream(call: Call, dialect: Dialect, response: httpx.Response) -> Asy
         return "".join(parts)
 
     try:
-        async for chunk in response.aiter_raw():
+        while not asking.done():
+            yield dialect.ping()
+            await asyncio.wait([asking], timeout=_ping_seconds(dialect))
+        async for chunk in asking.result().aiter_raw():
             *events, rest = (rest + chunk).split(b"\n\n")
             if text := await _run(partial(translate, events), aside=is_checked):
                 yield text

@@ -10,10 +10,11 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
-from tritforge.gateway import answers, listing
+from tritforge.gateway import answers, listing, ollama
 from tritforge.gateway.call import Call, Endpoint, Gateway, passed_headers, refuse_key
 from tritforge.gateway.dialects.anthropic import Messages
 from tritforge.gateway.dialects.base import Dialect
+from tritforge.gateway.dialects.ollama import Ollama
 from tritforge.gateway.dialects.openai import Chat, Completion, LlamaCompletion
 from tritforge.gateway.dialects.responses import Responses
 from tritforge.gateway.faults import HttpError
@@ -40,6 +41,17 @@ _RENDERED: dict[str, tuple[type[Dialect], str]] = {
     "/v1/messages/count_tokens": (Messages, _COUNT),
 }
 _EMBEDDINGS = ("/v1/embeddings", "/embeddings", "/embedding")
+_OLLAMA = {
+    "GET": {"version": ollama.version, "tags": ollama.tags, "ps": ollama.ps},
+    "POST": {
+        "chat": ollama.chat,
+        "generate": ollama.generate,
+        "embed": ollama.embed,
+        "embeddings": ollama.embed_one,
+        "show": ollama.show,
+    },
+    "DELETE": {},
+}
 
 
 def make_app(gateway: Gateway, prefix: str = "") -> ASGIApp:
@@ -60,6 +72,10 @@ def make_app(gateway: Gateway, prefix: str = "") -> ASGIApp:
         add("POST", path, partial(answers.inspect, dialect, route), dialect)
     for path in _EMBEDDINGS:
         add("POST", path, partial(answers.embed, path))
+    for method, handlers in _OLLAMA.items():
+        for path, handle in (handlers | {"{path:path}": ollama.no_such_route}).items():
+            add(method, f"/api/{path}", handle, Ollama)
+    add("HEAD", "/", ollama.heartbeat, checks_key=False)
     if isinstance(models := gateway.models, ManyModels):
         for version in ("", "/v1"):
             add("GET", f"{version}/health", partial(listing.health, models), checks_key=False)

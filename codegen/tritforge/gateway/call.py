@@ -5,7 +5,7 @@ import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import httpx
 from starlette.requests import ClientDisconnect, Request
@@ -20,6 +20,8 @@ from tritforge.gateway.models import Models
 from tritforge.host.network import LOOPBACK
 from tritforge.runs.client import Client
 from tritforge.runtime.engine import Json
+
+_Result = TypeVar("_Result")
 
 MOST_BODY_BYTES = 16 << 20  # several times the longest context
 
@@ -57,6 +59,12 @@ class Call:
         """It stays loaded until the response has been sent."""
         self._client = await self._stack.enter_async_context(self.gateway.models.use(model))
         return self._client
+
+    def begin(self, work: Awaitable[_Result]) -> "asyncio.Future[_Result]":
+        """It goes on beside us, for as long as the client stays."""
+        task = asyncio.ensure_future(work)
+        self._stack.callback(task.cancel)
+        return task
 
     async def engine_ended(self) -> HttpError:
         """A process drops its connections a moment before it ends, and the client's next try must know."""

@@ -18,7 +18,13 @@ class OneModel:
     """It is loaded for as long as the gateway runs, and answers to any name."""
 
     def __init__(self, client: Client) -> None:
-        self.client = client
+        self.client, self.runs = client, {client.run.name: client.run}
+
+    def status(self, name: str) -> str:
+        return "loaded"
+
+    def find(self, name: object) -> str:
+        return self.client.run.name
 
     @asynccontextmanager
     async def use(self, name: object) -> AsyncIterator[Client]:
@@ -62,6 +68,8 @@ class ManyModels:
         return next(reversed(self._loaded), next(iter(self.runs)))
 
     def find(self, name: object) -> str:
+        if isinstance(name, str) and name not in self.runs:
+            name = name.removesuffix(":latest")  # which Ollama's clients add
         alike = [known for known in self.runs if known.lower() == str(name).lower()]
         if name in alike or len(alike) == 1:
             return str(name) if name in alike else alike[0]

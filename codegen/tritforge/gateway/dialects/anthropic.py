@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from tritforge.gateway.dialects.base import (
+    file_part,
     image_part,
     list_in,
     new_id,
@@ -19,6 +20,7 @@ from tritforge.gateway.dialects.base import (
 )
 from tritforge.gateway.dialects.blocks import Block, BlockDialect
 from tritforge.gateway.faults import TOO_LONG, HttpError
+from tritforge.requests.documents import titled
 from tritforge.requests.errors import expected, unsupported
 from tritforge.runtime.engine import Json
 from tritforge.runtime.run import Run
@@ -52,7 +54,7 @@ class Messages(BlockDialect):
         output = object_in(body, "output_config")
         fields = {name: body.get(name) for name in _SAME_FIELDS} | {
             "messages": _system(body) + [each for turn in body["messages"] for each in _messages(turn)],
-            "tools": list(map(_tool, list_in(body, "tools"))),
+            "tools": _tools(list_in(body, "tools")),
             "stop": body.get("stop_sequences"),
             "verbose": bool(body.get("stop_sequences")),  # only then does the engine say which it met
             "reasoning_effort": output.get("effort"),
@@ -76,7 +78,7 @@ class Messages(BlockDialect):
     def started(self) -> Iterator[str]:
         yield _event("message_start", message=self._message())
 
-    def ping(self) -> str:
+    def still_working(self) -> str:
         return _event("ping")
 
     def opened(self, block: Block) -> Iterator[str]:
@@ -142,7 +144,7 @@ def _block(block: Block) -> Json:
 def _system(body: Json) -> list[Json]:
     if not body.get("system"):
         return []
-    texts = (each.get("text", "") for each in map(_part, _blocks(body["system"])))
+    texts = (each.get("text", "") for each in _parts(body["system"]))
     return [{"role": "system", "content": "".join(_CHECKSUM.sub(r"\g<1>0;", text) for text in texts)}]
 
 
@@ -154,7 +156,7 @@ def _messages(turn: object) -> Iterator[Json]:
     for block in _blocks(turn.get("content")):
         match block:
             case {"type": "tool_result", "tool_use_id": str(call)}:
-                parts = list(map(_part, _blocks(block.get("content") or "")))
+                parts = _parts(block.get("content") or "")
                 yield {"role": "tool", "tool_call_id": call, "content": parts}
             case {"type": "tool_use", "id": str(call), "name": str(name)}:
                 arguments = json.dumps(block.get("input") or {}, ensure_ascii=False)
@@ -163,8 +165,10 @@ def _messages(turn: object) -> Iterator[Json]:
                 message["reasoning_content"] = message.get("reasoning_content", "") + text
             case {"type": "redacted_thinking"}:  # which only its maker can read
                 pass
+            case {"type": str(kind)} if kind.endswith(("_tool_use", "_tool_result")):  # a provider's own
+                pass
             case _:
-                message["content"].append(_part(block))
+                message["content"] += _parts([block])
     if message["content"] or message.keys() - {"role", "content"}:
         yield message
 
@@ -173,6 +177,30 @@ def _blocks(content: object) -> list[Any]:
     if not isinstance(content, str | list):
         expected("content", "a text or a list of blocks", content)
     return [text_part(content)] if isinstance(content, str) else content
+
+
+def _parts(content: object) -> list[Json]:
+    parts = []
+    for block in _blocks(content):
+        match block:
+            case {"type": "document", "source": {"type": "text", "data": str(text)}}:
+                parts.append(text_part(titled(_title(block), text)))
+            case {"type": "document", "source": {"content": inner}} | {
+                "type": "search_result",
+                "content": inner,
+            }:
+                found = _parts(inner)
+                text = "\n\n".join(each["text"] for each in found if "text" in each)
+                parts += [text_part(titled(_title(block), text)), *(p for p in found if "text" not in p)]
+            case {"type": "document", "source": {**source}}:
+                parts.append(file_part(filename=_title(block), file_data=source.get("data")))
+            case _:
+                parts.append(_part(block))
+    return parts
+
+
+def _title(document: Json) -> str:
+    return "\n".join(str(document[key]) for key in ("title", "context") if document.get(key))
 
 
 def _part(block: object) -> Json:
@@ -188,12 +216,18 @@ def _part(block: object) -> Json:
     unsupported(f"this content block of type {type_of(block)}", "send its text")
 
 
-def _tool(tool: object) -> Json:
-    if not isinstance(tool, dict) or tool.get("type") not in (None, "custom"):
-        unsupported(f"a tool of type {type_of(tool)}", "give only tools with an input_schema")
+def _tools(tools: list[Any]) -> list[Json]:
+    """Those that only Anthropic can run or describe are left out. Without its search, no tool can wait."""
+    if not all(isinstance(tool, dict) for tool in tools):
+        expected("tools", "a list of objects", tools)
+    can_wait = not any(str(tool.get("type")).startswith("tool_search") for tool in tools)
+    return [_tool(tool, can_wait) for tool in tools if tool.get("type") in (None, "custom")]
+
+
+def _tool(tool: Json, can_wait: bool) -> Json:
     function = {key: tool[key] for key in ("name", "description", "strict") if tool.get(key) is not None}
     function["parameters"] = tool.get("input_schema", {})
-    deferred = {"defer_loading": True} if tool.get("defer_loading") else {}
+    deferred = {"defer_loading": True} if can_wait and tool.get("defer_loading") else {}
     return {"type": "function", "function": function, **deferred}
 
 

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from tritforge.gateway.faults import HttpError
+from tritforge.gateway.faults import TOO_LONG, HttpError
 from tritforge.requests import rules
 from tritforge.requests.errors import expected, unsupported
 from tritforge.requests.reading import read_request
@@ -19,6 +19,7 @@ class Dialect:
 
     engine_route: ClassVar[str] = "/v1/chat/completions"
     is_chat: ClassVar[bool] = True
+    stream_type: ClassVar[str] = "text/event-stream"
 
     def __init__(self, body: Json, run: Run) -> None:
         self.body, self.run = body, run
@@ -45,7 +46,18 @@ class Dialect:
 
     @staticmethod
     def error(error: HttpError) -> Json:
-        return {"error": error.said}
+        said = error.said
+        if said["type"] != TOO_LONG:
+            return {"error": said}
+        message = (  # by these words and this code, agents know that they must compact
+            f"This model's maximum context length is {said['n_ctx']} tokens, and the input has "
+            f"{said['n_prompt_tokens']} tokens; shorten it, or raise the server's -c"
+        )
+        return {"error": said | {"code": "context_length_exceeded", "message": message}}
+
+    def streams_refusal(self, error: BaseException) -> bool:
+        """Whether clients expect it as a stream's event, and not as a status."""
+        return False
 
     def finish(self, reply: Reply) -> None:
         rules.finish(self.request, self.run, reply)
@@ -91,6 +103,10 @@ def text_part(text: str) -> Json:
 
 def image_part(url: str) -> Json:
     return {"type": "image_url", "image_url": {"url": url}}
+
+
+def file_part(**file: object) -> Json:
+    return {"type": "file", "file": file}
 
 
 def tool_call(call_id: str, name: str, arguments: str) -> Json:

@@ -23,9 +23,12 @@ class BlockDialect(Dialect):
         super().__init__(body, run)
         self.reply, self.stop_text = Reply(), ""
         self.blocks: list[Block] = []
-        self._has_started = False
+        self.has_started = False
 
     def started(self) -> Iterator[str]:
+        raise NotImplementedError
+
+    def still_working(self) -> str:
         raise NotImplementedError
 
     def opened(self, block: Block) -> Iterator[str]:
@@ -51,16 +54,18 @@ class BlockDialect(Dialect):
     def parts(self, event: Json) -> Iterator[str]:
         piece = self.reply.take(event)
         self.stop_text = event.get("__verbose", {}).get("stopping_word", self.stop_text)
-        if not self._has_started:
-            self._has_started = True
-            yield from self.started()
-        elif piece.read:
+        if piece.read or not self.has_started:
             yield self.ping()
         yield from self._add("reasoning", piece.reasoning, {})
         yield from self._add("text", piece.text, {})
         for call in self.reply.tool_calls:
             sent = sum(len(block.text) for block in self.blocks if block.call is call)
             yield from self._add("call", call["function"]["arguments"][sent:], call)
+
+    def ping(self) -> str:
+        """Clients with a limit on idleness count events, and not comments."""
+        had_started, self.has_started = self.has_started, True
+        return self.still_working() if had_started else "".join(self.started())
 
     def last_parts(self) -> Iterator[str]:
         self.finish(self.reply)

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from tritforge.gateway.dialects.base import Dialect, part, refuse_any
+from tritforge.gateway.dialects import custom_tools
+from tritforge.gateway.dialects.base import Dialect, list_in, part, refuse_any, tool_call
+from tritforge.gateway.faults import HttpError
 from tritforge.requests.errors import RequestError, unsupported
 from tritforge.requests.replies import Reply
 from tritforge.runtime.engine import Json
@@ -39,6 +41,10 @@ class _Relay(Dialect):
             reply.take({"choices": [choice]} if "choices" in event else event)
             if reply.stop != "interrupted":
                 self.finish(reply)
+            self._amend(choice, reply)
+
+    def _amend(self, choice: Json, reply: Reply) -> None:
+        pass
 
 
 class Chat(_Relay):
@@ -49,7 +55,50 @@ class Chat(_Relay):
             unsupported("'web_search_options'")
         if body.get("modalities") not in (None, [], ["text"]):
             unsupported("any modality but text")
+        tools = list_in(body, "tools")
+        self._custom = [tool["custom"]["name"] for tool in tools if _is_custom(tool)]
+        body = body | {
+            "tools": list(map(_as_function, tools)),
+            "tool_choice": _as_function(body.get("tool_choice")),
+        }
+        if isinstance(messages := body.get("messages"), list):
+            body["messages"] = list(map(_with_function_calls, messages))
         return _with_probabilities(body, "top_logprobs") if body.get("logprobs") else body
+
+    def _amend(self, choice: Json, reply: Reply) -> None:
+        """A custom tool's text is known only once its call is whole, so then all calls come at the end."""
+        if not self._custom:
+            return
+        new = choice["delta" if reply.is_streamed else "message"]
+        new.pop("tool_calls", None)
+        for index, call in enumerate(reply.tool_calls if choice.get("finish_reason") else ()):
+            if (name := call["function"]["name"]) in self._custom:
+                custom = {"name": name, "input": custom_tools.input_of(call["function"]["arguments"])}
+                call = {"id": call["id"], "type": "custom", "custom": custom}
+            new.setdefault("tool_calls", []).append({"index": index} | call if reply.is_streamed else call)
+
+
+def _is_custom(given: Any) -> bool:
+    match given:
+        case {"type": "custom", "custom": {"name": str()}}:
+            return True
+    return False
+
+
+def _as_function(given: Any) -> Any:
+    """A custom tool, a call of one, or a choice of one. Anything else stays as it is."""
+    if not _is_custom(given):
+        return given
+    if "input" in (custom := given["custom"]):
+        return tool_call(given.get("id", ""), custom["name"], custom_tools.arguments_of(custom["input"]))
+    return {"type": "function", "function": custom_tools.as_function(custom)}
+
+
+def _with_function_calls(message: Any) -> Any:
+    match message:
+        case {"tool_calls": [*calls]}:
+            return message | {"tool_calls": list(map(_as_function, calls))}
+    return message
 
 
 class Completion(_Relay):
@@ -70,6 +119,10 @@ class LlamaCompletion(_Relay):
 
     def last_parts(self) -> Iterator[str]:
         yield from ()
+
+    @staticmethod
+    def error(error: HttpError) -> Json:
+        return {"error": error.said}
 
 
 def _with_probabilities(body: Json, count: str) -> Json:

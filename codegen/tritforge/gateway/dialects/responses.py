@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
+from tritforge.gateway.dialects import custom_tools
 from tritforge.gateway.dialects.base import (
+    file_part,
     image_part,
     list_in,
     new_id,
@@ -17,7 +19,7 @@ from tritforge.gateway.dialects.base import (
     type_of,
 )
 from tritforge.gateway.dialects.blocks import Block, BlockDialect
-from tritforge.gateway.faults import HttpError
+from tritforge.gateway.faults import TOO_LONG, HttpError
 from tritforge.requests.errors import expected, unsupported
 from tritforge.runtime.engine import Json
 from tritforge.runtime.run import Run
@@ -25,10 +27,15 @@ from tritforge.runtime.run import Run
 _OWN_FIELDS = ("input", "instructions", "max_output_tokens", "reasoning", "text", "extra_params", "n")
 _EVENTS = {"reasoning": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}
 _ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
+_PROVIDERS_ITEMS = (  # from turns that OpenAI answered
+    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+    *("mcp_call", "mcp_list_tools", "tool_search_call", "tool_search_output"),
+)
 
 
 class Responses(BlockDialect):
     def __init__(self, body: Json, run: Run) -> None:
+        self._tools = {_name(tool): tool for tool in _tools(list_in(body, "tools"))}
         super().__init__(body, run)
         self._id, self._created, self._numbers = new_id("resp"), int(time.time()), count()
 
@@ -38,13 +45,10 @@ class Responses(BlockDialect):
         if "logprobs" in str(body.get("include")) or body.get("top_logprobs"):
             unsupported("'logprobs' in a response", "use /v1/chat/completions")
         fields = {name: value for name, value in body.items() if name not in _OWN_FIELDS}
-        choice = body.get("tool_choice")
-        if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
-            choice = {"type": "allowed_tools", "allowed_tools": choice}
         fields |= {
             "messages": _messages(body),
-            "tools": list(map(_tool, list_in(body, "tools"))),
-            "tool_choice": choice,
+            "tools": list(map(_function, self._tools.values())),
+            "tool_choice": _choice(body.get("tool_choice")),
             "top_logprobs": None,
             "return_progress": True,
         }
@@ -72,10 +76,9 @@ class Responses(BlockDialect):
 
     def started(self) -> Iterator[str]:
         yield self._event("created", response=self._response("in_progress"))
-        yield self.ping()
+        yield self.still_working()
 
-    def ping(self) -> str:
-        """Clients with a limit on idleness count events, and not comments."""
+    def still_working(self) -> str:
         return self._event("in_progress", response=self._response("in_progress"))
 
     def opened(self, block: Block) -> Iterator[str]:
@@ -86,12 +89,19 @@ class Responses(BlockDialect):
             yield self._event("content_part.added", **self._place(block), part=item["content"][0])
 
     def grown(self, block: Block, text: str) -> Iterator[str]:
-        yield self._event(f"{_EVENTS[block.kind]}.delta", **self._place(block), delta=text)
+        if self._is_custom(block):  # its text is known only once the JSON around it is whole
+            yield self.still_working()
+        else:
+            yield self._event(f"{_EVENTS[block.kind]}.delta", **self._place(block), delta=text)
 
     def closed(self, block: Block) -> Iterator[str]:
         item, place = self._item(block), self._place(block)
-        whole = {"name": item["name"], "arguments": block.text} if block.call else {"text": block.text}
-        yield self._event(f"{_EVENTS[block.kind]}.done", **place, **whole)
+        if self._is_custom(block):
+            yield self._event("custom_tool_call_input.delta", **place, delta=item["input"])
+            yield self._event("custom_tool_call_input.done", **place, input=item["input"])
+        else:
+            whole = {"name": item["name"], "arguments": block.text} if block.call else {"text": block.text}
+            yield self._event(f"{_EVENTS[block.kind]}.done", **place, **whole)
         if not block.call:
             yield self._event("content_part.done", **place, part=item["content"][0])
         yield self._event("output_item.done", output_index=block.index, item=item)
@@ -102,8 +112,22 @@ class Responses(BlockDialect):
 
     def failed_part(self, error: HttpError) -> str:
         """Some clients raise only for an event with `error` at its top."""
-        fault = {"code": "server_error", "message": error.said["message"]}
-        return self._event("failed", response=self._response("failed") | {"error": fault}, error=error.said)
+        said, start = self.error(error)["error"], "" if self.has_started else self.ping()
+        fault = {
+            "code": said["code"] if said["type"] == TOO_LONG else "server_error",
+            "message": said["message"],
+        }
+        return start + self._event("failed", response=self._response("failed") | {"error": fault}, error=said)
+
+    def streams_refusal(self, error: BaseException) -> bool:
+        return isinstance(error, HttpError) and error.said["type"] == TOO_LONG
+
+    def _tool_of(self, block: Block) -> Json:
+        name = block.call["function"]["name"]
+        return self._tools.get(name, {"type": "function", "name": name})
+
+    def _is_custom(self, block: Block) -> bool:
+        return bool(block.call) and self._tool_of(block)["type"] == "custom"
 
     def _event(self, name: str, /, **fields: object) -> str:
         name = f"response.{name}"
@@ -129,8 +153,13 @@ class Responses(BlockDialect):
         if block.kind == "text":
             content = {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
             return item | {"type": "message", "role": "assistant", "content": [content]}
-        call = {"call_id": block.call["id"], "name": block.call["function"]["name"], "arguments": block.text}
-        return item | {"type": "function_call"} | call
+        tool = self._tool_of(block)
+        item |= {"call_id": block.call["id"]} | {
+            key: tool[key] for key in ("namespace", "name") if key in tool
+        }
+        if self._is_custom(block):
+            return item | {"type": "custom_tool_call", "input": custom_tools.input_of(block.text)}
+        return item | {"type": "function_call", "arguments": block.text}
 
 
 def _messages(body: Json) -> list[Json]:
@@ -151,10 +180,20 @@ def _add_item(item: Any, messages: list[Json]) -> None:
         return messages[-1]
 
     match item:
-        case {"type": "function_call", "call_id": str(call), "name": str(name), "arguments": str(arguments)}:
-            answer().setdefault("tool_calls", []).append(tool_call(call, name, arguments))
-        case {"type": "function_call_output", "call_id": str(call), "output": output}:
+        case {"type": "function_call", "call_id": str(call), "name": str()}:
+            answer().setdefault("tool_calls", []).append(tool_call(call, _name(item), item.get("arguments")))
+        case {"type": "custom_tool_call", "call_id": str(call), "name": str(), "input": str(text)}:
+            _add_item(
+                item | {"type": "function_call", "arguments": custom_tools.arguments_of(text)}, messages
+            )
+        case {
+            "type": "function_call_output" | "custom_tool_call_output",
+            "call_id": str(call),
+            "output": output,
+        }:
             messages.append({"role": "tool", "tool_call_id": call, "content": _content(output)})
+        case {"type": str(kind)} if kind in _PROVIDERS_ITEMS:
+            pass
         case {"type": "reasoning"}:
             parts = list_in(item, "content") or list_in(item, "summary")
             if text := "\n\n".join(each.get("text", "") for each in _content(parts)):
@@ -179,13 +218,55 @@ def _part(given: object) -> Json:
     match given:
         case {"type": "input_image", "image_url": str(url)}:
             return image_part(url)
+        case {"type": "input_file", **file}:
+            return file_part(filename=file.get("filename"), file_data=file.get("file_data"))
         case {"type": str(), "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return text_part(text)
     unsupported(f"this part of type {type_of(given)}", "send its text")
 
 
-def _tool(tool: object) -> object:
-    match tool:
-        case {"type": "function", **function}:
-            return {"type": "function", "function": function}
-    return tool  # which the request rules refuse
+def _tools(given: list[Any]) -> Iterator[Json]:
+    """Those that the client runs, out of their namespaces. Any other is the provider's, and is left out."""
+    for tool in given:
+        match tool:
+            case {"type": "function" | "custom", "name": str()}:
+                yield tool
+            case {"type": "namespace", "name": str(space)}:
+                about = tool.get("description")
+                for inner in _tools(list_in(tool, "tools")):
+                    description = "\n\n".join(str(text) for text in (about, inner.get("description")) if text)
+                    yield inner | {"namespace": space, "description": description}
+                    about = None  # once is enough
+            case {"type": str(kind)} if kind not in ("function", "custom", "namespace"):
+                pass
+            case _:
+                expected("tools", "tools that each have a type and a name", tool)
+
+
+def _name(named: Json) -> str:
+    """The one that the model sees. No client's own name has a dot."""
+    return f"{named['namespace']}.{named['name']}" if named.get("namespace") else str(named["name"])
+
+
+def _function(tool: Json) -> Json:
+    if tool["type"] == "custom":
+        function = custom_tools.as_function(tool)
+    else:
+        function = {key: value for key, value in tool.items() if key not in ("type", "namespace")}
+    return {"type": "function", "function": function | {"name": _name(tool)}}
+
+
+def _choice(choice: Any) -> object:
+    match choice:
+        case {"type": "function" | "custom", "name": str()}:
+            return {"type": "function", "name": _name(choice)}
+        case {"type": "allowed_tools"}:
+            allowed = [_choice({"type": "function"} | t) for t in list_in(choice, "tools") if _is_named(t)]
+            return {"type": "allowed_tools", "allowed_tools": choice | {"tools": allowed}}
+        case {"type": _}:
+            unsupported(f"a forced tool of type {type_of(choice)}", "force a function, by its name")
+    return choice
+
+
+def _is_named(tool: object) -> bool:
+    return isinstance(tool, dict) and "name" in tool
