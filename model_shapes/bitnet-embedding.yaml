@@ -1,6 +1,5 @@
 # Microsoft's ternary embedding models, with a norm before each projection.
 family: bitnet-embedding
-context: 8192
 models:
   - name: BitNet-Embedding-270M
     repos:

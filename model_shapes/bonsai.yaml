@@ -1,7 +1,6 @@
 # PrismML's 1-bit models, with a scale for every 128 weights. Their dimensions are Ternary Bonsai's.
 family: bonsai
 sampling: {temperature: 0.5, top_k: 20, top_p: 0.85, min_p: 0, presence_penalty: 0}
-context: 8192
 models:
   - name: Bonsai-1.7B
     repos:
@@ -65,5 +64,4 @@ models:
     head: low_bit
     gates: low_bit
     sampling: {temperature: 0.7, top_p: 0.95}
-    context: 32768
     thinks: true

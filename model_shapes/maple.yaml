@@ -1,7 +1,6 @@
 # DeepGrove's ternary mixture of experts.
 family: maple
 sampling: {temperature: 1.0, top_k: 20, top_p: 0.95, min_p: 0, presence_penalty: 0}
-context: 32768
 thinks: true
 models:
   - name: Maple

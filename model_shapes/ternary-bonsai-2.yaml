@@ -3,7 +3,6 @@
 family: ternary-bonsai-2
 sampling: {temperature: 1.0, top_k: 20, top_p: 0.95, min_p: 0, presence_penalty: 1.0}
 sampling_no_think: {temperature: 0.7, top_k: 20, top_p: 0.8, min_p: 0, presence_penalty: 1.5}
-context: 32768  # twice what the makers allow for one answer
 thinks: true
 models:
   - name: Ternary-Bonsai-2-2B

@@ -59,6 +59,7 @@ file(GLOB type_sources CONFIGURE_DEPENDS types/*.cpp)
 target_sources(ggml-base PRIVATE ${type_sources})
 target_include_directories(ggml-base PRIVATE types)
 
+target_sources(ggml-base PRIVATE hooks/zero-pages.cpp)
 target_include_directories(ggml PRIVATE hooks)
 
 # A wheel has one CPU back end for each kind of processor.
@@ -83,6 +84,7 @@ target_sources(server-context PRIVATE hooks/control-tokens.cpp hooks/server.cpp 
 target_sources(llama-common PRIVATE hooks/private-log.cpp)
 target_sources(ggml-rpc PRIVATE hooks/rpc.cpp hooks/worker-key.cpp)
 target_link_libraries(ggml-rpc PRIVATE vendor::hash)
+target_sources(llama-common PRIVATE hooks/repeats.cpp)
 foreach(target llama-completion llama-perplexity llama-server)
     target_sources(${target} PRIVATE hooks/flush-log.cpp)
 endforeach()
@@ -141,7 +143,7 @@ if(TRITFORGE_QUICK_BUILD)
     optimise(llama -O2 ${src}/llama-sampler.cpp ${src}/llama-grammar.cpp ${src}/llama-vocab.cpp ${tokenizer_sources})
     optimise(llama -O3 ${CMAKE_CURRENT_SOURCE_DIR}/loader/trained-values.cpp)
     optimise(llama -O1 ${src}/unicode.cpp ${src}/llama-kv-cache.cpp)
-    optimise(llama-common -O1 ${LLAMA_SOURCE}/common/sampling.cpp)
+    optimise(llama-common -O1 ${LLAMA_SOURCE}/common/sampling.cpp ${CMAKE_CURRENT_SOURCE_DIR}/hooks/repeats.cpp)
 
     set(standard_headers <algorithm> <filesystem> <fstream> <functional> <map> <memory> <mutex> <regex> <set>
                          <sstream> <string> <thread> <unordered_map> <unordered_set> <variant> <vector>)

@@ -85,22 +85,22 @@ def test_every_listed_model_is_told_from_the_others_without_its_name(home, name)
 
 
 @pytest.mark.parametrize(
-    ("name", "sampling", "no_think", "context", "thinks"),
+    ("name", "sampling", "no_think", "thinks"),
     [
-        ("Bonsai-1.7B", advice(0.5, 0.85), {}, 8192, False),
-        ("Ternary-Bonsai-8B", advice(0.5, 0.85), {}, 8192, False),
-        ("Bonsai-27B", advice(0.7, 0.95), {}, 32768, True),
-        ("Ternary-Bonsai-27B", advice(0.7, 0.95), {}, 32768, True),
-        ("Ternary-Bonsai-2-9B", advice(1, 0.95, 0, 1), advice(0.7, 0.8, 0, 1.5), 32768, True),
-        ("Ternary-Bonsai-2-27B", advice(1, 0.95, 0.05), advice(0.7, 0.8, 0, 1.5), 32768, True),
-        ("Ternary-Bonsai-2.5-27B", advice(1, 0.95, 0.05), advice(0.7, 0.8, 0, 1.5), 32768, True),
-        ("Maple", advice(1, 0.95), {}, 32768, True),
-        ("BitNet-Embedding-0.6B", {}, {}, 8192, False),
-        ("BitCPM-1B", {}, {}, None, False),
+        ("Bonsai-1.7B", advice(0.5, 0.85), {}, False),
+        ("Ternary-Bonsai-8B", advice(0.5, 0.85), {}, False),
+        ("Bonsai-27B", advice(0.7, 0.95), {}, True),
+        ("Ternary-Bonsai-27B", advice(0.7, 0.95), {}, True),
+        ("Ternary-Bonsai-2-9B", advice(1, 0.95, 0, 1), advice(0.7, 0.8, 0, 1.5), True),
+        ("Ternary-Bonsai-2-27B", advice(1, 0.95, 0.05), advice(0.7, 0.8, 0, 1.5), True),
+        ("Ternary-Bonsai-2.5-27B", advice(1, 0.95, 0.05), advice(0.7, 0.8, 0, 1.5), True),
+        ("Maple", advice(1, 0.95), {}, True),
+        ("BitNet-Embedding-0.6B", {}, {}, False),
+        ("BitCPM-1B", {}, {}, False),
     ],
 )
-def test_the_makers_advice(home, name, sampling, no_think, context, thinks):
-    assert model_settings(home, published(name)) == ModelSettings(name, sampling, no_think, context, thinks)
+def test_the_makers_advice(home, name, sampling, no_think, thinks):
+    assert model_settings(home, published(name)) == ModelSettings(name, sampling, no_think, None, thinks)
 
 
 @pytest.mark.parametrize(

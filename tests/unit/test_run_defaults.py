@@ -1,5 +1,6 @@
 """The context and the conversations that a model gets when the user sets none."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,13 +9,14 @@ import pytest
 from planned import planned
 from tritforge.formats.ggml_types import F16, I2_S, PTQ1_0, Q1_0, TQ2_0
 from tritforge.formats.gguf_header import Header, TensorInfo
+from tritforge.host.paths import ROOT
 from tritforge.runtime import sizing
 from tritforge.runtime.command_line import server_command
 from tritforge.runtime.footprint import BUFFERS, cache_of, weight_bytes
-from tritforge.runtime.sizing import Sizes, run_sizes, server_sizes
+from tritforge.runtime.sizing import Job, Sizes, run_sizes, sizes_for
 from tritforge.shapes.settings import ModelSettings
 
-THINKS, LONG = ModelSettings(context=32768, thinks=True), ModelSettings(context=8192)
+THINKS, PLAIN = ModelSettings(thinks=True), ModelSettings()
 ROTATED = {"prism.hadamard.version": 1}
 
 
@@ -63,48 +65,88 @@ def test_the_27b_keeps_every_fourth_layers_keys_and_a_state_for_the_others():
     assert weight_bytes(FIRST_27B) == int(5.94e9 * 29 / 28)
 
 
-def test_with_memory_to_spare_an_answer_fits_twice(free):
+def served(model, settings=THINKS, **given):
+    return sizes_for(model, settings, Job(), served=True, **given)
+
+
+def asked(model, input_bytes, settings=PLAIN, **given):
+    job = Job(input_bytes=input_bytes, answers_once=True)
+    return sizes_for(model, settings, job, conversations=1, **given)
+
+
+@pytest.mark.parametrize("model", [FALCON, FLOAT_QWEN, BITCPM, BONSAI, MAPLE, BONSAI_2_27B])
+def test_every_model_holds_an_agents_conversation_and_more_with_memory_to_spare(free, model):
+    free(22)
+    assert min(run_sizes(model, PLAIN).context, served(model, PLAIN).context) >= 32768
+    free(256)
+    assert (run_sizes(model, PLAIN), served(model, PLAIN)) == (Sizes(65536, 1, 2), Sizes(65536, 4, 4))
+    short = with_keys(model, {f"{model.architecture}.context_length": 1000})
+    assert (run_sizes(short, PLAIN), served(short)) == (Sizes(1000, 1, 2), Sizes(1000, 4, 4))
+
+
+def test_no_shipped_shape_file_holds_a_model_back():
+    for file in (ROOT / "model_shapes").glob("*.yaml"):
+        assert not re.search(r"(?m)^ *context:", file.read_text("utf-8")), file
+
+
+def test_a_shape_files_context_is_a_conversations_and_a_longer_input_still_fits(free):
     free(64)
-    assert run_sizes(BONSAI_2_27B, THINKS).context == run_sizes(MAPLE, THINKS).context == 32768
-    assert server_sizes(BONSAI_2_27B, THINKS) == Sizes(32768, 4, 4)
-    assert run_sizes(BONSAI, LONG).context == 8192
-    assert run_sizes(with_keys(MAPLE, {"maple.context_length": 1000}), THINKS).context == 1000
+    own = ModelSettings(context=5000)
+    assert run_sizes(BONSAI, own).context == served(BONSAI, own).context == 5000
+    assert asked(BONSAI, 50_000, own).context >= 55_000
+
+
+def test_a_question_gets_room_for_its_input_and_its_answer(free):
+    free(22)
+    assert asked(FALCON, 10, answer_tokens=128).context < 8192
+    assert asked(FALCON, 150_000, answer_tokens=50_000).context > 200_000
+    assert asked(FALCON, 16_000_000) == Sizes(262144, 1, 2)
+    assert sizes_for(FALCON, PLAIN, Job(input_bytes=100_000), conversations=1).context > 132_768
+    free(8)
+    assert not asked(BONSAI, 100_000).cramped and asked(BONSAI, 400_000).cramped
+    assert 50_000 < asked(BONSAI, 400_000).context < 8e9 / cache_of(BONSAI).token_bytes
+
+
+def test_lines_give_up_context_before_they_give_up_being_answered_together(free):
+    free(12)
+    lines = sizes_for(BONSAI, PLAIN, Job(each_line=True))
+    assert (lines.conversations, served(BONSAI, PLAIN).conversations) == (4, 1)
+    assert 8192 <= lines.context < 32768 and not lines.cramped
 
 
 @pytest.mark.parametrize("gigabytes", [7.5, 8, 8.59, 10, 12, 16, 24, 32])
 @pytest.mark.parametrize("conversations", [None, 1])
 def test_the_27b_fits_and_gives_up_conversations_before_context(free, gigabytes, conversations):
     free(gigabytes)
-    sizes, cache = server_sizes(BONSAI_2_27B, THINKS, None, conversations), cache_of(BONSAI_2_27B)
+    sizes, cache = served(BONSAI_2_27B, conversations=conversations), cache_of(BONSAI_2_27B)
     each = cache.nbytes(sizes.context) + sizes.checkpoints * cache.checkpoint_bytes
     assert weight_bytes(BONSAI_2_27B) + BUFFERS + sizes.conversations * each < gigabytes * 1e9
-    assert sizes.conversations == 1 or sizes.context == 32768
+    assert sizes.conversations == 1 or sizes.context >= 32768
     assert sizes.cramped == (sizes.context < 32768)
     assert run_sizes(BONSAI_2_27B, THINKS).context >= (16384 if gigabytes > 8.5 else 4096)
 
 
 def test_what_the_user_sets_stands_whatever_the_memory(free):
     free(1)
-    assert run_sizes(BONSAI_2_27B, THINKS) == Sizes(2048, 1, 2, cramped=True)
-    assert run_sizes(BONSAI_2_27B, THINKS, 0).context == 262144
-    assert server_sizes(BONSAI_2_27B, THINKS, 50000, 7) == Sizes(50000, 7, 2)
-    assert server_sizes(BONSAI_2_27B, THINKS, on_workers=True) == Sizes(32768, 1, 2)
+    assert run_sizes(BONSAI_2_27B, THINKS) == Sizes(4096, 1, 2, cramped=True)
+    assert asked(BONSAI_2_27B, 10, context=0).context == 262144
+    assert served(BONSAI_2_27B, context=50000, conversations=7) == Sizes(50000, 7, 2, overflows=True)
     free(16)
-    assert (
-        server_sizes(BONSAI_2_27B, THINKS, 2048).conversations
-        > server_sizes(BONSAI_2_27B, THINKS).conversations
-    )
-    assert server_sizes(BONSAI_2_27B, THINKS, None, 8).context < 16384
+    assert not served(BONSAI_2_27B, context=50000).overflows
+    assert served(BONSAI_2_27B, context=2048).conversations > served(BONSAI_2_27B).conversations
+    assert served(BONSAI_2_27B, conversations=8).context < 16384
 
 
-@pytest.mark.parametrize("model", [FALCON, FLOAT_QWEN, BITCPM])
-@pytest.mark.parametrize("gigabytes", [0.1, 64])
-def test_other_models_keep_their_sizes(free, model, gigabytes):
-    free(gigabytes)
-    assert (run_sizes(model, ModelSettings()).context, server_sizes(model, ModelSettings())) == (
-        2048,
-        Sizes(2048, 4),
-    )
+def test_workers_and_gpus_hold_one_agents_tokens_in_all(free):
+    free(1)
+    assert served(BONSAI_2_27B, elsewhere=True) == Sizes(32768, 1, 2)
+    assert served(BONSAI_2_27B, context=4096, elsewhere=True) == Sizes(4096, 4, 2)
+
+
+def test_a_text_that_is_embedded_in_one_batch_is_bounded(free):
+    free(64)
+    mean, last = (with_keys(FALCON, {"llama.pooling_type": kind}) for kind in (1, 3))
+    assert (served(mean, PLAIN).context, served(last, PLAIN).context) == (4096, 65536)
 
 
 @pytest.mark.parametrize(

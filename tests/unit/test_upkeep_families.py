@@ -13,7 +13,7 @@ from tritforge.upkeep.cleaning import find_disposable
 from tritforge.upkeep.diagnosis import _model
 
 
-@pytest.mark.parametrize(("free", "context", "status"), [(10**10, 32768, "ok"), (10**8, 2048, "warning")])
+@pytest.mark.parametrize(("free", "context", "status"), [(10**10, 32768, "ok"), (10**8, 4096, "warning")])
 def test_doctor_tells_the_context_that_the_memory_allows(tmp_path, monkeypatch, free, context, status):
     home, plain = Home.find(root=tmp_path), random_gguf(tmp_path / "plain.gguf", "bonsai-2", "ptq1_0")
     remember(

@@ -14,7 +14,7 @@ from tritforge.host import advice
 from tritforge.host.paths import Home, users_path
 from tritforge.host.progress import Collector
 from tritforge.runtime.sizing import run_sizes
-from tritforge.runtime.traits import DEFAULT_CONTEXT
+from tritforge.runtime.traits import AGENT_TOKENS
 from tritforge.store.model_settings import model_settings
 from tritforge.store.naming import resolve
 
@@ -29,8 +29,8 @@ class ReadyModel:
     """The folder with libllama, the kernels and llama.cpp's tools."""
     warnings: tuple[str, ...] = ()
     """What the command line would have warned of, such as token ids that differ."""
-    context: int = field(default=DEFAULT_CONTEXT, compare=False)
-    """The tokens of context that `tritforge run` would give it: enough for an answer, within the memory."""
+    context: int = field(default=AGENT_TOKENS, compare=False)
+    """The tokens of context that a chat with it would get, within the memory that is free now."""
 
 
 def setup(

@@ -12,7 +12,6 @@ from tritforge.host.paths import Home, users_path
 from tritforge.kernels.installed import installed_isa
 from tritforge.runtime.run import Run, RunOptions
 from tritforge.runtime.sampling import USUAL, Sampling
-from tritforge.runtime.traits import DEFAULT_CONTEXT
 from tritforge.shapes.tiles import LAYOUTS
 
 
@@ -42,8 +41,7 @@ def add_settings(parser: ArgumentParser) -> None:
         "--ctx-size",
         type=options.whole_number(0, 1 << 24),
         metavar="N",
-        help=f"tokens of context, 0 for the trained length; default: what the model's shape file asks "
-        f"for and the memory holds, or else {DEFAULT_CONTEXT}",
+        help="tokens of context, 0 for the trained length; default: what the job needs and the memory holds",
     )
     parser.add_argument(
         "-temp",

@@ -17,7 +17,7 @@ from tritforge.runtime.engine import Engine, Json, RefusedError
 from tritforge.runtime.engine_log import EngineLog
 from tritforge.runtime.planning import plan_check
 from tritforge.runtime.run import Run
-from tritforge.runtime.traits import embeds, trained_tokens
+from tritforge.runtime.traits import AGENT_TOKENS, embeds, trained_tokens
 from tritforge.store.model_settings import model_settings
 
 _TEMPLATE_KEY = "tokenizer.chat_template"
@@ -30,7 +30,6 @@ _DISTINCTION = (
 _CONTROL = 3
 # Each is written, since Ollama's defaults differ from ours, above all in a repeat penalty of 1.1.
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "presence_penalty")
-_USUAL_CONTEXT = 4096
 
 
 def export_to_ollama(home: Home, run: Run, folder: Path, force: bool, reporter: Reporter) -> Path:
@@ -86,7 +85,7 @@ def _frame(home: Home, header: Header) -> tuple[Frame | None, bool]:
 def _parameters(home: Home, run: Run) -> dict[str, str]:
     """The context is what the model wants, whatever memory is free here."""
     sampling = run.default_sampling.given()
-    context = min(model_settings(home, run.model).context or _USUAL_CONTEXT, trained_tokens(run.model))
+    context = min(model_settings(home, run.model).context or AGENT_TOKENS, trained_tokens(run.model))
     return {name: f"{sampling[name]:g}" for name in _SAMPLING} | {"num_ctx": str(context)}
 
 

@@ -12,7 +12,7 @@ from tritforge.runtime.engine_flags import sampling_variables, think_variable
 from tritforge.runtime.programs import fits_in_memory
 from tritforge.runtime.run import NO_LIMIT, Run, RunOptions
 from tritforge.runtime.sampling import SamplingDefaults
-from tritforge.runtime.sizing import Sizes, run_sizes, server_sizes
+from tritforge.runtime.sizing import Job, Sizes, sizes_for
 from tritforge.runtime.traits import embeds, trained_tokens
 from tritforge.shapes.settings import ModelSettings
 
@@ -25,15 +25,15 @@ def plan_file(
     reporter: Reporter = SILENT,
 ) -> Run:
     """`threads` are this machine's, for options that give none."""
-    sizes = _sizes(model, settings, options, reporter)
+    max_tokens = options.max_tokens
+    if max_tokens is None:
+        max_tokens = NO_LIMIT if settings.thinks else options.usual_max_tokens
+    sizes = _sizes(model, settings, options, max_tokens, reporter)
     if options.chats and not (model.has_chat_template or embeds(model)):
         reporter.warn(
             f"{model.path.name} has no chat template, so it may be a base model; give it a text to continue, "
             "with -p, /v1/completions or generate()"
         )
-    max_tokens = options.max_tokens
-    if max_tokens is None:
-        max_tokens = NO_LIMIT if settings.thinks else options.usual_max_tokens
     return Run(
         model=model,
         name=model_name(model.path),
@@ -73,24 +73,34 @@ def model_name(file: Path) -> str:
     return (path.parent.name if path.stem.startswith("ggml-model") else path.stem) or "model"
 
 
-def _sizes(model: Header, settings: ModelSettings, options: RunOptions, reporter: Reporter) -> Sizes:
+def _sizes(
+    model: Header, settings: ModelSettings, options: RunOptions, max_tokens: int, reporter: Reporter
+) -> Sizes:
     context, trained = options.context, trained_tokens(model)
     if context and context > trained and options.past_training:
         reporter.warn(f"this model was trained on {trained} tokens, and loses its way past them")
     elif context and context > trained:
         reporter.warn(f"this model was trained on {trained} tokens, so the context is cut to that")
         context = trained
-    if options.parallel == 1 and not options.served:
-        sizes = run_sizes(model, settings, context, bool(options.workers))
-    else:
-        sizes = server_sizes(model, settings, context, options.parallel, bool(options.workers))
+    sizes = sizes_for(
+        model,
+        settings,
+        Job(),
+        answer_tokens=max_tokens,
+        context=context,
+        conversations=options.parallel,
+        served=options.served,
+        elsewhere=bool(options.workers) or options.gpu,
+    )
 
     cramped = f"the free memory leaves room for only {sizes.context} tokens of context"
-    if sizes.cramped and not fits_in_memory(model):
+    if (sizes.cramped or sizes.overflows) and not fits_in_memory(model):
         reporter.warn(
             f"{model.path.name} is larger than the free memory, so it may not start; close other "
             "programs, choose a smaller file, or use --rpc"
         )
+    elif sizes.overflows:
+        reporter.warn(f"the free memory would run out before {sizes.context} tokens of context are full")
     elif sizes.cuts_off_thinking(settings):
         reporter.warn(f"{cramped}, so long thinking may be cut off; close other programs, or set -c")
     elif sizes.cramped:

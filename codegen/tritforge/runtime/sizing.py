@@ -1,4 +1,7 @@
-"""How much context a run gets, and how many conversations a server holds, where the user does not say."""
+"""How much context a run gets, and how many conversations a server holds, where the user does not say.
+
+A cache takes memory only as it fills, so a generous context costs a short job nothing. It must fit when full.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +10,7 @@ from itertools import accumulate
 from tritforge.formats.gguf_header import Header
 from tritforge.host.cpu import available_memory
 from tritforge.runtime.footprint import BUFFERS, cache_of, weight_bytes
-from tritforge.runtime.traits import DEFAULT_CONTEXT, trained_tokens
+from tritforge.runtime.traits import AGENT_TOKENS, embeds, pools_in_parts, trained_tokens
 from tritforge.shapes.settings import ModelSettings
 
 DEFAULT_CONVERSATIONS = 4
@@ -16,40 +19,87 @@ THINKING_TOKENS = 16384
 
 # The server saves a few near the end of each prompt, and the next turn needs only the last of them.
 _CHECKPOINTS, _FEWEST_CHECKPOINTS = 4, 2
-# Of the memory that the weights leave: a whole answer is worth more than another conversation.
-_SHARE_FOR_CONTEXT, _SHARE_FOR_CONVERSATIONS = 0.8, 0.5
+# Of the memory that the weights leave: a whole answer is worth more than another conversation,
+# and that is worth more than context to spare.
+_SHARE_FOR_CONTEXT, _SHARE_FOR_CONVERSATIONS, _SHARE_TO_SPARE = 0.8, 0.5, 0.25
 _STEP = 1024
+_FEWEST_TOKENS = 4096  # also more than a template puts around a question
+_LONGEST_BATCH = 4096  # whose buffers grow with its square
+_USUAL_TOKEN_BYTES = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """What is known of the work before the model starts. Of a server's or a chat's, that is nothing."""
+
+    input_bytes: int = 0  # no text has more tokens than bytes
+    answers_once: bool = False  # to that input
+    each_line: bool = False  # it gains more from answering several at once than from a long context
 
 
 @dataclass(frozen=True)
 class Sizes:
     context: int  # of each conversation
     conversations: int
-    checkpoints: int | None = None  # of each; None leaves them to llama.cpp
-    cramped: bool = False  # the memory allows less context than the model should have
+    checkpoints: int  # of each
+    cramped: bool = False  # the memory allows less context than the job should have
+    overflows: bool = False  # the context that the user gave would not fit the memory when full
 
     def cuts_off_thinking(self, settings: ModelSettings) -> bool:
         return self.cramped and settings.thinks and self.context < THINKING_TOKENS
 
 
-def run_sizes(
-    header: Header, settings: ModelSettings, context: int | None = None, on_workers: bool = False
-) -> Sizes:
-    """A `context` of 0 is the trained length."""
-    return _sizes(header, settings, context, 1, (_FEWEST_CHECKPOINTS,), on_workers)
+def run_sizes(header: Header, settings: ModelSettings) -> Sizes:
+    """Those of a chat."""
+    return sizes_for(header, settings, Job(), conversations=1)
 
 
-def server_sizes(
+def sizes_for(
     header: Header,
     settings: ModelSettings,
+    job: Job,
+    *,
+    answer_tokens: int = -1,
     context: int | None = None,
     conversations: int | None = None,
-    on_workers: bool = False,
+    served: bool = False,
+    elsewhere: bool = False,
 ) -> Sizes:
-    """Speculation keeps one more checkpoint, to go back to after a wrong draft."""
-    return _sizes(
-        header, settings, context, conversations, (_CHECKPOINTS, _FEWEST_CHECKPOINTS), on_workers, spare=1
-    )
+    """A `context` of 0 is the trained length. `elsewhere` is on workers or a GPU, whose memory is unknown."""
+    if context is None:
+        limit = trained_tokens(header)
+        if embeds(header) and not pools_in_parts(header):
+            limit = min(limit, _LONGEST_BATCH)
+        enough, wanted, ample = (min(tokens, limit) for tokens in _demand(settings, job, answer_tokens))
+    else:
+        enough = wanted = ample = context or trained_tokens(header)
+    if elsewhere:
+        tokens = enough if job.each_line else wanted
+        count = conversations or max(1, min(DEFAULT_CONVERSATIONS, AGENT_TOKENS // tokens))
+        return Sizes(tokens, count, _FEWEST_CHECKPOINTS)
+
+    cache, room = cache_of(header), available_memory() - weight_bytes(header) - BUFFERS
+    is_alone = conversations == 1 and not served
+    # A server's speculation keeps one more checkpoint, to go back to after a wrong draft.
+    saved, spare = (_FEWEST_CHECKPOINTS, 0) if is_alone else (_CHECKPOINTS, 1)
+
+    def fits(tokens: int, count: int, saved: int, share: float) -> bool:
+        return count * (cache.nbytes(tokens) + (saved + spare) * cache.checkpoint_bytes) <= room * share
+
+    def longest(least: int, count: int, saved: int, share: float) -> int:
+        if fits(ample, count, saved, _SHARE_TO_SPARE):
+            return ample
+        return next((n for n in range(wanted, least, -_STEP) if fits(n, count, saved, share)), least)
+
+    if not is_alone:
+        for count in [conversations] if conversations else range(DEFAULT_CONVERSATIONS, 0, -1):
+            if fits(enough, count, saved, _SHARE_FOR_CONVERSATIONS):
+                return Sizes(longest(enough, count, saved, _SHARE_FOR_CONVERSATIONS), count, saved)
+    count, saved = conversations or 1, _FEWEST_CHECKPOINTS
+    if context is not None:
+        return Sizes(wanted, count, saved, overflows=not fits(wanted, count, saved, 1))
+    tokens = longest(min(_FEWEST_TOKENS, wanted), count, saved, _SHARE_FOR_CONTEXT)
+    return Sizes(tokens, count, saved, cramped=tokens < enough)
 
 
 def models_that_fit(models: Sequence[tuple[Header, int]]) -> int:
@@ -59,33 +109,15 @@ def models_that_fit(models: Sequence[tuple[Header, int]]) -> int:
     return max(1, sum(total <= room for total in accumulate(sorted(needs, reverse=True))))
 
 
-def _sizes(
-    header: Header,
-    settings: ModelSettings,
-    context: int | None,
-    conversations: int | None,
-    checkpoints: tuple[int, ...],
-    on_workers: bool,
-    spare: int = 0,
-) -> Sizes:
-    trained = trained_tokens(header)
-    wanted = min(settings.context, trained) if settings.context else None
-    least = min(DEFAULT_CONTEXT, trained)
-    tokens = (wanted or least) if context is None else context or trained
-    if wanted is None:
-        return Sizes(tokens, conversations or DEFAULT_CONVERSATIONS)
-    if on_workers:  # whose memory is unknown, and is what the user is short of
-        return Sizes(tokens, conversations or 1, checkpoints[-1])
-
-    cache, room = cache_of(header), available_memory() - weight_bytes(header) - BUFFERS
-
-    def needs(tokens: int, count: int, saved: int) -> int:
-        return count * (cache.nbytes(tokens) + (saved + spare) * cache.checkpoint_bytes)
-
-    for count in [conversations] if conversations else range(DEFAULT_CONVERSATIONS, 0, -1):
-        if needs(tokens, count, checkpoints[0]) <= room * _SHARE_FOR_CONVERSATIONS:
-            return Sizes(tokens, count, checkpoints[0])
-    count, saved = conversations or 1, checkpoints[-1]
-    while context is None and tokens > least and needs(tokens, count, saved) > room * _SHARE_FOR_CONTEXT:
-        tokens = max(least, tokens - _STEP)
-    return Sizes(tokens, count, saved, cramped=context is None and tokens < wanted)
+def _demand(settings: ModelSettings, job: Job, answer_tokens: int) -> tuple[int, int, int]:
+    """The tokens that are likely to be enough, those that are wanted, and those for memory to spare."""
+    usual = settings.context or AGENT_TOKENS
+    likely, most = job.input_bytes // _USUAL_TOKEN_BYTES, job.input_bytes + -job.input_bytes % _STEP
+    if not (job.answers_once or job.each_line):
+        return usual + likely, usual + most, (settings.context or 2 * AGENT_TOKENS) + most
+    answer = usual if answer_tokens < 0 else _FEWEST_TOKENS + answer_tokens + -answer_tokens % _STEP
+    likely += min(answer, THINKING_TOKENS if settings.thinks else _FEWEST_TOKENS)
+    if job.answers_once:
+        return likely, most + answer, most + answer
+    wanted = most + max(usual, answer)
+    return min(likely + _FEWEST_TOKENS, wanted), wanted, wanted

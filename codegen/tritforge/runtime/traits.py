@@ -3,7 +3,8 @@
 from tritforge.formats.ggml_types import LAYOUT_OF_TYPE
 from tritforge.formats.gguf_header import Header
 
-DEFAULT_CONTEXT = 2048
+AGENT_TOKENS = 32768
+"""The context that a coding agent needs, and twice what a model that thinks needs for one answer."""
 
 _LAST_TOKEN = 3  # LLAMA_POOLING_TYPE_LAST
 
@@ -29,7 +30,7 @@ def keeps_whole_windows(header: Header) -> bool:
 
 def trained_tokens(header: Header) -> int:
     trained = _value(header, "context_length")
-    return trained if isinstance(trained, int) else DEFAULT_CONTEXT
+    return trained if isinstance(trained, int) else AGENT_TOKENS
 
 
 def vector_size(header: Header) -> object:

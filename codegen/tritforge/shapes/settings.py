@@ -9,5 +9,5 @@ class ModelSettings:
     name: str | None = None  # of the listed model, or None if no shape file lists it
     sampling: Mapping[str, float] = field(default_factory=dict)  # by a shape file's keys
     sampling_no_think: Mapping[str, float] = field(default_factory=dict)  # replaces those, key by key
-    context: int | None = None  # wanted, if the memory and the trained length allow
+    context: int | None = None  # of a conversation, in place of the usual
     thinks: bool = False  # it may reason at length, so its answers get no default limit

@@ -173,7 +173,7 @@ def _model(home: Home) -> Finding:
         return Finding(f"{found}; an embedding model")
     settings = model_settings(home, header)
     sizes = run_sizes(header, settings)
-    found += f", with {sizes.context} tokens of context" if settings.context else ""
+    found += f", with {sizes.context} tokens of context"
     if sizes.cuts_off_thinking(settings):
         return Finding(found, "warning", "the free memory cuts long thinking off; close other programs")
     return Finding(found)
