@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from itertools import permutations
 
 import pytest
 
@@ -98,6 +99,47 @@ def test_a_tool_whose_root_is_no_plain_object_gets_its_arguments(server, root):
     assert arguments_of(server, root, {"kind": "b", "y": 2}) == {"kind": "b", "y": 2}
 
 
+@pytest.mark.parametrize("order", list(permutations("abcd"))[::5], ids="".join)
+def test_arguments_come_in_any_order(server, order):
+    parameters = record(["b", "d"], a=TEXT, b=TEXT, c=NUMBER, d=NUMBER)
+    arguments = {name: 1 if name in "cd" else "x" for name in order}
+    assert list(arguments_of(server, parameters, arguments).items()) == list(arguments.items())
+
+
+def test_a_required_argument_still_cannot_be_left_out(server):
+    start = call_text("f", a="x").partition("</function>")[0]
+    tools = [tool(record(["b"], a=TEXT, b={"const": 7}))]
+    message = parsed(server, {"content": start + "<parameter=b"}, tools=tools, max_tokens=12)
+    assert '"b":7' in message["tool_calls"][0]["function"]["arguments"]
+    body = {"messages": [ASK, {"role": "assistant", "content": call_text("f", a="x")}], "tools": tools}
+    assert (
+        b'"finish_reason":"tool_calls"'
+        not in server.ask("/v1/chat/completions", body | {"max_tokens": 5}).data
+    )
+
+
+@pytest.mark.parametrize("more", [{}, {"reasoning_format": "none"}])
+def test_a_forced_call_has_no_prose(server, more):
+    body = {
+        "messages": [ASK],
+        "tools": [tool(record(a={"const": 7}))],
+        "tool_choice": tool({}),
+        "max_tokens": 60,
+    }
+    answer = ask(server, "/v1/chat/completions", body | more | {"reasoning_effort": "none"})["choices"][0]
+    assert (answer["finish_reason"], answer["message"]["content"]) == ("tool_calls", "")
+    assert json.loads(answer["message"]["tool_calls"][0]["function"]["arguments"]) == {"a": 7}
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"tools": [WEATHER], "tool_choice": "none"}, {"json_schema": {"const": 1}}]
+)
+def test_where_no_call_can_follow_its_tag_stays_in_the_reasoning(server, more):
+    thought = "A call starts with <tool_call> and so on"
+    message = parsed(server, {"reasoning_content": thought, "content": "1"}, **more)
+    assert (message["reasoning_content"], message["content"][0]) == (thought, "1")
+
+
 def events_of(response):
     return [json.loads(line[6:]) for line in response.data.splitlines() if line.startswith(b"data: {")]
 
@@ -180,3 +222,9 @@ def test_a_request_that_waits_for_its_turn_gets_events(server):
             server.engine.resume()
         rest = response.read()
     assert b"event: response.created" not in rest and b"event: response.incomplete" in rest
+
+
+def test_lm_eval_finds_the_tokenizer(server):
+    end = ask(server, "/tokenizer_info", None)["eos_token"]
+    tokens = ask(server, "/tokenize", {"prompt": f"a{end}", "add_special_tokens": False})["tokens"]
+    assert (tokens, ask(server, "/detokenize", {"tokens": tokens})["prompt"]) == ([64, 2007], "a<|im_end|>")

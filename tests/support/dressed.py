@@ -27,6 +27,7 @@ def dress(bundled_gguf, path, context=65536, template=None):
     for at, marker in zip(spare, MARKERS, strict=True):
         tokens[at], types[at] = marker, _USER_DEFINED
     changes = {"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": types}
+    changes["tokenizer.ggml.suppress_tokens"] = None  # which lists the spare ones
     changes |= {"tokenizer.chat_template": template or qwen35_template(), "llama.context_length": context}
     return republish(bundled_gguf, path, changes=changes)
 

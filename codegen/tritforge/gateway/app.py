@@ -10,7 +10,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
-from tritforge.gateway import answers, listing, ollama
+from tritforge.gateway import answers, listing, ollama, tokens
 from tritforge.gateway.call import Call, Endpoint, Gateway, passed_headers, refuse_key
 from tritforge.gateway.dialects.anthropic import Messages
 from tritforge.gateway.dialects.base import Dialect
@@ -83,6 +83,10 @@ def make_app(gateway: Gateway, prefix: str = "") -> ASGIApp:
         add("GET", "/models/sse", partial(listing.changes, models))
         add("POST", "/models/load", partial(listing.load, models))
         add("POST", "/models/unload", partial(listing.unload, models))
+    else:  # lm-eval names no model on these
+        add("GET", "/tokenizer_info", tokens.tokenizer_info)
+        add("POST", "/tokenize", tokens.tokenize)
+        add("POST", "/detokenize", tokens.detokenize)
     add("GET", "/{path:path}", _pass_through, checks_key=False)
     for method in ("POST", "DELETE"):
         add(method, "/{path:path}", _pass_through)
