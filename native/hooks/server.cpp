@@ -35,15 +35,6 @@ static bool merge_system_messages(std::vector<common_chat_msg> & messages) {
 
 std::string tritforge_start_chat(common_chat_session & session, const common_chat_templates * templates, const llama_vocab * vocab,
                                  common_chat_templates_inputs inputs, const common_chat_session_params & params) {
-    if (inputs.tool_choice == COMMON_CHAT_TOOL_CHOICE_REQUIRED) {
-        if (inputs.tools.empty() || !inputs.json_schema.empty()) {
-            throw std::invalid_argument("A forced 'tool_choice' needs 'tools', and no 'response_format'");
-        }
-        if (!common_chat_templates_get_caps(templates).value("supports_tool_calls", false)) {
-            throw std::invalid_argument("This model's chat template has no tool calls, so none can be forced; "
-                                        "ask for a JSON schema with 'response_format'");
-        }
-    }
     for (;;) {
         try {
             session = common_chat_session(templates, vocab, inputs, params);
@@ -96,8 +87,7 @@ llama_tokens tritforge_chat_tokens(const std::string & prompt, const common_chat
 
 bool tritforge_ends_answer(const task_params & request, const llama_vocab * vocab, const common_chat_templates * templates,
                            llama_token token, const std::string & shown) {
-    const bool chat = request.res_type == TASK_RESPONSE_TYPE_OAI_CHAT || request.res_type == TASK_RESPONSE_TYPE_OAI_RESP ||
-                      request.res_type == TASK_RESPONSE_TYPE_ANTHROPIC;
+    const bool chat = request.res_type == TASK_RESPONSE_TYPE_OAI_CHAT;
     return llama_vocab_is_eog(vocab, token) ||
            (chat && shown.empty() && !request.sampling.ignore_eos && tritforge::is_undeclared_stop(vocab, templates, token));
 }

@@ -89,9 +89,12 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(server):
         ("/v1/chat/completions", CHAT | {"max_tokens": 2**32 + 2}, "from 0 to 2147483647"),
         ("/v1/chat/completions", CHAT | {"json_schema": {"type": "Object"}}, "schema"),
         ("/v1/chat/completions", CHAT | {"json_schema": {"enum": list(range(20_000))}}, "limit"),
+        ("/v1/completions", {"prompt": "ab cd " * 10**6}, "at least 500000 tokens"),
+        ("/v1/chat/completions", {"messages": [{"role": "user", "content": "7" * 10**6}]}, "at least"),
         ("/v1/chat/completions", b"[" * 10**5, "not valid JSON"),
         ("/v1/messages", {"messages": [{"role": "user", "content": "7" * 300}]}, "prompt is too long: 3"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_a_refusal_says_what_is_true(server, route, body, words):
     response = server.ask(route, body)
@@ -102,6 +105,23 @@ def test_llama_cpps_other_routes_are_passed_through(server):
     assert json.loads(server.ask("/tokenize", {"content": "a"}).data) == {"tokens": [64]}
     assert json.loads(server.ask("/health").data) == {"status": "ok"}
     assert server.ask("/no/such%20route?a=%ff").status == 404
+    assert server.ask("/x/%2e%2e/v1/chat/completions", CHAT).status == 404
+
+
+@pytest.mark.parametrize(
+    ("route", "more"),
+    [("/v1/completions", {}), ("/completion", {}), ("/completion", {"response_fields": ["content"]})],
+)
+def test_several_prompts_stream_to_a_sound_end(server, route, more):
+    data = server.ask(
+        route, {"prompt": ["Once upon a", "Once upon a"], "max_tokens": 1, "stream": True} | more
+    ).data
+    assert (data.count(b'" time"'), b"error" in data) == (2, False)
+
+
+@pytest.mark.parametrize("headers", [{"X-Long": "a" * 9000}, {"Content-Type": "multipart/form-data"}])
+def test_a_clients_own_headers_do_not_reach_the_engine_with_a_chat(server, headers):
+    assert server.ask("/v1/chat/completions", CHAT, headers).status == 200
 
 
 @pytest.mark.parametrize("stream", [False, True])

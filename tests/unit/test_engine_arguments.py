@@ -47,6 +47,11 @@ def test_what_llama_cpp_would_crash_on(one_line, line, message):
     assert message in one_line([command, "-m", "nowhere.gguf", *words], 2)
 
 
+def test_a_variable_that_asks_for_tls_is_not_ignored(one_line, monkeypatch):
+    monkeypatch.setenv("LLAMA_ARG_SSL_KEY_FILE", "key.pem")
+    assert "unset LLAMA_ARG_SSL_KEY_FILE: the server speaks plain HTTP" in one_line(["serve"], 2)
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [

@@ -29,9 +29,8 @@ class GatewayFlags(NamedTuple):
 
 def take_gateway_flags(args: Namespace, flags: list[str]) -> GatewayFlags:
     def take(flag: str) -> str | None:
-        variable = "LLAMA_ARG_" + flag.removeprefix("--").replace("-", "_").upper()
         value = take_value([flag], flags)
-        return os.environ.get(variable) if value is None else value
+        return os.environ.get(_variable(flag)) if value is None else value
 
     def listed(flag: str) -> list[str]:
         return [entry.strip() for entry in (take(flag) or "").split(",") if entry.strip()]
@@ -41,6 +40,9 @@ def take_gateway_flags(args: Namespace, flags: list[str]) -> GatewayFlags:
             args.parser.error(f"give {name} before the --")
         if name in _REFUSED:
             args.parser.error(f"leave out {name}: {_REFUSED[name]}")
+    for flag, why in _REFUSED.items():
+        if os.environ.get(_variable(flag), "") not in ("", *OFF):
+            args.parser.error(f"unset {_variable(flag)}: {why}")
     prefix, most = take("--api-prefix") or "", take("--models-max")
     if prefix and (not prefix.startswith("/") or prefix.endswith("/") or "{" in prefix):
         args.parser.error(f"argument --api-prefix: expected a path such as /llama, found {prefix!r}")
@@ -56,6 +58,10 @@ def take_gateway_flags(args: Namespace, flags: list[str]) -> GatewayFlags:
     except ArgumentTypeError as error:
         args.parser.error(f"argument --models-max: {error}")
     return GatewayFlags(access, prefix, most_loaded)
+
+
+def _variable(flag: str) -> str:
+    return "LLAMA_ARG_" + flag.removeprefix("--").replace("-", "_").upper()
 
 
 def _keys(given: str | None, file: str | None) -> list[str]:

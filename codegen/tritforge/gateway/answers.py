@@ -16,6 +16,7 @@ from tritforge.gateway.dialects.base import Dialect
 from tritforge.gateway.dialects.openai import embedding_texts
 from tritforge.gateway.faults import HttpError
 from tritforge.requests import rules
+from tritforge.requests.lengths import fewest_prompt_tokens, fewest_tokens
 from tritforge.runs.client import Client
 
 _Result = TypeVar("_Result")
@@ -58,11 +59,14 @@ async def embed(route: str, call: Call) -> Response:
 async def ask_to_embed(
     call: Call, client: Client, route: str, data: bytes, texts: list[str]
 ) -> httpx.Response:
+    _refuse_hopeless(client, max(map(fewest_tokens, texts), default=0))
     try:
         return await call.ask(client, route, data)
     except HttpError as error:
         if error.status == 501:
-            raise HttpError(400, f"{client.run.name} gives no embeddings; use an embedding model") from None
+            raise HttpError(
+                400, f"{client.run.name} gives no embeddings", remedy="use an embedding model"
+            ) from None
         if error.status == 500:
             await asyncio.to_thread(client.check_lengths, texts)
         raise
@@ -75,6 +79,7 @@ async def _translate(kind: type[Dialect], call: Call) -> tuple[Client, Dialect, 
     def translate() -> tuple[Client, Dialect, bytes]:
         dialect = kind(body, client.run)
         for_engine = rules.engine_body(dialect.request, client.run, client.abilities)
+        _refuse_hopeless(client, fewest_prompt_tokens(for_engine))
         # JavaScript's clients cut long texts within a character, and the engine would refuse the half.
         return client, dialect, json.dumps(for_engine, ensure_ascii=False).encode(errors="replace")
 
@@ -82,7 +87,12 @@ async def _translate(kind: type[Dialect], call: Call) -> tuple[Client, Dialect, 
     try:
         return await _run(translate, aside=not is_plain)
     except RecursionError:
-        raise HttpError(400, "the request nests too deeply; flatten it") from None
+        raise HttpError(400, "the request nests too deeply", remedy="flatten it") from None
+
+
+def _refuse_hopeless(client: Client, tokens: int) -> None:
+    if tokens > client.run.room * client.run.parallel:  # which llama.cpp's own flags may give to one request
+        raise client.limits.too_long(tokens, client.run.room, at_least=True)
 
 
 async def _run(work: Callable[[], _Result], aside: bool) -> _Result:
@@ -108,7 +118,7 @@ async def _stream(
     call: Call, dialect: Dialect, asking: "asyncio.Future[httpx.Response]"
 ) -> AsyncIterator[str]:
     """It always ends by saying how: with the dialect's last event, or with an error."""
-    is_checked, is_done, rest = _is_checked(dialect), False, b""
+    is_checked, is_done, rest = _is_checked(dialect), not dialect.engine_marks_end, b""
 
     def translate(events: list[bytes]) -> str:
         nonlocal is_done
@@ -119,10 +129,11 @@ async def _stream(
                 is_done = True
             elif data.startswith(b":"):
                 parts.append(dialect.ping())
-            elif "error" in (parsed := _parsed(data)):
+            elif (parsed := _parsed(data)) is None:  # one of several prompts has begun
+                continue
+            elif "error" in parsed:
                 raise HttpError.from_engine(parsed["error"])
             else:
-                is_done = bool(parsed.get("stop"))
                 parts.extend(dialect.parts(parsed))
         return "".join(parts)
 

@@ -11,7 +11,7 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
 from tritforge.gateway import answers, listing, ollama, tokens
-from tritforge.gateway.call import Call, Endpoint, Gateway, passed_headers, refuse_key
+from tritforge.gateway.call import Call, Endpoint, Gateway, passed_headers, refuse_key, refuse_route
 from tritforge.gateway.dialects.anthropic import Messages
 from tritforge.gateway.dialects.base import Dialect
 from tritforge.gateway.dialects.ollama import Ollama
@@ -97,7 +97,7 @@ def make_app(gateway: Gateway, prefix: str = "") -> ASGIApp:
 
 
 async def _not_found(call: Call) -> Response:
-    raise HttpError(404, "there is no such route")
+    refuse_route()
 
 
 async def _pass_through(call: Call) -> Response:
@@ -112,6 +112,12 @@ async def _pass_through(call: Call) -> Response:
             refuse_key()
         if path == "/props" and not model:
             return listing.props(models) if has_key else refuse_key()
+        if (
+            model
+            and call.http.query_params.get("autoload") == "false"
+            and models.status(models.find(model)) != "loaded"
+        ):
+            raise HttpError(400, "that model is not loaded", remedy="leave out autoload=false")
         model = model or (models.last_used if has_page else None)
     client = await call.client(model)
     if path == "/infill":

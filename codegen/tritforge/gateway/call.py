@@ -25,6 +25,7 @@ _Result = TypeVar("_Result")
 
 MOST_BODY_BYTES = 16 << 20  # several times the longest context
 
+_STREAM_NAME = "x-conversation-id"  # by which the chat page takes a stream up again
 # The engine gets its own key, and no sign of a browser. The rest belong to one connection.
 _NOT_PASSED = frozenset(
     (
@@ -50,9 +51,9 @@ class Call:
         try:
             body = json.loads(self.data)
         except (ValueError, RecursionError) as error:
-            raise HttpError(400, f"the request is not valid JSON ({error}); correct it") from None
+            raise HttpError(400, f"the request is not valid JSON ({error})", remedy="correct it") from None
         if not isinstance(body, dict):
-            raise HttpError(400, "the request is not a JSON object; send one")
+            raise HttpError(400, "the request is not a JSON object", remedy="send one")
         return body
 
     async def client(self, model: object) -> Client:
@@ -73,18 +74,27 @@ class Call:
                 break
             await asyncio.sleep(0.01)
         return HttpError(
-            503, "the model's engine has ended; ask again, and see the server's log if that fails"
+            503, "the model's engine has ended", remedy="ask again, and see the server's log if that fails"
         )
 
     async def send(self, client: Client, path: str, data: bytes, *, with_key: bool = True) -> httpx.Response:
+        """Pass the request on with its own query and headers."""
+        if not {".", ".."}.isdisjoint(path.split("/")):  # they could lead to a route that has rules
+            refuse_route()
+        query = self.http.scope["query_string"].decode("latin-1")
+        target = f"{path}?{query}" if query else path
+        return await self._open(client, target, passed_headers(self.http.headers), data, with_key)
+
+    async def _open(
+        self, client: Client, target: str, headers: dict[str, str], data: bytes, with_key: bool
+    ) -> httpx.Response:
         """The engine's response is open until ours has been sent. Closing it early stops the work."""
-        engine, headers = client.engine, passed_headers(self.http.headers)
+        engine = client.engine
         if not engine.is_running:  # by now its port may be another program's
             raise await self.engine_ended()
         if with_key:
             headers["authorization"] = f"Bearer {engine.key}"
-        query = self.http.scope["query_string"].decode("latin-1")
-        url = f"http://{LOOPBACK}:{engine.port}{path}" + (f"?{query}" if query else "")
+        url = f"http://{LOOPBACK}:{engine.port}{target}"
         encoded = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers.items()]
         request = httpx.Request(self.http.method, url, headers=encoded, content=data)
         response = await self.gateway.engines.handle_async_request(request)
@@ -92,8 +102,9 @@ class Call:
         return response
 
     async def ask(self, client: Client, path: str, data: bytes) -> httpx.Response:
-        """`send`, which raises if the engine refuses."""
-        response = await self.send(client, path, data)
+        """Send a body of our own, and raise if the engine refuses it."""
+        stream = self.http.headers.get(_STREAM_NAME, "")[:256]
+        response = await self._open(client, path, {_STREAM_NAME: stream} if stream else {}, data, True)
         if response.status_code != 200:
             raise HttpError.from_engine(json.loads(await response.aread())["error"])
         return response
@@ -132,7 +143,7 @@ class Endpoint:
         access, local_host = self.gateway.access, http.scope["server"][0]
         opens_page = http.method == "GET" and http.path_params.get("path") in ("", "index.html")
         if not access.allows_page(http.headers, local_host, opens_page):
-            raise HttpError(403, "a page of this origin may not call the server; see --cors-origins")
+            raise HttpError(403, "a page of this origin may not call the server", remedy="see --cors-origins")
         if self.checks_key and not access.has_key(http.headers):
             refuse_key()
 
@@ -156,8 +167,12 @@ class Endpoint:
         return json_response(self.dialect.error(error), error.status)
 
 
+def refuse_route() -> NoReturn:
+    raise HttpError(404, "there is no such route", remedy="check the URL and the method")
+
+
 def refuse_key() -> NoReturn:
-    raise HttpError(401, "Invalid API Key")
+    raise HttpError(401, "Invalid API Key", remedy="send the server's key as `Authorization: Bearer KEY`")
 
 
 def passed_headers(headers: Mapping[str, str]) -> dict[str, str]:
@@ -177,5 +192,7 @@ async def _read_body(http: Request) -> bytes:
             if len(data) > MOST_BODY_BYTES:
                 break
     if max(declared, len(data)) > MOST_BODY_BYTES:
-        raise HttpError(413, f"the request is over the limit of {MOST_BODY_BYTES >> 20} MB; send less")
+        raise HttpError(
+            413, f"the request is over the limit of {MOST_BODY_BYTES >> 20} MB", remedy="send less"
+        )
     return bytes(data)

@@ -16,9 +16,9 @@ TOO_LONG = "exceed_context_size_error"
 
 
 class HttpError(Exception):
-    def __init__(self, status: int, message: str, **more: object) -> None:
-        super().__init__(message)
-        self.status = status
+    def __init__(self, status: int, cause: str, *, remedy: str = "", **more: object) -> None:
+        super().__init__(message := f"{cause}; {remedy}" if remedy else cause)
+        self.status, self.cause, self.remedy = status, cause, remedy
         self.said: Json = {"code": status, "message": message}
         """In llama.cpp's form, which is OpenAI's."""
         self.said |= {"type": _TYPES.get(status, "invalid_request_error")} | more
@@ -32,9 +32,10 @@ class HttpError(Exception):
     def of(cls, error: "TritforgeError | HttpError") -> "HttpError":
         if isinstance(error, HttpError):
             return error
-        message = f"{error.cause}; {error.remedy}"  # without the path of a log
+        cause, remedy = error.cause, error.remedy  # without the path of a log
         if isinstance(error, TooLongError):
-            return cls(400, message, type=TOO_LONG, n_prompt_tokens=error.tokens, n_ctx=error.context)
+            sizes = {"n_prompt_tokens": error.tokens, "n_ctx": error.context, "at_least": error.at_least}
+            return cls(400, cause, remedy=remedy, type=TOO_LONG, **sizes)
         if isinstance(error, AnswerError):
-            return cls(422, message)
-        return cls(400 if isinstance(error, RequestError) else 503, message)
+            return cls(422, cause, remedy=remedy)
+        return cls(400 if isinstance(error, RequestError) else 503, cause, remedy=remedy)

@@ -74,7 +74,7 @@ class ManyModels:
         if name in alike or len(alike) == 1:
             return str(name) if name in alike else alike[0]
         cause = f"there is no model {str(name)[:80]!r}" if name else "the request names no 'model'"
-        raise HttpError(400, f"{cause}; choose from {', '.join(self.runs)}")
+        raise HttpError(400, f"{cause}", remedy=f"choose from {', '.join(self.runs)}")
 
     @asynccontextmanager
     async def use(self, name: object) -> AsyncIterator[Client]:

@@ -34,7 +34,7 @@ async def heartbeat(call: Call) -> Response:
 
 async def no_such_route(call: Call) -> Response:
     raise HttpError(
-        404, "there is no such route; models are managed with `tritforge pull` and `tritforge rm`"
+        404, "there is no such route", remedy="models are managed with `tritforge pull` and `tritforge rm`"
     )
 
 
@@ -107,7 +107,7 @@ def _find(call: Call, name: object) -> str:
     try:
         return call.gateway.models.find(name)
     except HttpError as error:
-        raise HttpError(404 if name else 400, error.said["message"]) from None
+        raise HttpError(404 if name else 400, error.cause, remedy=error.remedy) from None
 
 
 async def _answer(call: Call, kind: type[Ollama], asking: str) -> Response:

@@ -23,13 +23,13 @@ class Server:
         self._socket = socket.create_server(address, family=family, dualstack_ipv6=address.host == "::")
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a reply's body would wait
         self.address = Address(address.host, self._socket.getsockname()[1])
-        # An idle connection would keep one of the engine's threads, and could be closed as we use it.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        # Each idle connection keeps one of the engine's threads, and the engine closes it after 5 seconds.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=2, keepalive_expiry=2)
         gateway = Gateway(models, access, httpx.AsyncHTTPTransport(verify=False, limits=limits))
         config = uvicorn.Config(
             make_app(gateway, prefix),
             interface="asgi3",
-            http="h11",
+            http="httptools",
             ws="none",
             lifespan="off",
             log_config=None,  # the logging of a program that has loaded a model stays as it is

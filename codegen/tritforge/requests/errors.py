@@ -12,10 +12,10 @@ class RequestError(ModelError, EngineError):
 class TooLongError(EngineError):
     """The input does not fit the context. Nothing was evaluated."""
 
-    def __init__(self, tokens: int, context: int, flag: str) -> None:
-        cause = f"the input takes {tokens} tokens and the context holds {context}"
-        super().__init__(cause, remedy=f"raise {flag} or shorten it")
-        self.tokens, self.context = tokens, context
+    def __init__(self, tokens: int, context: int, *, remedy: str, at_least: bool = False) -> None:
+        count = f"at least {tokens}" if at_least else tokens
+        super().__init__(f"the input takes {count} tokens and the context holds {context}", remedy=remedy)
+        self.tokens, self.context, self.at_least = tokens, context, at_least
 
 
 class AnswerError(EngineError):

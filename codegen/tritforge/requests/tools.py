@@ -76,8 +76,8 @@ def _choice(choice: object) -> Choice:
 
 def _tool(tool: Any) -> Json:
     match tool:
-        case {"type": "function", "function": {"name": str()}}:
-            return dict(tool)
+        case {"type": "function", "function": {"name": str()} as function}:
+            return {**tool, "function": {key: value for key, value in function.items() if value is not None}}
         case {"type": str(kind)} if kind != "function":
             unsupported(f"a tool of type {kind[:40]!r}", "give only functions")
     raise RequestError(

@@ -23,6 +23,9 @@ class LimitNames(NamedTuple):
     context: str = "-c"
     answer: str = "-n"
 
+    def too_long(self, tokens: int, context: int, at_least: bool = False) -> TooLongError:
+        return TooLongError(tokens, context, remedy=f"raise {self.context} or shorten it", at_least=at_least)
+
 
 class Client:
     """It starts the engine, which ends when it is closed. Any thread may ask."""
@@ -84,7 +87,7 @@ class Client:
         """The engine takes a text that does not fit an embedding model's batch for a fault of its own."""
         for text in texts:
             if (tokens := self.tokens_to_embed(text)) > self.run.room:
-                raise TooLongError(tokens, self.run.room, self.limits.context) from None
+                raise self.limits.too_long(tokens, self.run.room) from None
 
     def tokenize(self, text: str) -> list[int]:
         return list(self.engine.ask("/tokenize", {"content": text})["tokens"])
@@ -110,5 +113,5 @@ class Client:
         except RefusedError as refusal:
             said = refusal.said
             if said.get("type") == "exceed_context_size_error":
-                raise TooLongError(said["n_prompt_tokens"], said["n_ctx"], self.limits.context) from None
+                raise self.limits.too_long(said["n_prompt_tokens"], said["n_ctx"]) from None
             raise

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from tritforge.host.progress import Reporter
-from tritforge.requests.errors import AnswerError, TooLongError
+from tritforge.requests.errors import AnswerError
 from tritforge.requests.replies import Piece, Reply
 from tritforge.requests.request import Request
 from tritforge.runs.client import Client
@@ -83,7 +83,7 @@ class Conversation:
                 return first
             count = min(4 * count, len(starts))
         if size(last) >= room:
-            raise TooLongError(size(last), room, self.client.limits.context)
+            raise self.client.limits.too_long(size(last), room)
         self.reporter.warn(
             f"the oldest turns were dropped to fit {room} tokens of context; raise -c to keep more"
         )

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
-from tritforge.requests.errors import TooLongError
 from tritforge.runs.client import Client
 from tritforge.runtime.run import Run
 
@@ -24,7 +23,7 @@ class Embedder:
     def embed(self, text: str) -> list[float]:
         run, tokens = self._client.run, self._client.tokens_to_embed(text)
         if tokens > self._limit:
-            raise TooLongError(tokens, self._limit, self._client.limits.context)
+            raise self._client.limits.too_long(tokens, self._limit)
         if tokens > run.room:
             self._client.restart(replace(run, context=min(self._limit, 1 << (tokens - 1).bit_length())))
         return self._client.embed([text])[0]

@@ -18,6 +18,7 @@ class Dialect:
     """One for each request. The engine's events are OpenAI's, and a stream's parts are text to send."""
 
     engine_route: ClassVar[str] = "/v1/chat/completions"
+    engine_marks_end: ClassVar[bool] = True  # of a stream, with [DONE]
     is_chat: ClassVar[bool] = True
     stream_type: ClassVar[str] = "text/event-stream"
 
@@ -51,7 +52,8 @@ class Dialect:
             return {"error": said}
         message = (  # by these words and this code, agents know that they must compact
             f"This model's maximum context length is {said['n_ctx']} tokens, and the input has "
-            f"{said['n_prompt_tokens']} tokens; shorten it, or raise the server's -c"
+            f"{'at least ' if said.get('at_least') else ''}{said['n_prompt_tokens']} tokens; "
+            "shorten it, or raise the server's -c"
         )
         return {"error": said | {"code": "context_length_exceeded", "message": message}}
 

@@ -115,7 +115,7 @@ class Completion(_Relay):
 
 
 class LlamaCompletion(_Relay):
-    engine_route, is_chat = "/completion", False
+    engine_route, is_chat, engine_marks_end = "/completion", False, False
 
     def last_parts(self) -> Iterator[str]:
         yield from ()

@@ -1,9 +1,10 @@
-"""JSON schemas: rewritten so that llama.cpp can enforce them, and used to check each finished answer."""
+"""JSON schemas: rewritten so that llama.cpp can enforce them, and used to check each finished answer.
+
+The modules that do the work are imported on first use, since most runs have no schema.
+"""
 
 from typing import Any
 
-from tritforge.requests.schemas import tools
-from tritforge.requests.schemas.document import Document
 from tritforge.requests.schemas.limits import SchemaError, too_deep
 
 __all__ = ["Schema", "SchemaError", "tool_parameters"]
@@ -13,11 +14,10 @@ class Schema:
     """A schema that answers must match. Any thread may use it."""
 
     def __init__(self, given: object) -> None:
-        # They import jsonschema and regex, without which `run` starts sooner.
-        from tritforge.requests.schemas import checking, rewriting
+        from tritforge.requests.schemas import checking, document, rewriting
 
         try:
-            self._checker = checking.Checker(Document(given))
+            self._checker = checking.Checker(document.Document(given))
             self.for_engine: dict[str, Any] = rewriting.for_engine(self._checker)
         except RecursionError:
             raise too_deep() from None
@@ -36,9 +36,11 @@ def tool_parameters(
     dict as `defined` for all the tools of a request. With `lists_arguments`, the properties of a union's
     members become the root's own.
     """
+    from tritforge.requests.schemas import document, tools
+
     try:
         return tools.mended(
-            Document(given, is_lenient=True), {} if defined is None else defined, lists_arguments
+            document.Document(given, is_lenient=True), {} if defined is None else defined, lists_arguments
         )
     except RecursionError:
         raise too_deep() from None

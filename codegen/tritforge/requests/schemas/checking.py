@@ -80,7 +80,7 @@ def _compile_all(places: dict[str, str]) -> "dict[str, regex.Pattern[str]]":
             if (cost := cost + pattern.cost) > MOST_PATTERN_PARTS:
                 raise patterns.too_many_parts()
             compiled[source] = regex.compile(pattern.for_python, cache_pattern=False)
-        except (patterns.PatternError, regex.error) as error:
+        except (patterns.InvalidPattern, regex.error) as error:
             raise wrong(path, shortened(str(getattr(error, "msg", error))), "correct the pattern") from None
     return compiled
 

@@ -32,7 +32,7 @@ _LONGEST_LEAD = (
 )
 
 
-class PatternError(ValueError):
+class InvalidPattern(ValueError):
     """Says what is wrong with a pattern."""
 
 
@@ -126,7 +126,7 @@ class _Parser:
     def parse(self) -> Pattern:
         tree = self._choice(0)
         if self._rest:
-            raise PatternError("a ) has no (")
+            raise InvalidPattern("a ) has no (")
         return Pattern(tree, "".join(self._python), self._is_exact, self._copies + self._ranges)
 
     def _take(self, token: str) -> re.Match[str] | None:
@@ -150,7 +150,7 @@ class _Parser:
 
     def _term(self, depth: int) -> Node:
         if self._counts():
-            raise PatternError("a quantifier has nothing to repeat")
+            raise InvalidPattern("a quantifier has nothing to repeat")
         before = self._copies
         self._copies += 1
         atom = self._atom(depth)
@@ -158,7 +158,7 @@ class _Parser:
             return atom
         least, most = counts
         if least > most:
-            raise PatternError("a quantifier's counts are out of order")
+            raise InvalidPattern("a quantifier's counts are out of order")
         self._copies += (self._copies - before) * max(least - 1, 0)
         if least > MOST_REPEATS:
             raise past_limit(MOST_REPEATS, "required repetitions", "lower the pattern's counts")
@@ -193,12 +193,12 @@ class _Parser:
             self._python.append(opening[0])
             inner = self._choice(depth + 1)
             if not self._take(r"\)"):
-                raise PatternError("a ( has no )")
+                raise InvalidPattern("a ( has no )")
             self._python.append(")")
             self._is_exact &= not opening[1]
             return ex.EMPTY if opening[1] else inner
         if self._rest[0] == "(":
-            raise PatternError(f"{self._rest[:3]} starts no known kind of group")
+            raise InvalidPattern(f"{self._rest[:3]} starts no known kind of group")
         ranges = self._set()
         self._ranges += len(ranges)
         self._python.append(f"[{ex.class_members(ranges)}]" if ranges else "(?!)")
@@ -212,12 +212,12 @@ class _Parser:
         members: set[Ranges] = set()
         while not self._take(r"\]"):
             if not self._rest:
-                raise PatternError("a [ has no ]")
+                raise InvalidPattern("a [ has no ]")
             first = self._member()
             if isinstance(first, int) and self._take(r"-(?=[^]])(?!\\[dwspDWSP])"):
                 last = self._member()
                 if not isinstance(last, int) or last < first:
-                    raise PatternError("a range of characters is out of order")
+                    raise InvalidPattern("a range of characters is out of order")
                 first = ((first, last),)
             members.add(_as_ranges(first))
         ranges = self._in_any_case(ex.union(span for member in members for span in member))
@@ -244,13 +244,13 @@ class _Parser:
             return ord(bytes.fromhex(found[1] + found[2]).decode("utf-16-be"))
         if found := self._take(r"\\(?:x(H{2})|u(H{4})|U(H{8})|[ux]\{(H{1,6})\})".replace("H", r"[\da-fA-F]")):
             if (code := int(found[found.lastindex or 0], 16)) > ex.LAST_CODE_POINT:
-                raise PatternError(f"{found[0]} is no character")
+                raise InvalidPattern(f"{found[0]} is no character")
             return code
         if found := self._take(r"\\c([A-Za-z])"):
             return ord(found[1]) % 32
         if found := self._take(r"\\([btnvfr0]|[^A-Za-z\d])"):
             return _CONTROLS.get(found[1], ord(found[1]))
-        raise PatternError(f"{self._rest[:2]} is no known escape")
+        raise InvalidPattern(f"{self._rest[:2]} is no known escape")
 
 
 def _as_ranges(member: int | Ranges) -> Ranges:
@@ -264,7 +264,7 @@ def _with_property(name: str) -> Ranges:
     try:
         runs = regex.finditer(rf"\p{{{name}}}+", _assigned_planes())
     except regex.error:
-        raise PatternError(f"{name} is no Unicode property") from None
+        raise InvalidPattern(f"{name} is no Unicode property") from None
     return tuple((run.start(), run.end() - 1) for run in runs)
 
 

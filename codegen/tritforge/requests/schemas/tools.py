@@ -354,6 +354,6 @@ def _pattern(given: str, least: int, most: int | None) -> str:
         )
         if found and len(found[0]) <= 2 * len(given) + 60 and r"\U" not in found[0]:
             return found[0]
-    except (patterns.PatternError, SchemaError, TooComplexError):
+    except (patterns.InvalidPattern, SchemaError, TooComplexError):
         pass  # a tool works without its pattern, and its user often cannot change it
     return given if is_plain or _PASSED_OVER.match(given) else f"(?:{given})"
