@@ -10,48 +10,21 @@
 #include <algorithm>
 #include <stdexcept>
 
-static bool instructs(const common_chat_msg & message) {
-    return message.role == "system" || message.role == "developer";
-}
-
-// False if there is nothing to merge. Images are matched with their markers by order, so those cannot move.
-static bool merge_system_messages(std::vector<common_chat_msg> & messages) {
-    const auto has_media = [](const common_chat_msg & message) { return instructs(message) && message.contains_media(); };
-    if (messages.empty() || std::none_of(messages.begin() + 1, messages.end(), instructs) ||
-        std::any_of(messages.begin(), messages.end(), has_media)) {
-        return false;
-    }
-    common_chat_msg merged;
-    merged.role = "system";
-    for (const common_chat_msg & message : messages) {
-        if (instructs(message)) {
-            merged.content += (merged.content.empty() ? "" : "\n\n") + message.render_content();
-        }
-    }
-    messages.erase(std::remove_if(messages.begin(), messages.end(), instructs), messages.end());
-    messages.insert(messages.begin(), merged);
-    return true;
-}
-
 std::string tritforge_start_chat(common_chat_session & session, const common_chat_templates * templates, const llama_vocab * vocab,
                                  common_chat_templates_inputs inputs, const common_chat_session_params & params) {
-    for (;;) {
-        try {
-            session = common_chat_session(templates, vocab, inputs, params);
-            return tritforge::escaped_prompt(session, templates, vocab, inputs);
-        } catch (const std::exception & error) {
-            // llama.cpp wraps a template's errors, and only these words are left of their types.
-            const std::string said = error.what(), raised = "Jinja Exception: ", failed = "While executing ";
-            if (const size_t at = said.rfind(raised); at != said.npos) {
-                if (!merge_system_messages(inputs.messages)) {
-                    throw std::invalid_argument(tritforge::coded("template-refused", said.substr(at + raised.size())));
-                }
-            } else if (const size_t at = said.find(failed); at != said.npos) {
-                throw std::invalid_argument(tritforge::coded("template-failed", said.substr(at)));
-            } else {
-                throw;
-            }
+    try {
+        session = common_chat_session(templates, vocab, inputs, params);
+        return tritforge::escaped_prompt(session, templates, vocab, inputs);
+    } catch (const std::exception & error) {
+        // llama.cpp wraps a template's errors, and only these words are left of their types.
+        const std::string said = error.what(), raised = "Jinja Exception: ", failed = "While executing ";
+        if (const size_t at = said.rfind(raised); at != said.npos) {
+            throw std::invalid_argument(tritforge::coded("template-refused", said.substr(at + raised.size())));
         }
+        if (const size_t at = said.find(failed); at != said.npos) {
+            throw std::invalid_argument(tritforge::coded("template-failed", said.substr(at)));
+        }
+        throw;
     }
 }
 

@@ -11,7 +11,6 @@ from group_files import random_model, vocabulary_keys
 STRICT = """\
 {%- if tools %}<tool_call><function=name><parameter=name></parameter></function></tool_call>{% endif %}
 {%- for message in messages %}
-{%- if message.role == 'system' and not loop.first %}{{ raise_exception('Too late.') }}{% endif %}
 {%- if message.content == 'forbidden' %}{{ raise_exception('Not that word.') }}{% endif %}
 {{- '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>' }}
 {%- endfor %}
@@ -46,15 +45,8 @@ def chat(*turns):
     return {"messages": messages, "max_tokens": 1, "logit_bias": [["a", 100]]}  # random bytes are no text
 
 
-def test_a_late_system_message_is_merged_and_other_refusals_are_the_clients_fault(engine_bin, file):
-    late = [("user", "a"), ("assistant", "b"), ("system", [{"type": "text", "text": "late"}]), ("user", "c")]
+def test_a_templates_refusal_is_the_clients_fault(engine_bin, file):
     with serving(engine_bin, file) as port:
-        for first, merged in ([], "late"), ([("developer", "first")], "first\n\nlate"):
-            expected = ask(port, "/apply-template", chat(("system", merged), *late[:2], late[3]))
-            assert ask(port, "/apply-template", chat(*first, *late)) == expected
-            assert merged in expected[1]["prompt"]
-        assert ask(port, "/v1/chat/completions", chat(*late))[0] == 200
-        for turns in late, []:
-            status, answer = ask(port, "/v1/chat/completions", chat(*turns[:3], ("user", "forbidden")))
-            assert status == 400
-            assert answer["error"]["message"] == "[tritforge:template-refused] Not that word."
+        assert ask(port, "/v1/chat/completions", chat(("user", "a")))[0] == 200
+        status, answer = ask(port, "/v1/chat/completions", chat(("user", "forbidden")))
+        assert (status, answer["error"]["message"]) == (400, "[tritforge:template-refused] Not that word.")
