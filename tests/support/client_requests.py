@@ -44,6 +44,7 @@ _LATER = [
     _item("assistant", "output_text") | {"status": "completed"},
     {"type": "function_call", "call_id": "c", "namespace": "goals", "name": "get_goal", "arguments": "{}"},
     {"type": "function_call_output", "call_id": "c", "output": "None"},
+    {"type": "function_call_output", "namespace": "agent", "name": "goal_objective", "output": "Read it."},
     {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hmm"}], "content": None},
     {"role": "assistant", "content": "Done."},
     _item("developer"),

@@ -50,7 +50,6 @@ class Ollama(Dialect):
         fields = {name: options.get(name) for name in _SAME_OPTIONS} | {
             "max_tokens": NO_LIMIT if isinstance(limit, int) and limit <= 0 else limit,
             "stream": body.get("stream") is not False,
-            "return_progress": True,
         }
         if body.get("logprobs"):  # to llama.cpp, no alternatives means no probabilities at all
             count = body.get("top_logprobs") or 1

@@ -192,6 +192,9 @@ def _add_item(item: Any, messages: list[Json]) -> None:
             "output": output,
         }:
             messages.append({"role": "tool", "tool_call_id": call, "content": _content(output)})
+        case {"type": "function_call_output", "name": str(), "output": output}:  # Codex's, of no call
+            named = [text_part(f"{_name(item)}:\n"), *_content(output)]
+            messages.append({"role": "tool", "name": _name(item), "content": named})
         case {"type": str(kind)} if kind in _PROVIDERS_ITEMS:
             pass
         case {"type": "reasoning"}:
