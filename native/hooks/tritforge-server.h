@@ -2,6 +2,7 @@
 #pragma once
 
 #include "chat.h"
+#include "tritforge-prefixes.h"
 
 struct task_params;
 

@@ -17,6 +17,7 @@ class Output(Enum):
     LORA_COPIES = "build/adapters"
     MODEL_CHECKS = "build/token-checks"
     MODEL_SETTINGS = "build/settings"
+    PREFIXES = "build/prefixes"
     RELEASE = "build/release"
     SANITIZED_BUILD = "build/sanitize"
     SOURCE_TREE = "thirdparty/llama.cpp-{}"

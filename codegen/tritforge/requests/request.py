@@ -22,6 +22,8 @@ class Request:
     tools: Tools | None = None
     schema: Schema | None = None
     choices: Sequence[str] = ()
+    shared: Sequence[str] = ()  # texts in the messages, after each of which another request may differ
+    rest_is_used_once: bool = False  # so what follows the last of them is not worth keeping
     extra: Mapping[str, object] = field(default_factory=dict)  # for llama-server, as they are
 
     @property

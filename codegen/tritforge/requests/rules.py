@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from tritforge.requests import history, probes
 from tritforge.requests.errors import AnswerError, RequestError, unsupported
+from tritforge.requests.marks import prefix_marks
 from tritforge.requests.replies import Reply
 from tritforge.requests.request import Request
 from tritforge.requests.tools import Tools, with_listed_arguments
@@ -54,6 +55,8 @@ def engine_body(request: Request, run: Run, abilities: Callable[[], Abilities]) 
         return body | {"prompt": request.prompt}
 
     body["messages"] = _messages(request.messages, run.system, abilities)
+    if run.prefixes and (marks := prefix_marks(request)):
+        body.setdefault("prefix_marks", marks)
     switch = {"enable_thinking": _thinks(request, run)}
     body["chat_template_kwargs"] = {**body.get("chat_template_kwargs", {}), **switch}
     return body | (_tools(request.tools, request, abilities) if request.tools else {})

@@ -13,6 +13,7 @@ from tritforge.host.progress import Reporter
 from tritforge.host.threads import default_threads
 from tritforge.runs import making
 from tritforge.runtime.planning import plan_file
+from tritforge.runtime.prefixes import prefix_folder
 from tritforge.runtime.rpc import check_workers, resolve_workers
 from tritforge.runtime.run import Run, RunOptions
 from tritforge.store.built_shapes import shape_folders
@@ -47,7 +48,9 @@ def plan_run(
 
     settled = replace(options, kernel=kernel, workers=workers, adapters=adapters)
     run = plan_file(header, model_settings(home, header), settled, default_threads(home), reporter)
-    return replace(run, model=for_gpu(home, header, reporter), gpu=gpu) if gpu else run
+    if gpu:
+        return replace(run, model=for_gpu(home, header, reporter), gpu=gpu)
+    return replace(run, prefixes=prefix_folder(home, header.path))
 
 
 def _select(

@@ -19,6 +19,7 @@ from tritforge.host.progress import Reporter
 from tritforge.runtime import logs
 from tritforge.runtime.command_line import server_command, server_environment
 from tritforge.runtime.engine_log import EngineLog
+from tritforge.runtime.prefixes import prefix_variables
 from tritforge.runtime.refusals import find_refusal
 from tritforge.runtime.run import Run
 from tritforge.runtime.service import start
@@ -47,8 +48,8 @@ class Engine:
         self.run, self.key = run, secrets.token_urlsafe(24)
         self.log: deque[str] = deque(maxlen=10_000)
         self._log_file, self._closed, self._owner = log, False, os.getpid()
-        command, environment = server_command(bin_dir, run), server_environment(run, self.key)
-        self._process = start(command, environment, subprocess.PIPE, subprocess.PIPE)
+        environment = {**server_environment(run, self.key), **prefix_variables(bin_dir, run)}
+        self._process = start(server_command(bin_dir, run), environment, subprocess.PIPE, subprocess.PIPE)
         self._listener = Thread(target=self._listen, args=[reporter], daemon=True)
         self._listener.start()
         try:

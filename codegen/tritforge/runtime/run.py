@@ -54,6 +54,7 @@ class Run:
     past_training: bool = False
     parallel: int = 1
     checkpoints: int | None = None  # of each conversation; None leaves them to llama.cpp
+    prefixes: Path | None = None  # the model's folder in the prefix store; None does without the store
     sampling: SamplingDefaults = field(default_factory=SamplingDefaults)
     think: bool = True
     system: str | None = None

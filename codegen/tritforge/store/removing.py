@@ -15,6 +15,7 @@ from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
 from tritforge.host.files import target_of_partial
 from tritforge.host.paths import BUNDLED_MODEL, Home
+from tritforge.runtime.prefixes import prefix_folder, stored_bytes
 from tritforge.store import hub
 from tritforge.store.derived import derived_folders
 from tritforge.store.inventory import Stored, stored_models
@@ -53,10 +54,10 @@ def remove_model(home: Home, path: Path) -> Removal:
             f"tritforge did not download or write {path}", remedy="delete it yourself if you mean to"
         )
 
-    derived = [copies for file in ggufs for copies in derived_folders(home, file) if copies.is_dir()]
-    freed = sum(
-        file.lstat().st_size for file in {*ours, *(f for copies in derived for f in copies.rglob("*.gguf"))}
-    )
+    derived = {
+        copies for file in ggufs for copies in (*derived_folders(home, file), prefix_folder(home, file))
+    }
+    freed = sum(file.lstat().st_size for file in set(ours)) + sum(map(stored_bytes, derived))
     forget(home, ggufs)
     for file in ours:
         file.unlink(missing_ok=True)

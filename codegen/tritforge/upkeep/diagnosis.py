@@ -24,10 +24,13 @@ from tritforge.host.commands import first_error
 from tritforge.host.compilers import NoCompilerError, find_compilers
 from tritforge.host.cpu import available_memory, cpu_features, cpu_name, usable_cores
 from tritforge.host.gpus import choose_backend
+from tritforge.host.outputs import Output
 from tritforge.host.paths import PREBUILT, Home
 from tritforge.host.stamps import Stamp
 from tritforge.kernels.installed import installed_isa
+from tritforge.runtime.footprint import size_in_words
 from tritforge.runtime.gpu import find_gpu
+from tritforge.runtime.prefixes import LIMIT_VARIABLE, disk_limit, stored_bytes
 from tritforge.runtime.programs import fits_in_memory
 from tritforge.runtime.sizing import run_sizes
 from tritforge.runtime.traits import embeds
@@ -69,6 +72,7 @@ def diagnose(home: Home, shape_folders: Sequence[Path] = ()) -> dict[str, Findin
         "model": lambda: _model(home),
         "memory": _memory,
         "disk": lambda: _disk(home),
+        "prefixes": lambda: _prefixes(home),
     }
     return {name: _examine(check) for name, check in checks.items()}
 
@@ -199,3 +203,9 @@ def _disk(home: Home) -> Finding:
     if free < _DISK_FOR_A_MODEL:
         return Finding(found, "warning", f"a model needs 3 GB or more; free some space, or {elsewhere}")
     return Finding(found)
+
+
+def _prefixes(home: Home) -> Finding:
+    folder, limit = home.output(Output.PREFIXES), disk_limit()
+    rule = f"the limit is {size_in_words(limit)}" if limit else f"{LIMIT_VARIABLE} is 0, so none are used"
+    return Finding(f"{size_in_words(stored_bytes(folder))} of saved prompts in {folder}; {rule}")

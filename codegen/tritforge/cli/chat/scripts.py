@@ -93,6 +93,8 @@ def embed_each_line(embedder: Embedder, reporter: Reporter) -> None:
 def answer_each_line(empty: Conversation, start: str, display: Display) -> None:
     """A line that cannot be answered still gets its line, so that the rest stay in step."""
     client, failed = empty.client, []
+    shared = [*empty.settings.shared, start or (empty.system or {}).get("content", "")]
+    empty = replace(empty, settings=replace(empty.settings, shared=shared, rest_is_used_once=True))
     for number, result in enumerate(_answers(empty, start), 1):
         if isinstance(result, EngineError):
             failed.append(number)

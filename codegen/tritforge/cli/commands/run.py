@@ -99,6 +99,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         args.parser.error("the question is empty")
     settings = Request(
         stop=args.stop,
+        shared=attached,
         choices=args.choices or (),
         schema=None if args.schema is None else read_schema(args.schema),
     )

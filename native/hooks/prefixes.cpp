@@ -1,0 +1,209 @@
+// The server's slots as users of the prefix store.
+//
+// - The store is used only where a token gets the same bits in any batch. Elsewhere llama.cpp's own reuse is left as it is.
+// - A slot saves between batches, and before its answer ends. Nothing is left to do when the server is killed.
+// - A slot waits only before it has begun, and only for one that has, so no two wait for each other.
+// - A request with `cache_prompt: false` neither reads the store nor adds to it.
+
+#include "tritforge-prefixes.h"
+
+#include "../prefixes/marks.h"
+#include "../prefixes/store.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+
+namespace tritforge::slots {
+
+constexpr int LEAST_WRITTEN = 256;  // tokens of a prompt that goes to the disk
+constexpr int LEAST_ANSWER  = 64;   // tokens of an answer after which a delta net's state is kept
+
+// How far a slot has come with its task's prompt.
+struct reading {
+    int          task = -1;
+    named_tokens tokens;
+    state_marks  marks;
+    int          start = 0, saved = 0, kept = 0;
+    bool         with_disk = false;
+    int64_t      restoring_us = 0, saving_us = 0;
+};
+
+static std::unique_ptr<prefix_store> store;
+static std::string                   identity;
+static std::map<int, reading>        readings;  // by slot
+
+static std::string variable(const char * name) {
+    const char * value = std::getenv(name);
+    return value ? value : "";
+}
+
+// These put rows into a slot that were not computed where they stand, or load the model's files anew.
+static bool forbids_store(const common_params & params) {
+    const auto is_activated = [](const common_adapter_lora_info & adapter) { return llama_adapter_get_alora_n_invocation_tokens(adapter.ptr) > 0; };
+    return params.ctx_shift || params.n_cache_reuse > 0 || !params.slot_save_path.empty() || params.sleep_idle_seconds > 0 ||
+           std::any_of(params.lora_adapters.begin(), params.lora_adapters.end(), is_activated);
+}
+
+// Whether the identity that our parent gave covers each file that was loaded.
+static bool knows_files(const common_params & params) {
+    const std::string known = "\n" + variable("TRITFORGE_PREFIX_FILES") + "\n";
+    const auto is_known = [&](const auto & file) { return known.find("\n" + file.path + "\n") != std::string::npos; };
+    return is_known(params.model) && std::all_of(params.lora_adapters.begin(), params.lora_adapters.end(), is_known) &&
+           params.control_vectors.empty();
+}
+
+static void open_store(llama_context * context, common_params & params) {
+    identity = variable("TRITFORGE_PREFIX_IDENTITY");
+    if (identity.empty() || forbids_store(params)) {
+        return;
+    }
+    const cache_layout layout = layout_of_cache(context);
+    if (!layout.token_bytes) {
+        return;
+    }
+    identity += "\n" + layout.description;
+    const uint64_t memory = std::strtoull(variable("TRITFORGE_PREFIX_MEMORY").c_str(), nullptr, 10);
+    const uint64_t disk   = std::strtoull(variable("TRITFORGE_PREFIX_DISK").c_str(), nullptr, 10);
+    const auto     folder = std::filesystem::u8path(variable("TRITFORGE_PREFIX_FOLDER"));
+    store = std::make_unique<prefix_store>(context, layout, memory_tier(memory), disk && knows_files(params) ? disk_tier(folder, disk) : nullptr);
+    params.n_ctx_checkpoints = 0;  // its states replace them
+}
+
+static bool uses_store(const tritforge_slot & slot) {
+    const server_task * task = slot.task;
+    return store && task && task->type == SERVER_TASK_TYPE_COMPLETION && task->params.cache_prompt && !task->is_child() &&
+           !task->tokens.has_mtmd && !slot.prompt->tokens.has_mtmd && task->n_tokens() > 0 && task->n_tokens() < slot.context;
+}
+
+static bool has_begun(const tritforge_slot & slot) { return slot.task && readings[slot.id].task == slot.task->id; }
+
+// The tokens that `reader` computes and `follower` can then restore.
+static int shared_tokens(const tritforge_slot & reader, const tritforge_slot & follower) {
+    if (!are_lora_equal(reader.prompt->lora, follower.prompt->lora)) {
+        return 0;
+    }
+    const int common = (int) reader.task->tokens.get_common_prefix(follower.task->tokens);
+    return std::min({ common, readings[reader.id].kept, follower.task->n_tokens() - 1 });
+}
+
+static bool must_wait(const tritforge_slot & slot, const std::vector<tritforge_slot> & all) {
+    return std::any_of(all.begin(), all.end(), [&](const tritforge_slot & other) {
+        const reading & theirs = readings[other.id];
+        return has_begun(other) && shared_tokens(other, slot) > std::max(theirs.saved, theirs.start + LEAST_GAP - 1);
+    });
+}
+
+static outline outline_of(const server_task & task) {
+    outline prompt;
+    prompt.size = prompt.kept = task.n_tokens();
+    for (const common_chat_msg_span & span : task.params.message_spans.spans) {
+        const int at = (int) span.pos;
+        if (span.role == COMMON_CHAT_ROLE_USER) prompt.user_turns.push_back(at);
+        if (span.role == COMMON_CHAT_ROLE_ASSISTANT) prompt.assistant_turns.push_back(at);
+        if (span.role == COMMON_CHAT_ROLE_UNKNOWN) prompt.marked.push_back(at);
+        if (span.role == COMMON_CHAT_ROLE_UNKNOWN && span.len) prompt.kept = std::min(prompt.kept, at);
+    }
+    return prompt;
+}
+
+static void begin(const tritforge_slot & slot) {
+    std::string scales;
+    for (const common_adapter_lora_info & adapter : slot.prompt->lora) {
+        scales += string_format("\n%a", adapter.scale);
+    }
+    const llama_tokens & tokens = slot.task->tokens.get_tokens();
+    const int64_t        began  = ggml_time_us();
+    reading              own;
+    own.task      = slot.task->id;
+    own.with_disk = (int) tokens.size() >= LEAST_WRITTEN;
+    own.tokens    = named_tokens(identity + scales);
+    for (const llama_token token : tokens) {
+        own.tokens.push_back(token);
+    }
+
+    const int held = slot.prompt->n_tokens(), common = (int) slot.prompt->tokens.get_common_prefix(slot.task->tokens);
+    slot.prompt->clear();  // first, so that a failure leaves no tokens without their rows
+    const resumption from = store->restore(slot.id, own.tokens, held, common, own.with_disk);
+    slot.prompt->tokens.insert(llama_tokens(tokens.begin(), tokens.begin() + from.tokens));
+
+    const outline prompt = outline_of(*slot.task);
+    own.start = own.saved = from.tokens;
+    own.kept              = prompt.kept;
+    if (store->has_state()) {
+        own.marks = state_marks(prompt, from.tokens, from.known);
+    }
+    own.restoring_us  = ggml_time_us() - began;
+    readings[slot.id] = std::move(own);
+}
+
+static void save(const tritforge_slot & slot, int count) try {
+    const int64_t began = ggml_time_us();
+    reading &     own   = readings[slot.id];
+    store->save(slot.id, own.tokens, count, own.with_disk);
+    own.saving_us += ggml_time_us() - began;
+} catch (const std::bad_alloc &) {
+    SRV_WRN("%s", "there is no memory to save a prefix\n");
+}
+
+// Returns how many tokens of the prompt have been computed.
+static int save_prompt(const tritforge_slot & slot) {
+    reading & own  = readings[slot.id];
+    const int done = std::min(slot.prompt->n_tokens(), slot.task->n_tokens()), count = std::min(done, own.kept);
+    if (count > own.saved && (!store->has_state() || own.marks.has(done))) {
+        save(slot, count);
+        own.saved = count;
+    }
+    if (count == own.kept) {
+        own.saved = count;  // no more will come
+    }
+    return done;
+}
+
+}  // namespace tritforge::slots
+
+int tritforge_step_of(llama_context * context, common_params & params, const std::vector<tritforge_slot> & slots, int id) {
+    namespace own = tritforge::slots;
+    [[maybe_unused]] static const bool opened = (own::open_store(context, params), true);
+
+    const tritforge_slot & slot = slots[id];
+    if (!own::uses_store(slot)) {
+        return INT_MAX;
+    }
+    if (!own::has_begun(slot)) {
+        if (own::must_wait(slot, slots)) {
+            return 0;
+        }
+        own::begin(slot);
+    }
+    const int done = own::save_prompt(slot);
+    if (!own::store->has_state()) {
+        return INT_MAX;
+    }
+    tritforge::state_marks & marks = own::readings[id].marks;
+    for (const tritforge_slot & other : slots) {
+        const int shared = own::uses_store(other) && !own::has_begun(other) ? own::shared_tokens(slot, other) : 0;
+        if (shared > done) {
+            marks.add(shared);
+        }
+    }
+    return marks.next_after(done) - done;
+}
+
+void tritforge_save_answer(const tritforge_slot & slot) {
+    namespace own = tritforge::slots;
+    if (!own::has_begun(slot)) {
+        return;
+    }
+    own::save_prompt(slot);
+    own::reading & state  = own::readings[slot.id];
+    const int      prompt = slot.task->n_tokens(), count = slot.prompt->n_tokens();
+    if (state.kept == prompt && count - prompt >= (own::store->has_state() ? own::LEAST_ANSWER : 1)) {
+        for (int i = state.tokens.size(); i < count; i++) {
+            state.tokens.push_back(slot.prompt->tokens[i]);
+        }
+        own::save(slot, count);
+    }
+    SRV_INF("prefix store: began at token %d after %.1f ms, and spent %.1f ms on saving\n", state.start, state.restoring_us / 1e3,
+            state.saving_us / 1e3);
+}
