@@ -72,6 +72,7 @@ models:
     rotation_block: 1024
     gates: bf16
     sampling: {min_p: 0.05, presence_penalty: 0}
+    effort: medium  # the makers' advice for slow machines; the template's own is xhigh
   - name: Ternary-Bonsai-2.5-27B
     repos:
       - prism-ml/Ternary-Bonsai-2.5-27B-GGUF
@@ -89,3 +90,4 @@ models:
     head: low_bit
     rotation_block: 1024
     sampling: {min_p: 0.05, presence_penalty: 0}  # 2-27B's, as no advice for 2.5 is known
+    effort: medium

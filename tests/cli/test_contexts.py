@@ -1,6 +1,7 @@
 """A context as long as the job needs, which takes memory only as it fills."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -17,10 +18,15 @@ def file(module_user):
     return republish(plain, module_user.cwd / "long.gguf", changes={"qwen3.context_length": 262144})
 
 
-def test_a_file_that_is_longer_than_a_short_answers_context_is_read_whole(module_user, file):
+def test_a_question_gets_a_context_that_fits_its_file(module_user, file):
     (module_user.cwd / "long.txt").write_text("7" * 6500)
-    words = ("run", "-m", file, "-f", "long.txt", "Why?", "-n", 1, "-t", 1, "--json")
-    answer = json.loads(module_user.tritforge(*words).stdout)
+    words = ("run", "-m", file, "-f", "long.txt", "Why?", "-n", 1, "-t", 1, "--json", "--verbose")
+    result = module_user.tritforge(*words)
+    answer, context = (
+        json.loads(result.stdout),
+        re.findall(r"llama_context: n_ctx += (\d+)", result.stderr)[-1],
+    )
+    assert 6500 < int(context) < 16384
     assert answer["prompt_tokens"] > 6500 and answer["answer_tokens"] == 1
 
 

@@ -219,7 +219,7 @@ def test_ollamas_request_is_a_chat_whose_results_find_their_calls():
     assert [result["tool_call_id"] for result in results] == [call["id"] for call in answer["tool_calls"]][
         ::-1
     ]
-    assert (request.think, request.extra["reasoning_effort"], answer["reasoning_content"]) == (
+    assert (request.think, request.effort, answer["reasoning_content"]) == (
         True,
         "low",
         "Hmm",

@@ -100,7 +100,9 @@ def test_every_listed_model_is_told_from_the_others_without_its_name(home, name)
     ],
 )
 def test_the_makers_advice(home, name, sampling, no_think, thinks):
-    assert model_settings(home, published(name)) == ModelSettings(name, sampling, no_think, None, thinks)
+    effort = "medium" if name in ("Ternary-Bonsai-2-27B", "Ternary-Bonsai-2.5-27B") else None
+    expected = ModelSettings(name, sampling, no_think, thinks=thinks, effort=effort)
+    assert model_settings(home, published(name)) == expected
 
 
 @pytest.mark.parametrize(

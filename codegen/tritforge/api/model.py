@@ -22,6 +22,7 @@ from tritforge.runs.client import Client, LimitNames
 from tritforge.runs.plan import plan_run
 from tritforge.runtime.run import RunOptions
 from tritforge.runtime.traits import embeds
+from tritforge.shapes.settings import EFFORTS
 
 _Json = Mapping[str, Any]
 _GENERATED_TOKENS = 128
@@ -44,12 +45,16 @@ class _ChatSettings(_Settings, total=False):
     tools: Sequence[_Json]
     tool_choice: str | _Json
     think: bool
+    effort: str
+    think_budget: int
 
 
 class Answer(str):
     """The text of an answer, with what else is known of it."""
 
     reasoning: str
+    reasoning_closed: bool
+    """Whether the reasoning was ended for the model, since it spent its budget or repeated itself."""
     tool_calls: list[dict[str, Any]]
     """As in OpenAI's API."""
     message: dict[str, Any]
@@ -183,6 +188,12 @@ class Model:
         fields["json_schema"] = fields.pop("schema", None)
         if (think := fields.pop("think", None)) is not None:
             fields["chat_template_kwargs"] = {"enable_thinking": bool(think)}
+        if (effort := fields.pop("effort", None)) is not None and str(effort).lower() not in (
+            "none",
+            *EFFORTS,
+        ):
+            raise ModelError(f"{effort!r} is no effort", remedy=f"choose from none, {', '.join(EFFORTS)}")
+        fields["reasoning_effort"] = effort
         reply = Reply()
         pieces = self._client.answer(read_request(fields, chat="messages" in given), reply)
         if stream:

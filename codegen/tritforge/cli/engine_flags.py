@@ -16,8 +16,16 @@ from tritforge.cli.streams import decode, read_text
 from tritforge.engine.installed import COMPLETION, SERVER
 from tritforge.host import advice
 from tritforge.host.paths import Home, program
-from tritforge.runtime.engine_flags import OFF, ON, SAMPLING_FLAGS, spelled, take_value, value_of
-from tritforge.runtime.run import RunOptions
+from tritforge.runtime.engine_flags import (
+    GRAMMAR_FLAGS,
+    OFF,
+    ON,
+    SAMPLING_FLAGS,
+    spelled,
+    take_value,
+    value_of,
+)
+from tritforge.runtime.run import NO_LIMIT, RunOptions
 from tritforge.runtime.sampling import MOST_TEMPERATURE, Sampling
 from tritforge.runtime.sizing import DEFAULT_CONVERSATIONS
 
@@ -72,7 +80,12 @@ def take_options(parser: ArgumentParser, flags: list[str], own: RunOptions) -> R
     threads, prompt_threads = (
         take(parser, words, names, _threads) for names in (("-t", "--threads"), ("-tb", "--threads-batch"))
     )
-    think = _template_switch(words)
+    think, effort = _template_variables(words)
+    effort = take(parser, words, ("--reasoning-effort",), str.lower) or effort or own.effort
+    think_budget = take(parser, words, ("--reasoning-budget",), whole_number(-1))
+    think_budget = _first(think_budget, own.think_budget)
+    if think_budget not in (None, NO_LIMIT) and value_of(GRAMMAR_FLAGS, words):
+        parser.error("a grammar leaves no way to close the reasoning; leave out the budget, or use --schema")
     think = _first(take(parser, words, ("-rea", "--reasoning"), _reasoning), think, own.think)
     max_tokens = take(parser, words, ("-n", "--predict", "--n-predict"), whole_number(-2))
     if own.served:  # where these two keep llama-server's meaning, in which -c is shared among the slots
@@ -93,6 +106,8 @@ def take_options(parser: ArgumentParser, flags: list[str], own: RunOptions) -> R
         threads=threads or own.threads,
         prompt_threads=prompt_threads,
         think=think,
+        effort=effort,
+        think_budget=think_budget,
         max_tokens=_first(max_tokens, own.max_tokens),
         context=context,
         parallel=parallel or own.parallel,
@@ -175,11 +190,11 @@ def _reasoning(word: str) -> bool:
     return word not in OFF
 
 
-def _template_switch(words: list[str]) -> bool | None:
-    """llama.cpp's other way to switch thinking off. It reports a value that is not JSON itself."""
+def _template_variables(words: list[str]) -> tuple[bool | None, str | None]:
+    """llama.cpp's other way to set thinking and its effort. It reports a value that is not JSON itself."""
     given = value_of(("--chat-template-kwargs",), words) or os.environ.get("LLAMA_ARG_CHAT_TEMPLATE_KWARGS")
     with suppress(ValueError):
-        match json.loads(given or "{}"):
-            case {"enable_thinking": bool(switch)}:
-                return switch
-    return None
+        if isinstance(variables := json.loads(given or "{}"), dict):
+            switch, effort = variables.get("enable_thinking"), variables.get("reasoning_effort")
+            return switch if isinstance(switch, bool) else None, effort if isinstance(effort, str) else None
+    return None, None

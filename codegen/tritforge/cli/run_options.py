@@ -12,6 +12,7 @@ from tritforge.host.paths import Home, users_path
 from tritforge.kernels.installed import installed_isa
 from tritforge.runtime.run import Run, RunOptions
 from tritforge.runtime.sampling import USUAL, Sampling
+from tritforge.shapes.settings import EFFORTS
 from tritforge.shapes.tiles import LAYOUTS
 
 
@@ -51,6 +52,19 @@ def add_settings(parser: ArgumentParser) -> None:
         help=f"0 is greedy; default: the model's own, or else {USUAL.temperature}",
     )
     parser.add_argument(
+        "--effort",
+        type=str.lower,
+        choices=("none", *EFFORTS),
+        metavar="LEVEL",
+        help=f"how hard a model thinks: none, {', '.join(EFFORTS)}; default: its shape file's",
+    )
+    parser.add_argument(
+        "--think-budget",
+        type=options.whole_number(-1),
+        metavar="N",
+        help="close the reasoning after this many tokens, and answer; default: -1 (no limit)",
+    )
+    parser.add_argument(
         "--kernel", choices=LAYOUTS, help="default: as the last set-up chose, or else the file"
     )
     parser.add_argument(
@@ -72,6 +86,11 @@ def options_of(args: Namespace, engine_flags: list[str], *, served: bool) -> Run
         args.parser.error("--rpc puts every layer on workers, so leave out --gpu")
     if args.quant_type and (not args.model or is_gguf_file(users_path(args.model))):
         args.parser.error("-q needs -m ORG/NAME or a folder; for a file, choose the kernels with --kernel")
+    think = vars(args).get("think")
+    if args.effort and think == (args.effort == "none"):
+        args.parser.error(
+            f"--effort {args.effort} contradicts --{'' if think else 'no-'}think; give one of them"
+        )
     own = RunOptions(
         quant=args.quant_type,
         kernel=args.kernel,
@@ -82,7 +101,9 @@ def options_of(args: Namespace, engine_flags: list[str], *, served: bool) -> Run
         context=args.ctx_size,
         parallel=vars(args).get("parallel"),
         sampling=Sampling.of(vars(args)),
-        think=vars(args).get("think"),
+        think=args.effort != "none" if args.effort else think,
+        effort=None if args.effort == "none" else args.effort,
+        think_budget=args.think_budget,
         max_tokens=args.n_predict,
         served=served,
         verbose=args.verbose,
@@ -93,6 +114,7 @@ def options_of(args: Namespace, engine_flags: list[str], *, served: bool) -> Run
 def refuse_for_embeddings(args: Namespace, run: Run, given: dict[str, bool], instead: str) -> None:
     """`given` tells which of the command's own flags for generating text were used."""
     given = given | {"-n": args.n_predict is not None, "-temp": args.temperature is not None}
+    given |= {"--effort": bool(args.effort), "--think-budget": args.think_budget is not None}
     if flags := [flag for flag, used in given.items() if used]:
         args.parser.error(
             f"{run.model.path.name} is an embedding model, which writes no text; "

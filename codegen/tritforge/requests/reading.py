@@ -1,7 +1,7 @@
 """A `Request` from fields in the form of OpenAI's chats and completions, with llama.cpp's additions."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tritforge.requests.errors import RequestError, expected, unsupported
@@ -11,10 +11,12 @@ from tritforge.requests.tools import read_tools
 from tritforge.runtime.engine import Json
 from tritforge.runtime.run import NO_LIMIT
 from tritforge.runtime.sampling import MOST_TEMPERATURE, NAMES, WHOLE_NUMBERS, Sampling
+from tritforge.shapes.settings import EFFORTS
 
 _MOST_WHOLE = 2**31 - 1  # llama.cpp keeps only the low bits of a larger number
 _RANDOM_SEED = 2**32 - 1
 _LIMITS = ("n_predict", "max_completion_tokens", "max_tokens")  # the first that is given counts
+_BUDGETS = ("think_budget", "reasoning_budget_tokens", "thinking_budget_tokens")
 
 
 def read_request(given: Mapping[str, Any], *, chat: bool) -> Request:
@@ -25,9 +27,11 @@ def read_request(given: Mapping[str, Any], *, chat: bool) -> Request:
         messages=_messages(fields.pop("messages", None)) if chat else None,
         prompt=None if chat else _prompt(fields.pop("prompt", None)),
         sampling=_sampling(fields),
-        max_tokens=_limit(fields),
+        max_tokens=_limit(fields, _LIMITS),
         stop=_stop(fields.pop("stop", ())),
         think=_think(fields),
+        effort=_effort(fields),
+        think_budget=_limit(fields, _BUDGETS) if chat else None,
         tools=read_tools(*(fields.pop(key, None) for key in ("tools", "tool_choice", "parallel_tool_calls"))),
         schema=_schema(fields),
         extra=fields,
@@ -80,8 +84,8 @@ def _number(name: str, value: object) -> float:
     return int(value) if name in WHOLE_NUMBERS else float(value)
 
 
-def _limit(fields: Json) -> int | None:
-    given = [(name, fields.pop(name)) for name in _LIMITS if name in fields]
+def _limit(fields: Json, names: Sequence[str]) -> int | None:
+    given = [(name, fields.pop(name)) for name in names if name in fields]
     for name, value in given:
         if type(value) not in (int, float) or not NO_LIMIT <= value <= _MOST_WHOLE or value % 1:
             expected(name, f"a whole number from 0 to {_MOST_WHOLE}, or -1 for no limit", value)
@@ -96,15 +100,21 @@ def _stop(stop: object) -> list[str]:
 
 
 def _think(fields: Json) -> bool | None:
-    """An effort stays among the fields, for templates that have levels."""
     variables, effort = fields.get("chat_template_kwargs", {}), fields.get("reasoning_effort")
     if not isinstance(variables, Mapping):
         expected("chat_template_kwargs", "an object", variables)
     if not isinstance(switch := variables.get("enable_thinking"), bool | None):
         expected("enable_thinking", "true or false", switch)
-    if effort == "none":
+    if str(effort or "").lower() == "none":
         return False
     return True if switch is None and effort else switch
+
+
+def _effort(fields: Json) -> str | None:
+    effort = fields.pop("reasoning_effort", fields.get("chat_template_kwargs", {}).get("reasoning_effort"))
+    if not isinstance(effort, str | None):
+        expected("reasoning_effort", f"none, {', '.join(EFFORTS[:-1])} or {EFFORTS[-1]}", effort)
+    return effort.lower() if effort else None
 
 
 def _schema(fields: Json) -> Schema | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tritforge.runtime.engine import Json
+from tritforge.runtime.run import CLOSING_WORDS
 
 Stop = Literal["end", "tool_calls", "length", "context", "interrupted"]
 _STOPS: dict[str | None, Stop] = {"stop": "end", "length": "length", "tool_calls": "tool_calls"}
@@ -35,6 +36,11 @@ class Reply:
         """As the conversation keeps it. A template can drop earlier reasoning only if it gets it apart."""
         more = {"reasoning_content": self.reasoning, "tool_calls": self.tool_calls}
         return {"role": "assistant", "content": self.text} | {key: more[key] for key in more if more[key]}
+
+    @property
+    def reasoning_closed(self) -> bool:
+        """By the engine, and not by the model."""
+        return self.reasoning.rstrip().endswith(CLOSING_WORDS)
 
     @property
     def is_cut_short(self) -> bool:

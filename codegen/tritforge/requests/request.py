@@ -19,6 +19,8 @@ class Request:
     max_tokens: int | None = None
     stop: Sequence[str] = ()
     think: bool | None = None
+    effort: str | None = None
+    think_budget: int | None = None  # in tokens
     tools: Tools | None = None
     schema: Schema | None = None
     choices: Sequence[str] = ()

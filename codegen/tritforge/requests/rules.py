@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tritforge.requests import history, probes
+from tritforge.requests import history, probes, reasoning
 from tritforge.requests.errors import AnswerError, RequestError, unsupported
 from tritforge.requests.marks import prefix_marks
 from tritforge.requests.replies import Reply
@@ -28,6 +28,7 @@ class Abilities:
     media: frozenset[str]
     late_system: bool = True
     json_arguments: bool = True
+    refused_efforts: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, props: Json, render: probes.Render) -> "Abilities":
@@ -36,6 +37,7 @@ class Abilities:
         return cls(
             tools=template["supports_tools"] or template["supports_tool_calls"],
             media=frozenset("image" if name == "vision" else name for name in senses if senses[name]),
+            refused_efforts=frozenset(template["reasoning_effort_rejected"]),
             late_system=probes.keeps_system_messages(render),
             json_arguments=probes.writes_json_arguments(render),
         )
@@ -57,8 +59,7 @@ def engine_body(request: Request, run: Run, abilities: Callable[[], Abilities]) 
     body["messages"] = _messages(request.messages, run.system, abilities)
     if run.prefixes and (marks := prefix_marks(request)):
         body.setdefault("prefix_marks", marks)
-    switch = {"enable_thinking": _thinks(request, run)}
-    body["chat_template_kwargs"] = {**body.get("chat_template_kwargs", {}), **switch}
+    body |= reasoning.engine_fields(request, run, lambda: abilities().refused_efforts)
     return body | (_tools(request.tools, request, abilities) if request.tools else {})
 
 
@@ -71,7 +72,7 @@ def require_text_model(run: Run) -> None:
 
 def sampling_of(request: Request, run: Run) -> Sampling:
     return run.sampling.resolve(
-        request.sampling, think=_thinks(request, run), prefer_greedy=bool(request.choices)
+        request.sampling, think=reasoning.thinks(request, run), prefer_greedy=bool(request.choices)
     )
 
 
@@ -96,10 +97,6 @@ def require_whole(request: Request, reply: Reply, limit_flag: str, context_flag:
             f"the answer was cut short after {reply.answer_tokens} tokens, before it had the form asked for",
             remedy=f"raise {limit_flag if reply.stop == 'length' else context_flag}",
         )
-
-
-def _thinks(request: Request, run: Run) -> bool:
-    return run.think if request.think is None else request.think
 
 
 def _check_form(request: Request, reply: Reply) -> None:

@@ -9,7 +9,7 @@ from tritforge.engine.installed import SERVER
 from tritforge.host.network import LOOPBACK
 from tritforge.host.paths import program
 from tritforge.runtime.engine_flags import SAMPLING_FLAGS, spelled
-from tritforge.runtime.run import Run
+from tritforge.runtime.run import CLOSING_WORDS, Run
 from tritforge.runtime.traits import embeds, is_low_bit, keeps_whole_windows, pools_in_parts, trained_tokens
 
 ENGINE_KEY_VARIABLE = "LLAMA_API_KEY"
@@ -54,6 +54,8 @@ def server_command(bin_dir: Path, run: Run) -> list[str]:
     words += ["--alias", re.sub(r'[,"]', "-", run.name)]  # llama.cpp reads a list
     words += ["--ui" if run.chat_page else "--no-ui", "-n", str(run.max_tokens)]
     words += ["--reasoning", "on" if run.think else "off"]
+    if "LLAMA_ARG_THINK_BUDGET_MESSAGE" not in os.environ:
+        words += ["--reasoning-budget-message", f" ... {CLOSING_WORDS}"]
     # Each request brings its sampling. These are for /props, and for the routes that are passed through.
     for name, value in run.default_sampling.given().items():
         words += [SAMPLING_FLAGS[name][0], str(value)]

@@ -21,6 +21,7 @@ SAMPLING_FLAGS = {
     "typical_p": ("--typical", "--typical-p"),
     "seed": ("-s", "--seed"),
 }
+GRAMMAR_FLAGS = ("--grammar", "--grammar-file")
 _HAVE_VARIABLES = (
     *("temperature", "top_k", "top_p", "min_p"),
     *("repeat_penalty", "presence_penalty", "frequency_penalty"),
@@ -57,6 +58,11 @@ def sampling_variables(environment: Mapping[str, str]) -> Sampling:
 
 def think_variable(environment: Mapping[str, str]) -> bool:
     return environment.get("LLAMA_ARG_REASONING") not in OFF
+
+
+def budget_variable(environment: Mapping[str, str]) -> int:
+    variable = "LLAMA_ARG_THINK_BUDGET"
+    return int(_number("think_budget", variable, environment.get(variable, "-1")))
 
 
 def _number(name: str, variable: str, text: str) -> float:

@@ -8,11 +8,11 @@ from tritforge.formats.gguf_header import Header
 from tritforge.host.cpu import usable_cores
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.threads import Threads
-from tritforge.runtime.engine_flags import sampling_variables, think_variable
+from tritforge.runtime.engine_flags import budget_variable, sampling_variables, think_variable
 from tritforge.runtime.programs import fits_in_memory
 from tritforge.runtime.run import NO_LIMIT, Run, RunOptions
 from tritforge.runtime.sampling import SamplingDefaults
-from tritforge.runtime.sizing import Job, Sizes, sizes_for
+from tritforge.runtime.sizing import Sizes, sizes_for
 from tritforge.runtime.traits import embeds, trained_tokens
 from tritforge.shapes.settings import ModelSettings
 
@@ -50,6 +50,8 @@ def plan_file(
         checkpoints=sizes.checkpoints,
         sampling=SamplingDefaults.of(model, settings, options.sampling, sampling_variables(os.environ)),
         think=think_variable(os.environ) if options.think is None else options.think,
+        effort=_effort(model, settings, options, reporter),
+        think_budget=budget_variable(os.environ) if options.think_budget is None else options.think_budget,
         system=options.system,
         max_tokens=max(NO_LIMIT, max_tokens),
         chats=options.chats,
@@ -73,6 +75,15 @@ def model_name(file: Path) -> str:
     return (path.parent.name if path.stem.startswith("ggml-model") else path.stem) or "model"
 
 
+def _effort(model: Header, settings: ModelSettings, options: RunOptions, reporter: Reporter) -> str | None:
+    template = str(model.metadata.get("tokenizer.chat_template", ""))
+    if options.effort and "reasoning_effort" not in template and not embeds(model):
+        instead = "; --think-budget limits its thinking" if settings.thinks else ""
+        reporter.warn(f"the chat template of {model.path.name} has no levels of effort{instead}")
+    effort = options.effort or os.environ.get("LLAMA_ARG_REASONING_EFFORT") or settings.effort
+    return None if effort == "default" else effort  # llama.cpp's word for the template's own
+
+
 def _sizes(
     model: Header, settings: ModelSettings, options: RunOptions, max_tokens: int, reporter: Reporter
 ) -> Sizes:
@@ -85,7 +96,7 @@ def _sizes(
     sizes = sizes_for(
         model,
         settings,
-        Job(),
+        options.job,
         answer_tokens=max_tokens,
         context=context,
         conversations=options.parallel,

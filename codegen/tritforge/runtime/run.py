@@ -9,10 +9,17 @@ from tritforge.host.network import Address
 from tritforge.host.threads import Threads
 from tritforge.runtime.gpu import Gpu
 from tritforge.runtime.sampling import Sampling, SamplingDefaults
+from tritforge.runtime.sizing import Job
 from tritforge.runtime.traits import trained_tokens
 
 NO_LIMIT = -1
 """As a number of tokens in an answer."""
+
+CLOSING_WORDS = "I have no time left to think, so I will answer now"
+"""They end reasoning that the engine closes, which tells both the model and the client.
+
+A full stop would merge with the line end after it into another token, when the next turn sends them back.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +34,13 @@ class RunOptions:
     workers: Sequence[Address] = ()
     gpu: bool = False
     context: int | None = None  # of each conversation; 0 is the trained length
+    job: Job = field(default_factory=Job)  # which the context fits, if none is given
     past_training: bool = False  # a longer context than that is given, and not cut
     parallel: int | None = 1
     sampling: Sampling = field(default_factory=Sampling)
     think: bool | None = None
+    effort: str | None = None
+    think_budget: int | None = None  # in tokens
     system: str | None = None  # for chats that bring none
     max_tokens: int | None = None
     usual_max_tokens: int = NO_LIMIT  # unless the model thinks
@@ -57,6 +67,8 @@ class Run:
     prefixes: Path | None = None  # the model's folder in the prefix store; None does without the store
     sampling: SamplingDefaults = field(default_factory=SamplingDefaults)
     think: bool = True
+    effort: str | None = None
+    think_budget: int = NO_LIMIT
     system: str | None = None
     max_tokens: int = NO_LIMIT
     chats: bool = True

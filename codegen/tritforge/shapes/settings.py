@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
+"""How hard a model may think, in rising order. Few templates have them all."""
+
 
 @dataclass(frozen=True)
 class ModelSettings:
@@ -11,3 +14,4 @@ class ModelSettings:
     sampling_no_think: Mapping[str, float] = field(default_factory=dict)  # replaces those, key by key
     context: int | None = None  # of a conversation, in place of the usual
     thinks: bool = False  # it may reason at length, so its answers get no default limit
+    effort: str | None = None  # None leaves it to the template

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from tritforge.architectures.dimensions import LIMITS, MAX_CONTEXT
+from tritforge.shapes.settings import EFFORTS
 from tritforge.shapes.yaml_fields import Field
 
 GivenSettings = Mapping[str, Any]
 """Some of the fields of ModelSettings: those that were given."""
 
 _SAMPLINGS = ("sampling", "sampling_no_think")
-SETTINGS_KEYS = (*_SAMPLINGS, "context", "thinks")
+SETTINGS_KEYS = (*_SAMPLINGS, "context", "thinks", "effort")
 
 _RANGES = {
     "temperature": (0, 10),
@@ -28,6 +29,8 @@ def read_settings(fields: Mapping[str, Field]) -> GivenSettings:
         given["context"] = fields["context"].number(MAX_CONTEXT)
     if "thinks" in fields:
         given["thinks"] = fields["thinks"].flag()
+    if "effort" in fields:
+        given["effort"] = fields["effort"].one_of(EFFORTS)
     return given
 
 

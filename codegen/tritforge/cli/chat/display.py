@@ -53,6 +53,7 @@ def record_of(reply: Reply) -> dict[str, object]:
     return {
         "text": reply.text,
         "reasoning": reply.reasoning,
+        "reasoning_closed": reply.reasoning_closed,
         "stop": reply.stop,
         "prompt_tokens": reply.prompt_tokens,
         "cached_tokens": reply.cached_tokens,

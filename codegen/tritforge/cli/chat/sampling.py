@@ -28,6 +28,7 @@ class Setting(NamedTuple):
 SETTINGS = {
     "temperature": Setting("temperature", options.temperature),
     "n-predict": Setting("max_tokens", options.whole_number(-1)),
+    "think-budget": Setting("think_budget", options.whole_number(-1)),
     "top-k": Setting("top_k", options.whole_number(0), "choose among this many likeliest tokens; 0 is all"),
     "top-p": Setting("top_p", _number(0, 1), "choose among the likeliest tokens that add up to this"),
     "min-p": Setting("min_p", _number(0, 1), "leave out tokens below this share of the likeliest"),

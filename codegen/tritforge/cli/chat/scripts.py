@@ -16,6 +16,7 @@ from tritforge.cli.chat.display import Display, ctrl_c_stops_only_this, record_o
 from tritforge.errors import EngineError
 from tritforge.host.progress import Reporter
 from tritforge.requests.errors import AnswerError, TooLongError
+from tritforge.requests.reasoning import why_closed
 from tritforge.requests.replies import Reply
 from tritforge.requests.request import Request
 from tritforge.runs.client import Client
@@ -61,9 +62,14 @@ def take_turn(chat: Conversation, turn: Json, display: Display, in_chat: bool) -
         display.show(chat.answer(turn, reply), reply)
     if not (display.waits and reply.stop == "interrupted" and not display.as_json):
         display.finish(reply)
-    if why := why_short(reply, chat.client.run.room, chat.client.limits.answer):
+    for why in _warnings(chat, reply):
         display.reporter.warn(why)
     return reply
+
+
+def _warnings(chat: Conversation, reply: Reply) -> Iterator[str]:
+    run, limit = chat.client.run, chat.client.limits.answer
+    return filter(None, [why_closed(chat.settings, run, reply), why_short(reply, run.room, limit)])
 
 
 def chat_by_line(chat: Conversation, display: Display, unescape: Callable[[str], str]) -> None:
@@ -92,7 +98,7 @@ def embed_each_line(embedder: Embedder, reporter: Reporter) -> None:
 
 def answer_each_line(empty: Conversation, start: str, display: Display) -> None:
     """A line that cannot be answered still gets its line, so that the rest stay in step."""
-    client, failed = empty.client, []
+    failed = []
     shared = [*empty.settings.shared, start or (empty.system or {}).get("content", "")]
     empty = replace(empty, settings=replace(empty.settings, shared=shared, rest_is_used_once=True))
     for number, result in enumerate(_answers(empty, start), 1):
@@ -103,7 +109,7 @@ def answer_each_line(empty: Conversation, start: str, display: Display) -> None:
             streams.write((json.dumps(record) if display.as_json else "") + "\n")
             continue
         display.finish(result, one_line=True)
-        if why := why_short(result, client.run.room, client.limits.answer):
+        for why in _warnings(empty, result):
             display.reporter.warn(f"line {number}: {why}")
     _require_none(failed)
 

@@ -19,13 +19,14 @@ from tritforge.cli.chat.sampling import SETTINGS
 from tritforge.cli.chat.scripts import question, take_turn
 from tritforge.errors import EngineError, TritforgeError, from_os_error
 from tritforge.host.paths import users_path
-from tritforge.requests import rules
+from tritforge.requests import reasoning, rules
 from tritforge.requests.replies import Reply
 from tritforge.requests.request import Request
 from tritforge.runs.conversation import Conversation
 from tritforge.runs.saved_chats import SavedChats
 from tritforge.runtime.engine import Json
 from tritforge.runtime.sampling import Sampling
+from tritforge.shapes.settings import EFFORTS
 
 _QUOTES = '"""'
 _KEYS = (
@@ -121,9 +122,13 @@ class TerminalChat:
         settings, run = self._chat.settings, self._chat.client.run
         now = rules.sampling_of(settings, run).given()
         now["max_tokens"] = run.max_tokens if settings.max_tokens is None else settings.max_tokens
+        now["think_budget"] = reasoning.budget_of(settings, run)
         for name, setting in SETTINGS.items():
             shown = now.get(setting.field, -1)
             self._say(f"{name:<16}{shown if isinstance(shown, int) else format(shown, 'g')}")
+        if effort := reasoning.effort_of(settings, run) if reasoning.thinks(settings, run) else "none":
+            effort = reasoning.nearest_effort(effort, self._chat.client.abilities().refused_efforts)
+        self._say(f"{'effort':<16}{effort or 'default'}")
         self._say("/set also takes stop TEXT, and think on or off.")
 
     def _retry(self, rest: str) -> None:
@@ -180,6 +185,12 @@ def _changed(settings: Request, name: str, text: str) -> Request:
         return replace(settings, stop=[text] if text else [])
     if name == "think" and text.lower() in _SWITCH:
         return replace(settings, think=_SWITCH[text.lower()])
+    if name == "effort":
+        if text.lower() == "none":
+            return replace(settings, think=False)
+        if text.lower() not in EFFORTS:
+            raise EngineError(f"{text!r} is no effort", remedy=f"choose from none, {', '.join(EFFORTS)}")
+        return replace(settings, think=True, effort=text.lower())
     if name not in SETTINGS:
         raise EngineError(f"cannot set {name} to {text!r}", remedy="/set alone lists the settings")
     try:
@@ -188,6 +199,8 @@ def _changed(settings: Request, name: str, text: str) -> Request:
         raise EngineError(f"{name}: {error}", remedy="give another value") from None
     if SETTINGS[name].field == "max_tokens":
         return replace(settings, max_tokens=int(value))
+    if SETTINGS[name].field == "think_budget":
+        return replace(settings, think_budget=int(value))
     return replace(settings, sampling=Sampling.of({SETTINGS[name].field: value}).over(settings.sampling))
 
 

@@ -22,6 +22,7 @@ from tritforge.runs.conversation import Conversation
 from tritforge.runs.embedding import Embedder
 from tritforge.runs.plan import plan_run
 from tritforge.runtime.run import NO_LIMIT, Run, RunOptions
+from tritforge.runtime.sizing import Job
 from tritforge.runtime.traits import embeds, trained_tokens
 from tritforge.store.naming import may_name_a_model
 
@@ -97,6 +98,11 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     turn = scripts.joined(*attached, question)
     if asks and not turn:
         args.parser.error("the question is empty")
+    job = Job(
+        input_bytes=len(f"{args.prompt or ''}{turn}".encode()),
+        answers_once=(asks or not chats) and not (args.conversation or args.each_line),
+        each_line=args.each_line,
+    )
     settings = Request(
         stop=args.stop,
         shared=attached,
@@ -104,7 +110,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         schema=None if args.schema is None else read_schema(args.schema),
     )
 
-    run = plan_run(home, args.model, wanted, reporter, as_default=True)
+    run = plan_run(home, args.model, replace(wanted, job=job), reporter, as_default=True)
     if embeds(run.model):
         return _embed(
             home, args, replace(run, context=wanted.context or trained_tokens(run.model)), asks, reporter
