@@ -271,3 +271,11 @@ def test_a_wrong_value_anywhere_is_the_clients_fault(kind, body, place, wrong):
     with suppress(RequestError):
         told = rules.engine_body(kind(body, RUN).request, RUN, lambda: rules.Abilities(True, frozenset()))
         assert "messages" in told or "prompt" in told
+
+
+def test_text_that_comes_with_a_report_of_progress_is_not_lost():
+    """The engine sends it so when the template has begun the answer."""
+    dialect, progress = Responses(RESPONSE, RUN), {"total": 9, "cache": 0, "processed": 0}
+    assert '"delta":"Well"' in "".join(
+        dialect.parts({"prompt_progress": progress, "choices": [{"delta": {"content": "Well"}}]})
+    )

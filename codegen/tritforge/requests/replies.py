@@ -55,7 +55,8 @@ class Reply:
             self.answer_seconds = round((timings["predicted_ms"] or 0) / 1000, 4)
         if progress := event.get("prompt_progress"):
             self.prompt_tokens, self.cached_tokens = progress["total"], (cached := progress["cache"])
-            return Piece(read=(progress["processed"] - cached, progress["total"] - cached))
+            piece = self.take_choice(event["choices"][0]) if event.get("choices") else Piece()
+            return piece._replace(read=(progress["processed"] - cached, progress["total"] - cached))
         if "choices" in event:
             return self.take_choice(event["choices"][0]) if event["choices"] else Piece()
         if event.get("stop"):  # llama.cpp's own /completion
