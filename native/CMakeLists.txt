@@ -84,6 +84,7 @@ target_sources(server-context PRIVATE hooks/control-tokens.cpp hooks/server.cpp 
 file(GLOB prefix_sources CONFIGURE_DEPENDS prefixes/*.cpp)
 target_sources(server-context PRIVATE hooks/prefix-marks.cpp hooks/prefixes.cpp ${prefix_sources})
 set_source_files_properties(${prefix_sources} TARGET_DIRECTORY server-context PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_sources(server-context PRIVATE hooks/scores.cpp hooks/softmax.cpp)
 target_sources(llama-common PRIVATE hooks/private-log.cpp)
 target_sources(ggml-rpc PRIVATE hooks/rpc.cpp hooks/worker-key.cpp)
 target_link_libraries(ggml-rpc PRIVATE vendor::hash)
@@ -147,6 +148,7 @@ if(TRITFORGE_QUICK_BUILD)
     optimise(llama -O3 ${CMAKE_CURRENT_SOURCE_DIR}/loader/trained-values.cpp)
     optimise(llama -O1 ${src}/unicode.cpp ${src}/llama-kv-cache.cpp)
     optimise(server-context -O1 ${prefix_sources})
+    optimise(server-context -O2 ${CMAKE_CURRENT_SOURCE_DIR}/hooks/softmax.cpp)
     optimise(llama-common -O1 ${LLAMA_SOURCE}/common/sampling.cpp ${CMAKE_CURRENT_SOURCE_DIR}/hooks/repeats.cpp)
 
     set(standard_headers <algorithm> <filesystem> <fstream> <functional> <map> <memory> <mutex> <regex> <set>

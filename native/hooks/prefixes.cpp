@@ -9,6 +9,7 @@
 
 #include "../prefixes/marks.h"
 #include "../prefixes/store.h"
+#include "tritforge-scores.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -78,13 +79,19 @@ static bool uses_store(const tritforge_slot & slot) {
 
 static bool has_begun(const tritforge_slot & slot) { return slot.task && readings[slot.id].task == slot.task->id; }
 
+// The tokens of a prompt whose logits the task does not read.
+static int reusable_tokens(const server_task & task) {
+    const int scored = tritforge_first_scored(task);
+    return scored < 0 ? task.n_tokens() - 1 : scored;
+}
+
 // The tokens that `reader` computes and `follower` can then restore.
 static int shared_tokens(const tritforge_slot & reader, const tritforge_slot & follower) {
     if (!are_lora_equal(reader.prompt->lora, follower.prompt->lora)) {
         return 0;
     }
     const int common = (int) reader.task->tokens.get_common_prefix(follower.task->tokens);
-    return std::min({ common, readings[reader.id].kept, follower.task->n_tokens() - 1 });
+    return std::min({ common, readings[reader.id].kept, reusable_tokens(*follower.task) });
 }
 
 static bool must_wait(const tritforge_slot & slot, const std::vector<tritforge_slot> & all) {
@@ -124,7 +131,7 @@ static void begin(const tritforge_slot & slot) {
 
     const int held = slot.prompt->n_tokens(), common = (int) slot.prompt->tokens.get_common_prefix(slot.task->tokens);
     slot.prompt->clear();  // first, so that a failure leaves no tokens without their rows
-    const resumption from = store->restore(slot.id, own.tokens, held, common, own.with_disk);
+    const resumption from = store->restore(slot.id, own.tokens, reusable_tokens(*slot.task), held, common, own.with_disk);
     slot.prompt->tokens.insert(llama_tokens(tokens.begin(), tokens.begin() + from.tokens));
 
     const outline prompt = outline_of(*slot.task);

@@ -3,6 +3,7 @@
 
 #include "chat.h"
 #include "tritforge-prefixes.h"
+#include "tritforge-scores.h"
 
 struct task_params;
 

@@ -69,12 +69,11 @@ std::vector<tier *> prefix_store::tiers(bool with_disk) const {
     return { memory.get() };
 }
 
-resumption prefix_store::restore(llama_seq_id sequence, const named_tokens & prompt, int held, int common, bool with_disk) {
+resumption prefix_store::restore(llama_seq_id sequence, const named_tokens & prompt, int most, int held, int common, bool with_disk) {
     const auto places = tiers(with_disk);
     for (tier * place : places) place->refresh();
 
-    const int most = prompt.size() - 1;
-    int       rows = std::min({ common, count_rows(context, sequence), most });
+    int rows = std::min({ common, count_rows(context, sequence), most });
     // The tokens after which the sequence's own state stands, if it is of use.
     int state_at = rows == held && llama_memory_seq_pos_min(llama_get_memory(context), sequence) == held - 1 ? held : 0;
 

@@ -23,9 +23,9 @@ public:
 
     bool has_state() const { return layout.has_state; }
 
-    // Makes the sequence hold the longest start of the prompt that can be had, short of its last token.
+    // Makes the sequence hold the longest start of the prompt that can be had, of at most `most` tokens.
     // It now holds `held` tokens, of which the first `common` are the prompt's.
-    resumption restore(llama_seq_id sequence, const named_tokens & prompt, int held, int common, bool with_disk);
+    resumption restore(llama_seq_id sequence, const named_tokens & prompt, int most, int held, int common, bool with_disk);
 
     // Keeps the sequence's first `count` tokens. With a recurrent state, it must hold no more than those.
     void save(llama_seq_id sequence, const named_tokens & tokens, int count, bool with_disk);

@@ -142,7 +142,6 @@ def test_probabilities_come_even_with_no_alternatives(plain):
         ("chat", {"modalities": ["text", "audio"]}, "modality"),
         ("chat", {"web_search_options": {}}, "web_search_options"),
         ("chat", {"messages": [{"role": "user", "content": [IMAGE]}]}, "image input"),
-        ("complete", {"echo": True, "logprobs": 1}, "perplexity"),
         ("complete", {"suffix": "The end."}, "suffix"),
         ("complete", {"best_of": 2}, "best_of"),
         ("respond", {"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "web_search"),

@@ -18,10 +18,6 @@ ANSWERS = 4
 TOKENIZER = json.loads((BUNDLED_MODEL / "tokenizer.json").read_bytes())
 VOCABULARY = TOKENIZER["model"]["vocab"] | {one["content"]: one["id"] for one in TOKENIZER["added_tokens"]}
 BIAS = [['"', 28], ["}", 15], ["]", 15]]  # or free text would seldom end
-# A grammar takes these tokens for text, and the answer then stops where it is.
-BIAS += [[VOCABULARY[f"<|{name}|>"], False] for name in ("begin_of_text", "pad", "im_start")]
-# After these bytes, llama.cpp's own rule for a string allows what is not UTF-8.
-BIAS += [[VOCABULARY[chr(byte)], False] for byte in (0xE0, 0xED, 0xF0, *range(0xF4, 0x100))]
 
 
 class Engine:
@@ -34,7 +30,7 @@ class Engine:
             response = connection.getresponse()
             return response.status, json.loads(response.read())
 
-    def finished_answers(self, schema, count=ANSWERS):
+    def finished_answers(self, schema, count=ANSWERS, bias=BIAS):
         answers = []
         for seed in range(4 * count):
             request = {
@@ -46,7 +42,7 @@ class Engine:
                 "top_k": 0,
                 "top_p": 1,
                 "min_p": 0,
-                "logit_bias": BIAS,
+                "logit_bias": bias,
             }
             status, reply = self.ask("/v1/chat/completions", request)
             assert status == 200, reply
@@ -107,3 +103,34 @@ def test_every_finished_answer_fits_its_schema(engine):
     # The same sampling does break a schema that has not been rewritten.
     given = ENFORCED["multiples"]
     assert any(faults(given, answer) for answer in engine.finished_answers(given))
+
+
+def test_a_control_token_is_no_text_of_a_string(engine):
+    tempted = [[VOCABULARY[f"<|{name}|>"], 60] for name in ("begin_of_text", "pad", "im_start")]
+    for answer in engine.finished_answers({"type": "string"}, bias=BIAS + tempted):
+        assert isinstance(json.loads(answer), str)
+
+
+def test_a_grammar_can_still_spell_or_name_a_control_token(engine):
+    pad = VOCABULARY["<|pad|>"]
+    for rule in ('"<|pad|>"', '[<>] "|pa" [cd] "|>"', f"<[{pad}]>", "!<[0]>"):
+        body = {"prompt": "a", "grammar": f'root ::= {rule} "b"', "logit_bias": [[pad, 60]], "n_predict": 1}
+        assert engine.ask("/completion", body | {"return_tokens": True})[1]["tokens"] == [pad]
+
+
+@pytest.mark.parametrize(
+    "tempted", ["e0 82", "ed a0", "f0 81", "f4 90", "f5 80", "ff 80", "e0 a0", "ed 9f", "f0 90", "f4 8f"]
+)
+def test_free_text_is_utf_8(engine, tempted):
+    """The model prefers the first byte, and then the second. Only the last four pairs begin a character."""
+    hidden = [byte for byte in range(256) if byte < 33 or 127 <= byte <= 160 or byte == 173]
+    letters = {byte: chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in range(256)}
+    bytes_of = {VOCABULARY[letter]: byte for byte, letter in letters.items()}
+    pair = bytes.fromhex(tempted)
+    bias = [[VOCABULARY[letters[byte]], weight] for byte, weight in zip(pair, (200, 100), strict=True)]
+    body = {"prompt": "a", "grammar": 'root ::= [^"]', "logit_bias": bias, "n_predict": 5, "temperature": 0}
+    status, reply = engine.ask("/completion", body | {"return_tokens": True})
+    assert status == 200, reply
+    written = bytes(bytes_of[token] for token in reply["tokens"][:-1])
+    assert (written.decode(), len(reply["content"])) == (reply["content"], 1)
+    assert written.startswith(pair) == (tempted in ("e0 a0", "ed 9f", "f0 90", "f4 8f"))

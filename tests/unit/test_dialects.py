@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from planned import planned
 from tool_calls import WEATHER
 from tritforge.gateway.dialects.anthropic import Messages
+from tritforge.gateway.dialects.completions import Completion
 from tritforge.gateway.dialects.ollama import Generate, OllamaChat
-from tritforge.gateway.dialects.openai import Chat, Completion
+from tritforge.gateway.dialects.openai import Chat
 from tritforge.gateway.dialects.responses import Responses
 from tritforge.requests import rules
 from tritforge.requests.errors import RequestError

@@ -20,6 +20,7 @@ from tritforge.requests.lengths import fewest_prompt_tokens, fewest_tokens
 from tritforge.runs.client import Client
 
 _Result = TypeVar("_Result")
+_Kind = TypeVar("_Kind", bound=Dialect)
 
 _SMALL_BODY_BYTES = 1 << 16
 _SLOW_FIELDS = re.compile(rb"schema|tools|format|file_data|document")
@@ -28,7 +29,10 @@ _STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}  # fo
 
 
 async def answer(kind: type[Dialect], call: Call) -> Response:
-    client, dialect, data = await _translate(kind, call)
+    return await respond(call, *await prepare(kind, call))
+
+
+async def respond(call: Call, client: Client, dialect: Dialect, data: bytes) -> Response:
     asking = call.begin(call.ask(client, dialect.engine_route, data))
     if dialect.request.extra.get("stream") is True:
         await asyncio.wait([asking], timeout=_ping_seconds(dialect))
@@ -44,7 +48,7 @@ async def answer(kind: type[Dialect], call: Call) -> Response:
 
 async def inspect(kind: type[Dialect], route: str, call: Call) -> Response:
     """For the engine's routes that render a chat and evaluate nothing."""
-    client, _, data = await _translate(kind, call)
+    client, _, data = await prepare(kind, call)
     return json_response(_parsed(await (await call.ask(client, route, data)).aread()))
 
 
@@ -72,11 +76,11 @@ async def ask_to_embed(
         raise
 
 
-async def _translate(kind: type[Dialect], call: Call) -> tuple[Client, Dialect, bytes]:
+async def prepare(kind: type[_Kind], call: Call) -> tuple[Client, _Kind, bytes]:
     body = call.json()
     client = await call.client(body.get("model"))
 
-    def translate() -> tuple[Client, Dialect, bytes]:
+    def translate() -> tuple[Client, _Kind, bytes]:
         dialect = kind(body, client.run)
         for_engine = rules.engine_body(dialect.request, client.run, client.abilities)
         _refuse_hopeless(client, fewest_prompt_tokens(for_engine))

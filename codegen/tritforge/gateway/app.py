@@ -10,12 +10,12 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
-from tritforge.gateway import answers, listing, ollama, tokens
+from tritforge.gateway import answers, completions, listing, ollama, tokens
 from tritforge.gateway.call import Call, Endpoint, Gateway, passed_headers, refuse_key, refuse_route
 from tritforge.gateway.dialects.anthropic import Messages
 from tritforge.gateway.dialects.base import Dialect
 from tritforge.gateway.dialects.ollama import Ollama
-from tritforge.gateway.dialects.openai import Chat, Completion, LlamaCompletion
+from tritforge.gateway.dialects.openai import Chat, LlamaCompletion
 from tritforge.gateway.dialects.responses import Responses
 from tritforge.gateway.faults import HttpError
 from tritforge.gateway.models import ManyModels
@@ -25,7 +25,6 @@ _COUNT = "/v1/chat/completions/input_tokens"
 _TEXT: dict[str, type[Dialect]] = {
     "/v1/chat/completions": Chat,
     "/chat/completions": Chat,
-    "/v1/completions": Completion,
     "/completion": LlamaCompletion,
     "/completions": LlamaCompletion,
     "/v1/responses": Responses,
@@ -68,6 +67,7 @@ def make_app(gateway: Gateway, prefix: str = "") -> ASGIApp:
 
     for path, dialect in _TEXT.items():
         add("POST", path, partial(answers.answer, dialect), dialect)
+    add("POST", "/v1/completions", completions.complete)
     for path, (dialect, route) in _RENDERED.items():
         add("POST", path, partial(answers.inspect, dialect, route), dialect)
     for path in _EMBEDDINGS:

@@ -83,10 +83,12 @@ class Call:
             refuse_route()
         query = self.http.scope["query_string"].decode("latin-1")
         target = f"{path}?{query}" if query else path
-        return await self._open(client, target, passed_headers(self.http.headers), data, with_key)
+        return await self._open(
+            client, self.http.method, target, passed_headers(self.http.headers), data, with_key
+        )
 
     async def _open(
-        self, client: Client, target: str, headers: dict[str, str], data: bytes, with_key: bool
+        self, client: Client, method: str, target: str, headers: dict[str, str], data: bytes, with_key: bool
     ) -> httpx.Response:
         """The engine's response is open until ours has been sent. Closing it early stops the work."""
         engine = client.engine
@@ -96,15 +98,16 @@ class Call:
             headers["authorization"] = f"Bearer {engine.key}"
         url = f"http://{LOOPBACK}:{engine.port}{target}"
         encoded = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers.items()]
-        request = httpx.Request(self.http.method, url, headers=encoded, content=data)
+        request = httpx.Request(method, url, headers=encoded, content=data)
         response = await self.gateway.engines.handle_async_request(request)
         self._stack.push_async_callback(response.aclose)
         return response
 
-    async def ask(self, client: Client, path: str, data: bytes) -> httpx.Response:
+    async def ask(self, client: Client, path: str, data: bytes, method: str | None = None) -> httpx.Response:
         """Send a body of our own, and raise if the engine refuses it."""
         stream = self.http.headers.get(_STREAM_NAME, "")[:256]
-        response = await self._open(client, path, {_STREAM_NAME: stream} if stream else {}, data, True)
+        headers = {_STREAM_NAME: stream} if stream else {}
+        response = await self._open(client, method or self.http.method, path, headers, data, True)
         if response.status_code != 200:
             raise HttpError.from_engine(json.loads(await response.aread())["error"])
         return response

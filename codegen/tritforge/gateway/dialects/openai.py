@@ -1,4 +1,4 @@
-"""OpenAI's chats, completions and embeddings, and llama.cpp's own completions. The engine speaks these."""
+"""OpenAI's chats and embeddings, and llama.cpp's own completions. The engine speaks these."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from tritforge.runtime.run import Run
 from tritforge.runtime.traits import vector_size
 
 
-class _Relay(Dialect):
+class Relay(Dialect):
     """The engine's answers go on as they are, once each choice has been checked."""
 
     def __init__(self, body: Json, run: Run) -> None:
@@ -47,7 +47,7 @@ class _Relay(Dialect):
         pass
 
 
-class Chat(_Relay):
+class Chat(Relay):
     def fields(self) -> Json:
         body = self.body
         refuse_any(body, "functions", "function_call", "audio")
@@ -63,7 +63,7 @@ class Chat(_Relay):
         }
         if isinstance(messages := body.get("messages"), list):
             body["messages"] = list(map(_with_function_calls, messages))
-        return _with_probabilities(body, "top_logprobs") if body.get("logprobs") else body
+        return _with_probabilities(body) if body.get("logprobs") else body
 
     def _amend(self, choice: Json, reply: Reply) -> None:
         """A custom tool's text is known only once its call is whole, so then all calls come at the end."""
@@ -101,20 +101,7 @@ def _with_function_calls(message: Any) -> Any:
     return message
 
 
-class Completion(_Relay):
-    engine_route, is_chat = "/v1/completions", False
-
-    def fields(self) -> Json:
-        body = self.body
-        if body.get("echo"):
-            unsupported("'echo'", "leave it out, and score a text with `tritforge perplexity`")
-        refuse_any(body, "suffix")
-        if body.get("best_of") not in (None, 1, body.get("n")):
-            unsupported("'best_of'", "ask for several answers with 'n'")
-        return _with_probabilities(body, "logprobs")
-
-
-class LlamaCompletion(_Relay):
+class LlamaCompletion(Relay):
     engine_route, is_chat, engine_marks_end = "/completion", False, False
 
     def last_parts(self) -> Iterator[str]:
@@ -125,9 +112,10 @@ class LlamaCompletion(_Relay):
         return {"error": error.said}
 
 
-def _with_probabilities(body: Json, count: str) -> Json:
+def _with_probabilities(body: Json) -> Json:
     """To llama.cpp, no alternatives means no probabilities at all."""
-    return body | {count: 1} if type(body.get(count)) is int and body[count] == 0 else body
+    count = body.get("top_logprobs")
+    return body | {"top_logprobs": 1} if type(count) is int and count == 0 else body
 
 
 def embedding_texts(body: Json, run: Run) -> list[str]:
