@@ -219,6 +219,7 @@ def test_the_sampling_flags_reach_the_engine(ready):
     ]
     assert stories[0] == stories[1] != stories[2]
     assert run(ready, FRANCE.strip(), "--stop", " is", *GREEDY).stdout == "The capital of France\n"
+    assert run(ready, FRANCE.strip(), "--stop", " is", *GREEDY, "--", "-r", " of").stdout == "The capital\n"
 
 
 def test_a_checkpoints_own_settings_are_the_defaults(user):
@@ -250,8 +251,8 @@ def test_reasoning_stays_out_of_standard_output(ready):
 def test_the_system_prompt_is_the_same_in_each_form_and_escapes_are_read_on_request(ready):
     expected = turn_of(ready, "a", "-p", "Be\nkind")
     assert turn_of(ready, "-cnv", "-p", "Be\nkind", stdin="a") == expected
-    said = run(ready, "a", "-p", "Be\\nkind", "-n", 0, "--verbose", "--", "--escape").stderr
-    assert f"prompt ids: {expected}" in said
+    said = run(ready, r"a \xe4\xb8\xad", "-p", r"Be\nkind", "-n", 0, "--verbose", "--", "--escape").stderr
+    assert "prompt ids: " + turn_of(ready, "a 中", "-p", "Be\nkind") in said
 
 
 def test_every_argument_that_only_llama_completion_has_is_known(engine_bin):

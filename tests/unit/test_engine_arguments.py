@@ -34,6 +34,7 @@ def one_line(capsys, monkeypatch, tmp_path):
         ("run -- --mirostat 7", "from 0 to 2"),
         ("run -- --temp nan", "found 'nan'"),
         ("run -- --top-p 1e39", "a number that llama.cpp can hold"),
+        ("run -- -m other.gguf", "give -m before the --"),
         ("run -- -gan 3", "only llama-completion knows -gan"),
         ("serve -- --models-max few", "argument --models-max: expected a whole number"),
         ("serve -- --ssl-key-file k", "put a proxy that adds TLS"),

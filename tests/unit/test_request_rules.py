@@ -1,5 +1,9 @@
 """What the engine is told for a request, and which answers keep its promise."""
 
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+
 import pytest
 
 from planned import planned
@@ -10,6 +14,7 @@ from tritforge.requests.errors import AnswerError, RequestError
 from tritforge.requests.reading import read_request
 from tritforge.requests.replies import Reply
 from tritforge.requests.request import Request
+from tritforge.requests.schemas import Schema
 from tritforge.runtime.sampling import Sampling
 from tritforge.shapes.settings import ModelSettings
 
@@ -124,6 +129,44 @@ def test_a_wrong_variable_is_named(monkeypatch):
 
 def test_no_seed_is_taken_for_the_random_one():
     assert [request(seed=seed).sampling.seed for seed in (7, -1, 2**32 - 1)] == [7, -1, 0]
+
+
+def test_large_numbers_in_fields_that_the_engine_never_reads_are_accepted():
+    assert request(created=1798699523000).extra == {"created": 1798699523000}
+
+
+@pytest.mark.parametrize(
+    ("form", "text", "is_sound"),
+    [
+        ({"schema": Schema({"type": "integer"})}, "1", False),
+        ({"schema": Schema({"type": "array"})}, "[1]", True),
+        ({"choices": ["1", "10"]}, "1", False),
+        ({"choices": ["1", "10"]}, "10", True),
+    ],
+)
+@pytest.mark.parametrize("stop", ["length", "end"])
+def test_an_answer_that_could_have_gone_on_is_not_taken_for_whole(form, text, is_sound, stop):
+    asked, reply = Request(messages=MESSAGES, stop=["0"], **form), Reply(text, stop=stop)
+    with nullcontext() if is_sound else pytest.raises(AnswerError):
+        rules.finish(asked, planned(), reply)
+        rules.require_whole(asked, reply, "-n", "-c")
+    rules.finish(replace(asked, stop=["\n"]), planned(), Reply(text, stop="end"))
+
+
+def test_choices_leave_room_for_reasoning_where_the_engines_template_has_any():
+    choose = Request(messages=MESSAGES, choices=["a"])
+    for reasons, field in ((True, "json_schema"), (False, "grammar")):
+        abilities = partial(rules.Abilities, True, frozenset(), reasons=reasons)
+        assert field in rules.engine_body(choose, planned(), abilities)
+    rules.finish(choose, planned(), reply := Reply('"a"', stop="end"))
+    assert reply.text == "a"
+
+
+@pytest.mark.parametrize(("limit", "stop"), [(300, "length"), (301, "context"), (-1, "context")])
+def test_the_context_is_blamed_only_if_the_limit_was_not_reached(limit, stop):
+    reply = Reply(stop="length", prompt_tokens=5, answer_tokens=300)
+    rules.finish(request(), planned(context=256, max_tokens=limit), reply)
+    assert reply.stop == stop
 
 
 def call(arguments):

@@ -8,6 +8,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -52,7 +53,8 @@ _ONLY_PRINT = (
 )
 _ONLY_SERVE = ("--host", "--port", "--api-key", "--api-key-file", "--api-prefix")
 _CONTEXT, _PARALLEL, _BATCH = ("-c", "--ctx-size"), ("-np", "--parallel"), ("-b", "--batch-size")
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "'": "'", '"': '"', "\\": "\\"}
+_STOP = ("-r", "--reverse-prompt")
+_ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"'": b"'", b'"': b'"', b"\\": b"\\"}
 
 
 def text(word: str) -> str:
@@ -76,6 +78,8 @@ def take(
 def take_options(parser: ArgumentParser, flags: list[str], own: RunOptions) -> RunOptions:
     """Values on which llama.cpp would crash are refused too."""
     words = list(flags)
+    if value_of(("-m", "--model"), words) is not None:  # everything else would be planned for another
+        parser.error("give -m before the --")
     sampling = {name: take(parser, words, names, _setting(name)) for name, names in SAMPLING_FLAGS.items()}
     threads, prompt_threads = (
         take(parser, words, names, _threads) for names in (("-t", "--threads"), ("-tb", "--threads-batch"))
@@ -141,6 +145,13 @@ def take_escape(flags: list[str]) -> Callable[[str], str]:
     return _unescaped if switches and switches[-1] in ("-e", "--escape") else str
 
 
+def take_stops(flags: list[str]) -> list[str]:
+    """llama-server would drop these for a request that has stop texts of its own."""
+    stops = [value for flag, value in pairwise(flags) if spelled(flag) in _STOP]
+    take_value(_STOP, flags)
+    return stops
+
+
 def take_schema(parser: ArgumentParser, flags: list[str]) -> object:
     """llama-server would leave one out of a chat."""
     file = take_value(("-jf", "--json-schema-file"), flags)
@@ -152,10 +163,10 @@ def take_schema(parser: ArgumentParser, flags: list[str]) -> object:
 
 
 def _unescaped(text: str) -> str:
-    def meaning(found: re.Match[str]) -> str:
-        return _ESCAPES.get(found[1]) or chr(int(found[1][1:], 16))
+    def meaning(found: re.Match[bytes]) -> bytes:
+        return _ESCAPES.get(found[1]) or bytes.fromhex(found[1][1:].decode())
 
-    return re.sub(r"""\\([nrt'"\\]|x[0-9a-fA-F]{2})""", meaning, text)
+    return re.sub(rb"""\\([nrt'"\\]|x[0-9a-fA-F]{2})""", meaning, text.encode()).decode(errors="replace")
 
 
 def _first(*values: _Value | None) -> _Value | None:

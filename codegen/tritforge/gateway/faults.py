@@ -26,7 +26,7 @@ class HttpError(Exception):
     @classmethod
     def from_engine(cls, said: Json) -> "HttpError":
         more = {key: value for key, value in said.items() if key not in ("code", "message")}
-        return cls(said["code"], RefusedError(said).cause, **more)
+        return cls(said["code"], RefusedError.of(said).cause, **more)
 
     @classmethod
     def of(cls, error: "TritforgeError | HttpError") -> "HttpError":

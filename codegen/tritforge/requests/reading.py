@@ -1,6 +1,7 @@
 """A `Request` from fields in the form of OpenAI's chats and completions, with llama.cpp's additions."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ from tritforge.runtime.sampling import MOST_TEMPERATURE, NAMES, WHOLE_NUMBERS, S
 from tritforge.shapes.settings import EFFORTS
 
 _MOST_WHOLE = 2**31 - 1  # llama.cpp keeps only the low bits of a larger number
+_ENGINES_NUMBERS = re.compile(
+    r"n|n_\w+|id_slot|min_keep|mirostat|(top_)?logprobs|\w+_(last_n|length|interval)"
+)
 _RANDOM_SEED = 2**32 - 1
 _LIMITS = ("n_predict", "max_completion_tokens", "max_tokens")  # the first that is given counts
 _BUDGETS = ("think_budget", "reasoning_budget_tokens", "thinking_budget_tokens")
@@ -37,7 +41,7 @@ def read_request(given: Mapping[str, Any], *, chat: bool) -> Request:
         extra=fields,
     )
     for name, value in fields.items():
-        if type(value) is int and abs(value) > _MOST_WHOLE:
+        if _ENGINES_NUMBERS.fullmatch(name) and isinstance(value, int | float) and abs(value) > _MOST_WHOLE:
             expected(name[:40], f"a number up to {_MOST_WHOLE}", value)
     return request
 

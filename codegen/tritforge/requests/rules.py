@@ -4,6 +4,7 @@ The command line, Python and the gateway all go through these. What a request as
 """
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ class Abilities:
     media: frozenset[str]
     late_system: bool = True
     json_arguments: bool = True
+    reasons: bool = False
     refused_efforts: frozenset[str] = frozenset()
 
     @classmethod
@@ -38,6 +40,7 @@ class Abilities:
             tools=template["supports_tools"] or template["supports_tool_calls"],
             media=frozenset("image" if name == "vision" else name for name in senses if senses[name]),
             refused_efforts=frozenset(template["reasoning_effort_rejected"]),
+            reasons="think" in props["chat_template"],
             late_system=probes.keeps_system_messages(render),
             json_arguments=probes.writes_json_arguments(render),
         )
@@ -46,7 +49,7 @@ class Abilities:
 def engine_body(request: Request, run: Run, abilities: Callable[[], Abilities]) -> Json:
     """For the engine's routes for chats or completions. Few requests need `abilities`."""
     require_text_model(run)
-    body: Json = {**request.extra, **sampling_of(request, run).given(), **_form(request, run)}
+    body: Json = {**request.extra, **sampling_of(request, run).given(), **_form(request, abilities)}
     if request.max_tokens is not None:
         body["n_predict"] = request.max_tokens
     if request.stop:
@@ -81,9 +84,11 @@ def finish(request: Request, run: Run, reply: Reply) -> None:
 
     One that was cut short says so in `stop`, and is not judged here.
     """
-    if reply.stop == "length" and reply.prompt_tokens + reply.answer_tokens >= run.room:
+    limit = run.max_tokens if request.max_tokens is None else request.max_tokens
+    is_full = reply.prompt_tokens + reply.answer_tokens >= run.room
+    if reply.stop == "length" and is_full and reply.answer_tokens != limit:
         reply.stop = "context"
-    if _quotes_choices(request, run):
+    if request.choices and reply.text not in request.choices:  # so it came as a JSON string
         with suppress(ValueError):
             reply.text = str(json.loads(reply.text))
     if not reply.is_cut_short:
@@ -92,7 +97,8 @@ def finish(request: Request, run: Run, reply: Reply) -> None:
 
 def require_whole(request: Request, reply: Reply, limit_flag: str, context_flag: str) -> None:
     """For callers that would take a cut-off answer in a fixed form for a sound one."""
-    if reply.stop in ("length", "context") and request.has_fixed_form and _fault(request, reply):
+    is_cut = reply.stop in ("length", "context") and request.has_fixed_form
+    if is_cut and (_fault(request, reply) or _next_characters(request, reply)):
         raise AnswerError(
             f"the answer was cut short after {reply.answer_tokens} tokens, before it had the form asked for",
             remedy=f"raise {limit_flag if reply.stop == 'length' else context_flag}",
@@ -105,6 +111,16 @@ def _check_form(request: Request, reply: Reply) -> None:
             "leave out the stop texts" if request.stop else "say in the prompt what is wanted, or ask again"
         )
         raise AnswerError(fault, remedy=remedy)
+    if any(stop[0] in _next_characters(request, reply) for stop in request.stop if stop):
+        raise AnswerError("a stop text may have cut the answer short", remedy="leave it out")
+
+
+def _next_characters(request: Request, reply: Reply) -> str:
+    """Those with which a sound answer could go on, since the start of a number or a choice can be one too."""
+    if request.schema and re.fullmatch(r"\s*[-\d.eE+]+", reply.text):
+        return "0123456789.eE"
+    longer = (choice for choice in request.choices if choice.startswith(reply.text))
+    return "".join(choice[len(reply.text) :][:1] for choice in longer)
 
 
 def _fault(request: Request, reply: Reply) -> str | None:
@@ -131,22 +147,17 @@ def _whole_text(request: Request, reply: Reply) -> str:
     return (start if isinstance(start, str) else "".join(part.get("text", "") for part in start)) + reply.text
 
 
-def _form(request: Request, run: Run) -> Json:
+def _form(request: Request, abilities: Callable[[], Abilities]) -> Json:
     if request.has_fixed_form and request.extra.get("grammar"):
         unsupported("a grammar beside a JSON schema", "give one of them")
-    if _quotes_choices(request, run):
+    # A grammar would leave no room for reasoning, and a schema does.
+    if request.choices and request.messages is not None and abilities().reasons:
         return {"json_schema": {"enum": list(request.choices)}}
     if request.choices:  # a grammar's strings have JSON's escapes
         return {
             "grammar": "root ::= " + " | ".join(json.dumps(c, ensure_ascii=False) for c in request.choices)
         }
     return {"json_schema": request.schema.for_engine} if request.schema else {}
-
-
-def _quotes_choices(request: Request, run: Run) -> bool:
-    """A grammar would leave no room for reasoning, and a schema does."""
-    template = str(run.model.metadata.get("tokenizer.chat_template", ""))
-    return bool(request.choices) and request.messages is not None and "think" in template
 
 
 def _tools(tools: Tools, request: Request, abilities: Callable[[], Abilities]) -> Json:

@@ -20,7 +20,7 @@ from tritforge.runtime import logs
 from tritforge.runtime.command_line import server_command, server_environment
 from tritforge.runtime.engine_log import EngineLog
 from tritforge.runtime.prefixes import prefix_variables
-from tritforge.runtime.refusals import find_refusal
+from tritforge.runtime.refusals import Refusal, find_refusal
 from tritforge.runtime.run import Run
 from tritforge.runtime.service import start
 
@@ -30,14 +30,18 @@ Json = dict[str, Any]
 class RefusedError(EngineError):
     """The engine will not answer this request, and is ready for the next."""
 
-    def __init__(self, said: Json) -> None:
+    said: Json
+    refusal: Refusal | None
+
+    @classmethod
+    def of(cls, said: Json) -> "RefusedError":
         message = str(said.get("message"))
-        self.said = said
-        self.refusal = find_refusal(message) if message.startswith("[") else None  # or it may be quoted
-        if self.refusal:
-            super().__init__(self.refusal.describe(None), remedy=self.refusal.remedy(None))
+        if refusal := find_refusal(message) if message.startswith("[") else None:  # or it may be quoted
+            error = cls(refusal.describe(None), remedy=refusal.remedy(None))
         else:
-            super().__init__(message, remedy="change the request")
+            error = cls(message, remedy="change the request")
+        error.said, error.refusal = said, refusal
+        return error
 
 
 class Engine:
@@ -144,7 +148,7 @@ class Engine:
                 if line.startswith(b"data: {"):
                     event = json.loads(line.removeprefix(b"data: "))
                     if "error" in event:
-                        raise RefusedError(event["error"])
+                        raise RefusedError.of(event["error"])
                     yield event
                     if event.get("stop"):
                         return
@@ -169,7 +173,7 @@ class Engine:
                 )
                 with connection.getresponse() as response:
                     if response.status != 200:
-                        raise RefusedError(json.loads(response.read())["error"])
+                        raise RefusedError.of(json.loads(response.read())["error"])
                     yield response
         except (OSError, HTTPException):
             raise self.failure() from None

@@ -86,7 +86,8 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     unescape = engine_flags.take_escape(flags)
     schema = engine_flags.take_schema(args.parser, flags)
     args.schema = schema if args.schema is None and not args.choices else args.schema
-    args.prompt = args.prompt and unescape(args.prompt)
+    args.prompt, question = args.prompt and unescape(args.prompt), question and unescape(question)
+    args.stop = [*args.stop, *map(unescape, engine_flags.take_stops(flags))]
     if args.each_line and args.conversation:
         args.parser.error("--each-line answers each line on its own, and -cnv as one chat; give one of them")
     if args.file and args.prompt is not None and not (question or args.conversation or args.each_line):
