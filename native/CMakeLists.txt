@@ -170,3 +170,4 @@ if(TRITFORGE_QUICK_BUILD)
 endif()
 
 include(cmake/platforms.cmake)
+include(cmake/headers.cmake)

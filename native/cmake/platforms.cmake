@@ -36,5 +36,3 @@ foreach(target ${all_targets})
         target_sources(${target} PRIVATE $<TARGET_OBJECTS:own-runtime>)
     endif()
 endforeach()
-
-include(${CMAKE_CURRENT_LIST_DIR}/headers.cmake)

@@ -190,7 +190,7 @@ def test_broken_json_is_a_400(server, client, path, body):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_prompt_longer_than_the_context_is_a_400(client, stream):
-    with pytest.raises(openai.BadRequestError, match=r"context size \(1024 tokens\)"):
+    with pytest.raises(openai.BadRequestError, match=r"maximum context length is 1024 tokens"):
         chat(client, [{"role": "user", "content": "7" * 3000}], stream=stream)
     assert reply(client) == ANSWER
 
@@ -211,6 +211,7 @@ def test_a_thousand_requests_leave_memory_flat(server):
     def load(numbers):
         def one(number):
             body = {"messages": [{"role": "user", "content": f"{number} + 1?"}], "max_tokens": 2}
+            body["cache_prompt"] = False  # or the prefix store would keep each, up to its own limit
             return server.ask("/v1/chat/completions", body | {"stream": number % 2 == 0}).status
 
         with ThreadPoolExecutor(8) as pool:

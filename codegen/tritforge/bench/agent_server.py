@@ -54,7 +54,7 @@ class Server:
     def __init__(self, url: httpx.URL, command: Sequence[str], log: Path) -> None:
         self.url, self.command, self._log = url, command, log
         key = os.environ.get("OPENAI_API_KEY")
-        headers = {"authorization": f"Bearer {key}".encode()} if key else {}
+        headers = {b"authorization": f"Bearer {key}".encode()} if key else {}
         self._http = httpx.Client(
             base_url=url,
             headers=headers,

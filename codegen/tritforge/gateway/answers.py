@@ -83,7 +83,7 @@ async def prepare(kind: type[_Kind], call: Call) -> tuple[Client, _Kind, bytes]:
     def translate() -> tuple[Client, _Kind, bytes]:
         dialect = kind(body, client.run)
         for_engine = rules.engine_body(dialect.request, client.run, client.abilities)
-        _refuse_hopeless(client, fewest_prompt_tokens(for_engine))
+        _refuse_hopeless(client, fewest_prompt_tokens(for_engine, dialect.request.messages is not None))
         # JavaScript's clients cut long texts within a character, and the engine would refuse the half.
         return client, dialect, json.dumps(for_engine, ensure_ascii=False).encode(errors="replace")
 

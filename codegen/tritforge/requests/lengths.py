@@ -11,13 +11,15 @@ def fewest_tokens(text: str) -> int:
     return max(words // _WORDS_IN_A_TOKEN, len(text) // _CHARACTERS_IN_A_TOKEN)
 
 
-def fewest_prompt_tokens(body: Json) -> int:
+def fewest_prompt_tokens(body: Json, is_chat: bool) -> int:
     """Of a request to the engine: its whole chat, or the longest of its prompts."""
-    contents = [message.get("content") for message in body.get("messages", ())]
+    if not is_chat:
+        prompts = body["prompt"] if isinstance(body["prompt"], list) else [body["prompt"]]
+        return max(_each(prompts), default=0)
+    contents = [message.get("content") for message in body["messages"]]
     parts = [part for content in contents if isinstance(content, list) for part in content]
     texts = contents + [part.get("text") for part in parts if isinstance(part, dict)]
-    prompts = body["prompt"] if isinstance(body.get("prompt"), list) else [body.get("prompt")]
-    return sum(_each(texts)) + max(_each(prompts), default=0)
+    return sum(_each(texts))
 
 
 def _each(texts: list[object]) -> list[int]:
