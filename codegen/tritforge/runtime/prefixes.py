@@ -24,6 +24,7 @@ LIMIT_VARIABLE = "TRITFORGE_PREFIX_STORE_GB"
 
 _GB = 10**9
 _DISK_GB, _MOST_DISK_GB, _MEMORY_GB = 10, 10**6, 2
+_SHORT_TOKENS, _FEWEST_SHORT_PROMPTS = 256, 4  # the engine writes no shorter prompt to the disk
 _WIDE_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0", "q4_k", "q6_k")  # that our kernels multiply
 _EXACT_TYPES = {I2_S, *LAYOUT_OF_TYPE, *(ID_OF_NAME[name] for name in _WIDE_TYPES)}
 _ENGINES_OWN = re.compile(r"LLAMA_(?!API_KEY$)|GGML_")
@@ -63,7 +64,9 @@ def prefix_variables(bin_dir: Path, run: Run) -> Mapping[str, str]:
     """Call it just before the engine loads the files. An empty identity switches the store off."""
     if run.prefixes is None or not is_exact(run) or embeds(run.model):
         return {"TRITFORGE_PREFIX_IDENTITY": ""}
-    if disk := disk_limit():
+    disk, memory = disk_limit(), _memory_limit(run)
+    if disk:
+        memory = min(memory, _room_for_short_prompts(run))
         with suppress(OSError):  # a home that cannot be written can still run
             run.prefixes.parent.mkdir(mode=0o700, exist_ok=True)
     return {
@@ -71,7 +74,7 @@ def prefix_variables(bin_dir: Path, run: Run) -> Mapping[str, str]:
         "TRITFORGE_PREFIX_FILES": "\n".join(map(str, [run.model.path, *run.adapters])),
         "TRITFORGE_PREFIX_FOLDER": str(long_path(run.prefixes)),
         "TRITFORGE_PREFIX_DISK": str(disk),
-        "TRITFORGE_PREFIX_MEMORY": str(_memory_limit(run)),
+        "TRITFORGE_PREFIX_MEMORY": str(memory),
     }
 
 
@@ -104,3 +107,10 @@ def _memory_limit(run: Run) -> int:
     left = available_memory() - weight_bytes(run.model) - BUFFERS - run.parallel * cache.nbytes(run.room)
     planned = run.parallel * (run.checkpoints or 0) * cache.checkpoint_bytes
     return max(0, min(_MEMORY_GB * _GB, max(left // 2, planned + planned // 8)))
+
+
+def _room_for_short_prompts(run: Run) -> int:
+    """They are quick to compute again, so few are kept. Eviction needs an eighth to spare."""
+    cache = cache_of(run.model)
+    each = _SHORT_TOKENS * cache.token_bytes + max(2, run.checkpoints or 0) * cache.checkpoint_bytes
+    return max(_FEWEST_SHORT_PROMPTS, run.parallel) * each * 9 // 8
