@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint engine sanitize cross test-slow test-ui test-gpu test-ollama test-zig
+.PHONY: test lint engine sanitize cross test-slow test-ui test-gpu test-ollama test-zig test-clients
 .PHONY: wheel wheel-windows test-wheel test-windows cross-macos open-patches save-patches
 
 test: lint engine
@@ -35,6 +35,11 @@ test-ui: engine
 
 test-gpu test-ollama test-zig: engine
 	$(BIN)/pytest -m $(@:test-%=%)
+
+# The clients are installed with the network, and run in a network namespace that has only loopback.
+test-clients: engine
+	PYTHONPATH=codegen:tests/support $(BIN)/python -m clients
+	unshare --map-root-user --net sh -c 'PATH="$$PATH:/usr/sbin" ip link set lo up && $(BIN)/pytest -m clients'
 
 # $(call prebuild,NAME,SYSTEM ARCHITECTURE) builds what a wheel holds, in a home of its own.
 RELEASE := $(CURDIR)/build/release

@@ -8,8 +8,7 @@
 struct task_params;
 
 // Starts the session, and returns its prompt, in which the control tokens that the request spells are escaped.
-// If the template refuses a system message after the first turn, as Qwen3.5's does, such messages are merged into
-// one at the start. Any other refusal is the client's fault, which a retry cannot cure.
+// A template's refusal is the client's fault, which a retry cannot cure.
 std::string tritforge_start_chat(common_chat_session & session, const common_chat_templates * templates, const llama_vocab * vocab,
                                  common_chat_templates_inputs inputs, const common_chat_session_params & params);
 
