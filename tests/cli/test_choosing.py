@@ -129,4 +129,14 @@ def test_a_warm_start_imports_nothing_that_only_a_set_up_needs(ready):
     imports = ready.tritforge("run", *CHAT, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     names = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "tritforge.runtime.engine" in names
-    assert not names & {"numpy", "jinja2", "yaml", "cmake", "gguf", "huggingface_hub", "httpx", "jsonschema"}
+    assert not names & {
+        "numpy",
+        "jinja2",
+        "yaml",
+        "cmake",
+        "gguf",
+        "huggingface_hub",
+        "httpx",
+        "jsonschema",
+        "rich",
+    }

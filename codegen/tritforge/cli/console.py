@@ -5,19 +5,23 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-from rich.console import Console
-from rich.text import Text
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from tritforge.cli.faults import printable
 from tritforge.cli.streams import harmless
 from tritforge.host.progress import Advance, Reporter
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
 _PLAIN_UPDATE_SECONDS = 20
 
 
-def console(stderr: bool = False) -> Console:
+def console(stderr: bool = False) -> "Console":
     """Rich alone would keep bold text and moving bars under NO_COLOR."""
+    from rich.console import Console  # slow to import, and a warm start only has a note to print
+
     plain = bool(os.environ.get("NO_COLOR"))
     made = Console(stderr=stderr, soft_wrap=stderr, highlight=False, force_terminal=False if plain else None)
     if not made.file.isatty():
@@ -26,14 +30,20 @@ def console(stderr: bool = False) -> Console:
 
 
 class RichReporter(Reporter):
-    def __init__(self) -> None:
-        self._console = console(stderr=True)
+    @cached_property
+    def _console(self) -> "Console":
+        return console(stderr=True)
 
     def _say(self, message: str, label: str = "", style: str = "") -> None:
+        from rich.text import Text
+
         self._console.print(Text.assemble((label, style), printable(message)))
 
     def note(self, message: str) -> None:
-        self._say(message)
+        if "_console" in vars(self):  # which may be drawing a bar
+            self._say(message)
+        else:
+            self.log(printable(message) + "\n")
 
     def warn(self, message: str) -> None:
         self._say(message, "warning: ", "yellow")
@@ -44,7 +54,7 @@ class RichReporter(Reporter):
 
     def aside(self, text: str) -> None:
         """A model's reasoning, as it comes."""
-        self._console.print(Text(harmless(text), "dim"), end="")
+        self._console.out(harmless(text), style="dim", end="")
 
     @property
     def is_live(self) -> bool:

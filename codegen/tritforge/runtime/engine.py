@@ -8,10 +8,10 @@ import subprocess
 from collections import deque
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse
+from importlib import import_module
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tritforge.errors import EngineError
 from tritforge.host.network import LOOPBACK
@@ -23,6 +23,9 @@ from tritforge.runtime.prefixes import prefix_variables
 from tritforge.runtime.refusals import Refusal, find_refusal
 from tritforge.runtime.run import Run
 from tritforge.runtime.service import start
+
+if TYPE_CHECKING:
+    from http.client import HTTPResponse
 
 Json = dict[str, Any]
 
@@ -57,6 +60,7 @@ class Engine:
         self._listener = Thread(target=self._listen, args=[reporter], daemon=True)
         self._listener.start()
         try:
+            import_module("http.client")  # which takes a while, so it is done while the model loads
             self.port = self._await_port()
         except BaseException:
             self.close()
@@ -157,7 +161,11 @@ class Engine:
             raise self.failure()
 
     @contextmanager
-    def _response(self, path: str, body: Mapping[str, object] | None) -> Generator[HTTPResponse, None, None]:
+    def _response(
+        self, path: str, body: Mapping[str, object] | None
+    ) -> Generator["HTTPResponse", None, None]:
+        from http.client import HTTPConnection, HTTPException
+
         if self._closed or (os.getpid() == self._owner and not self.is_running):
             raise self.failure()  # by now the port may be another program's
         try:

@@ -166,7 +166,7 @@ def _chat(
     reporter, goes_on = display.reporter, args.conversation or not turn
     is_typed = goes_on and not args.each_line and bool(sys.stdin and sys.stdin.isatty())
     is_read = not (args.each_line or args.json or display.waits) and (is_typed or not goes_on)
-    display = replace(display, markdown=is_read and console().is_interactive and os.isatty(1))
+    display = replace(display, markdown=is_read and os.isatty(1) and console().is_interactive)
     limits = LimitNames(answer="it with /set n-predict") if is_typed else LimitNames()
     with closing(Client(home, run, reporter, limits)) as client:
         chat = Conversation(client, settings, reporter)
