@@ -65,9 +65,11 @@ static void open_store(llama_context * context, common_params & params) {
     }
     identity += "\n" + layout.description;
     const uint64_t memory = std::strtoull(variable("TRITFORGE_PREFIX_MEMORY").c_str(), nullptr, 10);
+    const uint64_t spare  = std::strtoull(variable("TRITFORGE_PREFIX_SPARE").c_str(), nullptr, 10);
     const uint64_t disk   = std::strtoull(variable("TRITFORGE_PREFIX_DISK").c_str(), nullptr, 10);
     const auto     folder = std::filesystem::u8path(variable("TRITFORGE_PREFIX_FOLDER"));
-    store = std::make_unique<prefix_store>(context, layout, memory_tier(memory), disk && knows_files(params) ? disk_tier(folder, disk) : nullptr);
+    store = std::make_unique<prefix_store>(context, layout, memory_tier(memory), spare ? memory_tier(spare) : nullptr,
+                                           disk && knows_files(params) ? disk_tier(folder, disk) : nullptr);
     params.n_ctx_checkpoints = 0;  // its states replace them
 }
 

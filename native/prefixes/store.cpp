@@ -61,12 +61,15 @@ struct prefix_store::chain {
     }
 };
 
-prefix_store::prefix_store(llama_context * context, const cache_layout & layout, std::unique_ptr<tier> memory, std::unique_ptr<tier> disk) :
-    context(context), layout(layout), memory(std::move(memory)), disk(std::move(disk)) {}
+prefix_store::prefix_store(llama_context * context, const cache_layout & layout, std::unique_ptr<tier> memory,
+                           std::unique_ptr<tier> spare, std::unique_ptr<tier> disk) :
+    context(context), layout(layout), memory(std::move(memory)), spare(std::move(spare)), disk(std::move(disk)) {}
 
 std::vector<tier *> prefix_store::tiers(bool with_disk) const {
-    if (with_disk && disk) return { memory.get(), disk.get() };
-    return { memory.get() };
+    std::vector<tier *> places = { memory.get() };
+    if (spare) places.push_back(spare.get());
+    if (with_disk && disk) places.push_back(disk.get());
+    return places;
 }
 
 resumption prefix_store::restore(llama_seq_id sequence, const named_tokens & prompt, int most, int held, int common, bool with_disk) {
@@ -130,10 +133,11 @@ void prefix_store::save(llama_seq_id sequence, const named_tokens & tokens, int 
         if (save_pieces(sequence, tokens, count, pieces, *disk) && save_state(sequence, tokens, count, pieces, *disk)) return;
     }
     // A state is of use even without its pieces, for as long as the sequence holds their rows.
-    chain pieces(tiers(with_disk));
-    save_pieces(sequence, tokens, count, pieces, *memory);
-    if (!save_state(sequence, tokens, count, pieces, *memory)) {
-        save_state(sequence, tokens, count, chain({ memory.get() }), *memory);
+    tier & into = with_disk && spare ? *spare : *memory;
+    chain  pieces(tiers(with_disk));
+    save_pieces(sequence, tokens, count, pieces, into);
+    if (!save_state(sequence, tokens, count, pieces, into)) {
+        save_state(sequence, tokens, count, chain({ &into }), into);
     }
 }
 

@@ -18,8 +18,9 @@ struct resumption {
 
 class prefix_store {
 public:
-    // `disk` may be null.
-    prefix_store(llama_context * context, const cache_layout & layout, std::unique_ptr<tier> memory, std::unique_ptr<tier> disk);
+    // `spare` takes what was meant for the disk and did not get there. It and `disk` may be null.
+    prefix_store(llama_context * context, const cache_layout & layout, std::unique_ptr<tier> memory, std::unique_ptr<tier> spare,
+                 std::unique_ptr<tier> disk);
 
     bool has_state() const { return layout.has_state; }
 
@@ -41,7 +42,7 @@ private:
 
     llama_context * const       context;
     const cache_layout          layout;
-    const std::unique_ptr<tier> memory, disk;
+    const std::unique_ptr<tier> memory, spare, disk;
 };
 
 }  // namespace tritforge

@@ -65,6 +65,13 @@ def test_each_line_computes_its_question_and_files_once(user, model):
     assert stored_bytes(user.home.output(Output.PREFIXES)) == kept  # so it keeps nothing of its lines
 
 
+@pytest.mark.parametrize("question", [[], ["Translate"]])
+def test_each_line_keeps_no_line_on_the_disk(user, model, question):
+    lines = "".join(f"{text(number, 400)} Translate\n" for number in range(2))
+    assert len(records(user.run("-m", model, *QUICK, *question, "--each-line", stdin=lines))) == 2
+    assert stored_bytes(user.home.output(Output.PREFIXES)) < 20_000
+
+
 def test_a_chat_that_drops_turns_keeps_its_system_prompts_state(user, model):
     turns = "".join(text(turn, 150) + "\n" for turn in range(6))
     chat = user.run("-m", model, *QUICK, "-cnv", "-c", 1024, "-p", text("system", 300), stdin=turns)

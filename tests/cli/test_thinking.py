@@ -130,7 +130,7 @@ def test_a_chat_sends_closed_reasoning_back_and_computes_none_of_it_again(ready,
 def test_python_takes_an_effort_and_a_budget(ready, file):
     with tritforge.load(file, threads=1, parallel=1, home=ready.home.root) as model:
         answer = model.chat("Hello", effort="max", think_budget=0, max_tokens=40)
-        assert answer.reasoning_closed and answer.reasoning.strip(" .\n") == CLOSING_WORDS
+        assert answer.reasoning_closed and answer.reasoning.strip(" -\n") == CLOSING_WORDS
         assert not model.chat("Hello", effort="none", max_tokens=5).reasoning
         with pytest.raises(tritforge.ModelError, match="choose from none, minimal"):
             model.chat("Hello", effort="hard")

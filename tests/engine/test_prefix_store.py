@@ -381,6 +381,14 @@ def test_damage_costs_only_time_and_is_mended(start, models, store, kind):
         assert [computed(engine, DOCUMENT), computed(engine, DOCUMENT) <= LOOSE_END] == [600, True]
 
 
+def test_an_unusable_disk_leaves_long_prompts_as_much_memory_as_no_disk(start, models, store):
+    store.touch()
+    with start(models["plain"]) as engine:
+        others = [[seed, *ids(seed, 599)] for seed in range(3, 7)]
+        assert [complete(engine, prompt)[0] for prompt in (DOCUMENT, *others)] == [600] * 5
+        assert computed(engine, DOCUMENT) <= LOOSE_END
+
+
 @pytest.mark.skipif(not shutil.which("prlimit"), reason="needs prlimit")
 def test_writes_that_fail_leave_nothing_and_memory_takes_over(start, models, store):
     with start(models["delta net"]) as engine:

@@ -17,7 +17,9 @@ def prefix_marks(request: Request) -> list[Json]:
     shared = request.shared or (_documents(_texts(questions[-1])) if questions else ())
     marks: list[Json] = [{"after": text.strip()[-_QUOTED:]} for text in shared[-_MOST_TEXTS:] if text.strip()]
     if marks and request.rest_is_used_once:
-        marks[-1]["last"] = True
+        marks[-1] = {"after": shared[-1][-_QUOTED:], "last": True}
+    elif questions and request.rest_is_used_once:
+        marks = [{"before": "".join(_texts(questions[-1])).strip()[:_QUOTED], "last": True}]
     if request.tools and messages and messages[0]["role"] in ("system", "developer"):  # which may follow them
         marks += [{"before": text.strip()[:_QUOTED]} for text in _texts(messages[0])[:1] if text.strip()]
     return marks

@@ -55,7 +55,7 @@ def server_command(bin_dir: Path, run: Run) -> list[str]:
     words += ["--ui" if run.chat_page else "--no-ui", "-n", str(run.max_tokens)]
     words += ["--reasoning", "on" if run.think else "off"]
     if "LLAMA_ARG_THINK_BUDGET_MESSAGE" not in os.environ:
-        words += ["--reasoning-budget-message", f" ... {CLOSING_WORDS}"]
+        words += ["--reasoning-budget-message", f" - {CLOSING_WORDS}"]  # a budget of 0 skips its first token
     # Each request brings its sampling. These are for /props, and for the routes that are passed through.
     for name, value in run.default_sampling.given().items():
         words += [SAMPLING_FLAGS[name][0], str(value)]

@@ -64,9 +64,10 @@ def prefix_variables(bin_dir: Path, run: Run) -> Mapping[str, str]:
     """Call it just before the engine loads the files. An empty identity switches the store off."""
     if run.prefixes is None or not is_exact(run) or embeds(run.model):
         return {"TRITFORGE_PREFIX_IDENTITY": ""}
-    disk, memory = disk_limit(), _memory_limit(run)
+    disk, memory, spare = disk_limit(), _memory_limit(run), 0
     if disk:
-        memory = min(memory, _room_for_short_prompts(run))
+        if memory >= 2 * (short := _room_for_short_prompts(run)):
+            memory, spare = short, memory - short
         with suppress(OSError):  # a home that cannot be written can still run
             run.prefixes.parent.mkdir(mode=0o700, exist_ok=True)
     return {
@@ -75,6 +76,7 @@ def prefix_variables(bin_dir: Path, run: Run) -> Mapping[str, str]:
         "TRITFORGE_PREFIX_FOLDER": str(long_path(run.prefixes)),
         "TRITFORGE_PREFIX_DISK": str(disk),
         "TRITFORGE_PREFIX_MEMORY": str(memory),
+        "TRITFORGE_PREFIX_SPARE": str(spare),  # for long prompts that the disk does not take
     }
 
 

@@ -15,7 +15,7 @@ from tritforge.runtime.traits import trained_tokens
 NO_LIMIT = -1
 """As a number of tokens in an answer."""
 
-CLOSING_WORDS = "I have no time left to think, so I will answer now"
+CLOSING_WORDS = "I have no time left to think so I will answer now"  # a mark could be a stop text
 """They end reasoning that the engine closes, which tells both the model and the client.
 
 A full stop would merge with the line end after it into another token, when the next turn sends them back.

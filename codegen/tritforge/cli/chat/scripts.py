@@ -99,7 +99,9 @@ def embed_each_line(embedder: Embedder, reporter: Reporter) -> None:
 def answer_each_line(empty: Conversation, start: str, display: Display) -> None:
     """A line that cannot be answered still gets its line, so that the rest stay in step."""
     failed = []
-    shared = [*empty.settings.shared, start or (empty.system or {}).get("content", "")]
+    # With the break after it, the question cannot be found again within a line.
+    last = start + "\n\n" if start else (empty.system or {}).get("content", "").strip()
+    shared = [*empty.settings.shared, last]
     empty = replace(empty, settings=replace(empty.settings, shared=shared, rest_is_used_once=True))
     for number, result in enumerate(_answers(empty, start), 1):
         if isinstance(result, EngineError):
