@@ -1,8 +1,10 @@
 """Each API's requests and answers, translated with no server."""
 
+import asyncio
 import json
 import re
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -10,10 +12,12 @@ from hypothesis import strategies as st
 
 from planned import planned
 from tool_calls import WEATHER
+from tritforge.gateway import answers, app
+from tritforge.gateway.call import Call
 from tritforge.gateway.dialects.anthropic import Messages
 from tritforge.gateway.dialects.completions import Completion
 from tritforge.gateway.dialects.ollama import Generate, OllamaChat
-from tritforge.gateway.dialects.openai import Chat
+from tritforge.gateway.dialects.openai import Chat, LlamaCompletion
 from tritforge.gateway.dialects.responses import Responses
 from tritforge.requests import rules
 from tritforge.requests.errors import RequestError
@@ -280,3 +284,98 @@ def test_text_that_comes_with_a_report_of_progress_is_not_lost():
     assert '"delta":"Well"' in "".join(
         dialect.parts({"prompt_progress": progress, "choices": [{"delta": {"content": "Well"}}]})
     )
+
+
+NEXT = {"role": "user", "content": "Go on"}
+
+
+def told(kind, *turns):
+    request = kind({"input" if kind is Responses else "messages": list(turns)}, RUN).request
+    return rules.engine_body(request, RUN, lambda: rules.Abilities(True, frozenset({"image"})))["messages"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "part", "cause"),
+    [
+        (Messages, {"type": "image", "source": {"type": "file", "file_id": "a"}}, "given by its id"),
+        (Messages, {"type": "container_upload"}, "container_upload"),
+        (Responses, {"type": "input_image", "file_id": "a", "image_url": None}, "given by its id"),
+        (Responses, {"type": "input_audio"}, "input_audio"),
+    ],
+)
+def test_a_part_with_no_form_in_a_chat_is_refused_only_while_it_is_new(kind, part, cause):
+    turn = {"role": "user", "content": [part]}
+    with pytest.raises(RequestError, match=cause):
+        told(kind, turn)
+    assert re.match(rf"\[Left out: .*{cause}", told(kind, turn, NEXT)[0]["content"][0]["text"])
+
+
+def test_items_that_only_openai_reads_become_notes():
+    kinds = {"compaction": "user", "local_shell_call": "assistant", "local_shell_call_output": "user"}
+    assert told(Responses, *({"type": kind} for kind in kinds)) == [
+        {"role": role, "content": text(f"[Left out: an item of type '{kind}' is not supported.]")}
+        for kind, role in kinds.items()
+    ]
+
+
+@pytest.mark.parametrize("kind", [Chat, Messages, Responses, OllamaChat])
+@pytest.mark.parametrize("silent", [{"role": "assistant", "content": None}, {"role": "assistant"}])
+def test_an_answer_may_have_no_content(kind, silent):
+    assert all(message["content"] is not None for message in told(kind, NEXT, silent, NEXT))
+
+
+@pytest.mark.parametrize(("given", "sent"), [(-1, RUN.room), (0, 0), (9, 9)])
+def test_ollama_can_penalize_the_whole_context(given, sent):
+    request = OllamaChat(OLLAMA | {"options": {"repeat_last_n": given}}, RUN).request
+    assert request.extra["repeat_last_n"] == sent
+
+
+@pytest.mark.parametrize(
+    ("more", "named"),
+    [
+        *[({"logprobs": True, "top_logprobs": wrong}, "top_logprobs") for wrong in ("a", 2.5, [1], -1)],
+        ({"think": "minimal"}, "'minimal' for 'think'"),
+    ],
+)
+def test_ollamas_wrong_values_are_named(more, named):
+    with pytest.raises(RequestError, match=named):
+        OllamaChat(OLLAMA | more, RUN)
+
+
+def test_a_chat_may_allow_a_custom_tool_and_leaves_out_a_providers():
+    def shown(choice):
+        tools = Chat(CUSTOM_CHAT | {"tools": [*CUSTOM_CHAT["tools"], search], "tool_choice": choice}, RUN)
+        return [tool["function"]["name"] for tool in tools.request.tools.shown]
+
+    search = {"type": "web_search"}
+    allowed = {"mode": "auto", "tools": [{"type": "custom", "custom": {"name": "b"}}, search]}
+    assert shown("auto") == ["weather", "b"]
+    assert shown({"type": "allowed_tools", "allowed_tools": allowed}) == ["b"]
+    with pytest.raises(RequestError, match="web_search"):
+        shown(search)
+
+
+@pytest.mark.parametrize("field", [{"score_from": 1}, {"score_marks": [1]}, {"n_probs": -1}])
+def test_the_engines_private_fields_and_negative_counts_are_refused(field):
+    def call(path):
+        async def client(model):
+            return SimpleNamespace(run=RUN)
+
+        gateway = SimpleNamespace(models=None, access=SimpleNamespace(has_key=lambda headers: True))
+        http = SimpleNamespace(path_params={"path": path}, headers={}, query_params={})
+        made = Call(gateway, http, json.dumps(field).encode(), None)
+        made.client = client
+        return made
+
+    for ask in (
+        lambda: Chat(CHAT | field, RUN),
+        lambda: Completion(COMPLETION | field, RUN),
+        lambda: LlamaCompletion(COMPLETION | field, RUN),
+        lambda: Responses(RESPONSE | field, RUN),
+        lambda: Messages(MESSAGE | {"extra_params": field}, RUN),
+        lambda: asyncio.run(app._pass_through(call("infill"))),
+        lambda: asyncio.run(app._pass_through(call("rerank"))),
+        lambda: asyncio.run(answers.embed("/embedding", call("embedding"))),
+    ):
+        with pytest.raises(RequestError, match=next(iter(field))):
+            ask()

@@ -2,15 +2,18 @@
 
 import base64
 import json
-from itertools import product
+from itertools import count, product
 
 import pytest
 
 from documents import pdf
-from tritforge.requests import history
+from tritforge.requests import documents, history
 from tritforge.requests.errors import RequestError
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+HUGE = '{"a": ' + "9" * 400 + "}"
+DEEP = '{"a": ' + "[" * 300 + "]" * 300 + "}"
+LINE = b"0 0 m 1 1 l S\n"
 
 
 def turns(roles):
@@ -61,6 +64,9 @@ def test_what_comes_after_an_answer_changes_nothing_before_it():
     [
         ('{"a": "é"}', {"a": "é"}),
         ({"a": 1}, {"a": 1}),
+        ({"a": 10**30 + 1}, {"a": 10**30 + 1}),
+        pytest.param(HUGE, {"invalid_arguments": HUGE}, id="huge"),
+        pytest.param(DEEP, {"invalid_arguments": DEEP}, id="deep"),
         *[(empty, {}) for empty in ("", " ", None, "null")],
         *[(t, {"invalid_arguments": t}) for t in ('{"a": "Ro', "[1]", "7", '{"a": NaN}', '{"a": "\\ud83d"}')],
     ],
@@ -81,6 +87,9 @@ def test_a_file_is_its_text(data):
         (IMAGE, "image input is not supported"),
         (file(b"\x89PNG"), "neither a PDF nor"),
         (file(pdf("a")[:60]), "damaged"),
+        (file(pdf("a", password="secret")), "needs a password"),
+        (file(pdf("a", drawing=LINE * 250_000)), "over 2 MB"),
+        (file(pdf("a", drawing=LINE * 250_000, in_form=True)), "over 2 MB"),
         (file(pdf("")), "holds no text"),
         ({"type": "file", "file": {"file_id": "a"}}, "URL or id"),
     ],
@@ -89,3 +98,27 @@ def test_a_part_that_cannot_be_read_is_refused_only_while_it_can_be_taken_back(p
     with pytest.raises(RequestError, match=cause):
         read(part, later="s")
     assert cause in read(part, role="tool") and cause in read(part, later="u")
+
+
+def test_a_pdf_opens_after_other_bytes_or_with_no_password():
+    for data in (b"\xff" * 1019 + pdf("a"), pdf("a", password=""), pdf("a", drawing=LINE, in_form=True)):
+        assert read(file(data)) == "a\n\n"
+
+
+def test_a_text_that_speaks_of_pdfs_stays_text():
+    assert read(file(b"It begins with %PDF-1.7")) == "It begins with %PDF-1.7\n\n"
+
+
+@pytest.mark.parametrize("in_form", [False, True])
+def test_the_time_limit_holds_within_a_page(monkeypatch, in_form):
+    clock = count()
+    monkeypatch.setattr(documents.time, "thread_time", clock.__next__)
+    assert "takes over 30 s" in read(file(pdf("slow", drawing=LINE * 999, in_form=in_form)), later="u")
+    assert next(clock) < 2 * documents.MOST_PDF_SECONDS
+
+
+def test_no_pdf_of_a_conversation_is_read_twice(monkeypatch):
+    parts = [file(pdf(*[text] * pages)) for text in ("a", "") for pages in range(1, 11)]
+    first = [read(part, later="u") for part in parts]
+    monkeypatch.delattr(documents, "_pdf_text")
+    assert [read(part, later="u") for part in parts] == first

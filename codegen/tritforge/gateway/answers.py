@@ -17,6 +17,7 @@ from tritforge.gateway.dialects.openai import embedding_texts
 from tritforge.gateway.faults import HttpError
 from tritforge.requests import rules
 from tritforge.requests.lengths import fewest_prompt_tokens, fewest_tokens
+from tritforge.requests.reading import check_engine_fields
 from tritforge.runs.client import Client
 
 _Result = TypeVar("_Result")
@@ -53,7 +54,7 @@ async def inspect(kind: type[Dialect], route: str, call: Call) -> Response:
 
 
 async def embed(route: str, call: Call) -> Response:
-    body = call.json()
+    check_engine_fields(body := call.json())
     client = await call.client(body.get("model"))
     texts = embedding_texts(body, client.run) if route == "/v1/embeddings" else []
     response = await ask_to_embed(call, client, route, call.data, texts)

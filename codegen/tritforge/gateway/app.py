@@ -20,6 +20,7 @@ from tritforge.gateway.dialects.responses import Responses
 from tritforge.gateway.faults import HttpError
 from tritforge.gateway.models import ManyModels
 from tritforge.requests import rules
+from tritforge.requests.reading import check_engine_fields
 
 _COUNT = "/v1/chat/completions/input_tokens"
 _TEXT: dict[str, type[Dialect]] = {
@@ -122,6 +123,10 @@ async def _pass_through(call: Call) -> Response:
     client = await call.client(model)
     if path == "/infill":
         rules.require_text_model(client.run)
+        check_engine_fields(call.json())
+    elif has_key:
+        with suppress(HttpError):  # not every route takes a JSON object
+            check_engine_fields(call.json())
     response = await call.send(client, quote(path), call.data, with_key=has_key)
     headers, content = passed_headers(response.headers), response.aiter_raw()
     if response.headers.get("content-length"):

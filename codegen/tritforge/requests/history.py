@@ -16,10 +16,26 @@ from tritforge.runtime.engine import Json
 
 INSTRUCTIONS = ("system", "developer")
 _MEDIA = {"image_url": "image", "input_audio": "audio", "input_video": "video", "video_url": "video"}
+_MOST_LEVELS = 100  # of arguments; templates take 128, with the messages around them
+
+
+def unreadable_part(what: str) -> Json:
+    """It stands for a part of another API that has no form in a chat."""
+    return {"type": "unreadable", "what": what}
+
+
+def left_out(cause: str) -> Json:
+    return {"type": "text", "text": f"[Left out: {cause}.]"}
 
 
 def with_sound_calls(message: Json) -> Json:
     """Templates need a call's arguments as an object, which those of a call that was cut short are not."""
+    if (
+        message.get("role") == "assistant"
+        and message.get("content") is None
+        and not message.get("tool_calls")
+    ):
+        return message | {"content": ""}  # llama.cpp wants one or the other
     if not isinstance(calls := message.get("tool_calls"), list):
         return message
     return message | {"tool_calls": list(map(_sound_call, calls))}
@@ -37,12 +53,17 @@ def _arguments(given: object) -> str:
     if text.strip() in ("", "null"):
         return "{}"
     with suppress(ValueError, RecursionError):
-        if isinstance(parsed := json.loads(text), dict):
-            json.dumps(
-                parsed, allow_nan=False, ensure_ascii=False
-            ).encode()  # llama.cpp reads less than we do
+        # llama.cpp reads less than we do: no number beyond a float's range, and no half of a character.
+        if isinstance(parsed := json.loads(text, parse_int=float), dict) and _levels(parsed) <= _MOST_LEVELS:
+            json.dumps(parsed, allow_nan=False, ensure_ascii=False).encode()
             return text
     return json.dumps({"invalid_arguments": text}, ensure_ascii=False)
+
+
+def _levels(value: object) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_levels, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def with_readable_parts(messages: Sequence[Json], media: Callable[[], Collection[str]]) -> list[Json]:
@@ -56,13 +77,15 @@ def with_readable_parts(messages: Sequence[Json], media: Callable[[], Collection
         try:
             if kind == "file":
                 return {"type": "text", "text": document_text(part.get("file"))}
+            if kind == "unreadable":
+                unsupported(str(part.get("what"))[:100], "send its contents as text or an image")
             if kind in _MEDIA and _MEDIA[kind] not in media():
                 remedy = "send text, or serve the model with its encoder: -- --mmproj FILE"
                 unsupported(f"{_MEDIA[kind]} input", remedy)
         except RequestError as error:
             if is_new:
                 raise
-            return {"type": "text", "text": f"[Left out: {error.cause}.]"}
+            return left_out(error.cause)
         return part
 
     said = [message for message in messages if message["role"] not in INSTRUCTIONS]

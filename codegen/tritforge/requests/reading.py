@@ -18,6 +18,8 @@ _MOST_WHOLE = 2**31 - 1  # llama.cpp keeps only the low bits of a larger number
 _ENGINES_NUMBERS = re.compile(
     r"n|n_\w+|id_slot|min_keep|mirostat|(top_)?logprobs|\w+_(last_n|length|interval)"
 )
+_COUNTS = ("n_probs", "logprobs", "top_logprobs")
+_PRIVATE = ("score_from", "score_marks")  # by which the gateway has the engine score a prompt
 _RANDOM_SEED = 2**32 - 1
 _LIMITS = ("n_predict", "max_completion_tokens", "max_tokens")  # the first that is given counts
 _BUDGETS = ("think_budget", "reasoning_budget_tokens", "thinking_budget_tokens")
@@ -40,10 +42,19 @@ def read_request(given: Mapping[str, Any], *, chat: bool) -> Request:
         schema=_schema(fields),
         extra=fields,
     )
+    check_engine_fields(fields)
+    return request
+
+
+def check_engine_fields(fields: Mapping[str, Any]) -> None:
+    """Those of a client's that go to the engine as they are."""
     for name, value in fields.items():
+        if name in _PRIVATE:
+            unsupported(f"'{name}'", "score a prompt with 'echo' and 'logprobs' on /v1/completions")
+        if name in _COUNTS and isinstance(value, int | float) and value < 0:
+            expected(name, "a whole number, 0 or more", value)
         if _ENGINES_NUMBERS.fullmatch(name) and isinstance(value, int | float) and abs(value) > _MOST_WHOLE:
             expected(name[:40], f"a number up to {_MOST_WHOLE}", value)
-    return request
 
 
 def read_schema(schema: object) -> Schema:

@@ -22,6 +22,7 @@ from tritforge.gateway.dialects.blocks import Block, BlockDialect
 from tritforge.gateway.faults import TOO_LONG, HttpError
 from tritforge.requests.documents import titled
 from tritforge.requests.errors import expected, unsupported
+from tritforge.requests.history import unreadable_part
 from tritforge.runtime.engine import Json
 from tritforge.runtime.run import Run
 
@@ -144,7 +145,10 @@ def _block(block: Block) -> Json:
 def _system(body: Json) -> list[Json]:
     if not body.get("system"):
         return []
-    texts = (each.get("text", "") for each in _parts(body["system"]))
+    parts = _parts(body["system"])
+    if unread := [each["what"] for each in parts if each["type"] == "unreadable"]:
+        unsupported(unread[0], "send its text")
+    texts = (each.get("text", "") for each in parts)
     return [{"role": "system", "content": "".join(_CHECKSUM.sub(r"\g<1>0;", text) for text in texts)}]
 
 
@@ -153,7 +157,8 @@ def _messages(turn: object) -> Iterator[Json]:
     if not (isinstance(turn, dict) and isinstance(turn.get("role"), str)):
         expected("messages", "messages that each have a role", turn)
     message: Json = {"role": turn["role"], "content": []}
-    for block in _blocks(turn.get("content")):
+    is_silent = turn["role"] == "assistant" and turn.get("content") is None
+    for block in [] if is_silent else _blocks(turn.get("content")):
         match block:
             case {"type": "tool_result", "tool_use_id": str(call)}:
                 parts = _parts(block.get("content") or "")
@@ -213,6 +218,10 @@ def _part(block: object) -> Json:
             return image_part(url)
         case {"type": "tool_reference", "tool_name": str(name)}:
             return {"type": "tool_reference", "name": name}
+        case {"type": "image", "source": {"file_id": str()}}:
+            return unreadable_part("an image that is given by its id")
+        case {"type": str(kind)} if kind not in ("text", "image", "tool_use", "tool_result"):
+            return unreadable_part(f"a content block of type {type_of(block)}")
     unsupported(f"this content block of type {type_of(block)}", "send its text")
 
 

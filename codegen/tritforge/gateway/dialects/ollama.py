@@ -51,8 +51,12 @@ class Ollama(Dialect):
             "max_tokens": NO_LIMIT if isinstance(limit, int) and limit <= 0 else limit,
             "stream": body.get("stream") is not False,
         }
+        if fields["repeat_last_n"] == -1:  # the whole context, which llama.cpp takes only as a number
+            fields["repeat_last_n"] = self.run.room
+        if (most := body.get("top_logprobs")) is not None and (type(most) is not int or most < 0):
+            expected("top_logprobs", "a whole number, 0 or more", most)
         if body.get("logprobs"):  # to llama.cpp, no alternatives means no probabilities at all
-            count = body.get("top_logprobs") or 1
+            count = most or 1
             fields |= {"logprobs": True, "top_logprobs": count} if self.is_chat else {"logprobs": count}
         return fields | _format(body.get("format")) | _think(body.get("think")) | self.asked()
 
@@ -189,7 +193,7 @@ def _think(think: object) -> Json:
     if isinstance(think, bool):
         return {"chat_template_kwargs": {"enable_thinking": think}}
     if think not in (None, "low", "medium", "high", "max"):
-        expected("think", "true, false, low, medium, high or max", think)
+        unsupported(f"{think!r:.40} for 'think'", "give true, false, low, medium, high or max")
     return {"reasoning_effort": think}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tritforge.gateway.dialects import custom_tools
-from tritforge.gateway.dialects.base import Dialect, list_in, part, refuse_any, tool_call
+from tritforge.gateway.dialects.base import Dialect, list_in, part, refuse_any, tool_call, type_of
 from tritforge.gateway.faults import HttpError
 from tritforge.requests.errors import RequestError, unsupported
 from tritforge.requests.replies import Reply
@@ -58,8 +58,8 @@ class Chat(Relay):
         tools = list_in(body, "tools")
         self._custom = [tool["custom"]["name"] for tool in tools if _is_custom(tool)]
         body = body | {
-            "tools": list(map(_as_function, tools)),
-            "tool_choice": _as_function(body.get("tool_choice")),
+            "tools": _functions(tools),
+            "tool_choice": _choice(body.get("tool_choice")),
         }
         if isinstance(messages := body.get("messages"), list):
             body["messages"] = list(map(_with_function_calls, messages))
@@ -92,6 +92,27 @@ def _as_function(given: Any) -> Any:
     if "input" in (custom := given["custom"]):
         return tool_call(given.get("id", ""), custom["name"], custom_tools.arguments_of(custom["input"]))
     return {"type": "function", "function": custom_tools.as_function(custom)}
+
+
+def _is_providers(given: Any) -> bool:
+    match given:
+        case {"type": str(kind)}:
+            return kind not in ("function", "custom")
+    return False
+
+
+def _functions(tools: list[Any]) -> list[Any]:
+    """Those that only a provider can run are left out."""
+    return [_as_function(tool) for tool in tools if not _is_providers(tool)]
+
+
+def _choice(choice: Any) -> Any:
+    match choice:
+        case {"type": "allowed_tools", "allowed_tools": {"tools": [*tools]} as allowed}:
+            return choice | {"allowed_tools": {**allowed, "tools": _functions(tools)}}
+    if _is_providers(choice):
+        unsupported(f"this 'tool_choice' of type {type_of(choice)}", "force a function, by its name")
+    return _as_function(choice)
 
 
 def _with_function_calls(message: Any) -> Any:

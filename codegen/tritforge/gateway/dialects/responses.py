@@ -21,6 +21,7 @@ from tritforge.gateway.dialects.base import (
 from tritforge.gateway.dialects.blocks import Block, BlockDialect
 from tritforge.gateway.faults import TOO_LONG, HttpError
 from tritforge.requests.errors import expected, unsupported
+from tritforge.requests.history import left_out, unreadable_part
 from tritforge.runtime.engine import Json
 from tritforge.runtime.run import Run
 
@@ -30,6 +31,18 @@ _ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
 _PROVIDERS_ITEMS = (  # from turns that OpenAI answered
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
     *("mcp_call", "mcp_list_tools", "tool_search_call", "tool_search_output"),
+)
+# The conversation has a gap without these, so the model is told of them.
+_UNREAD_CALLS = (
+    "local_shell_call",
+    "shell_call",
+    "apply_patch_call",
+    "computer_call",
+    "mcp_approval_request",
+)
+_UNREAD_INPUTS = (
+    *("local_shell_call_output", "shell_call_output", "apply_patch_call_output", "computer_call_output"),
+    *("mcp_approval_response", "compaction", "compaction_summary"),
 )
 
 
@@ -197,10 +210,15 @@ def _add_item(item: Any, messages: list[Json]) -> None:
             messages.append({"role": "tool", "name": _name(item), "content": named})
         case {"type": str(kind)} if kind in _PROVIDERS_ITEMS:
             pass
+        case {"type": str(kind)} if kind in _UNREAD_CALLS + _UNREAD_INPUTS:
+            note = left_out(f"an item of type {kind!r} is not supported")
+            _add_item({"role": "assistant" if kind in _UNREAD_CALLS else "user", "content": [note]}, messages)
         case {"type": "reasoning"}:
             parts = list_in(item, "content") or list_in(item, "summary")
             if text := "\n\n".join(each.get("text", "") for each in _content(parts)):
                 answer()["reasoning_content"] = text
+        case {"role": "assistant"} if item.get("content") is None:
+            pass
         case {"role": "assistant", "content": content}:
             answer()["content"] += _content(content)
         case {"role": "user" | "system" | "developer" as role, "content": content}:
@@ -225,6 +243,10 @@ def _part(given: object) -> Json:
             return file_part(filename=file.get("filename"), file_data=file.get("file_data"))
         case {"type": str(), "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return text_part(text)
+        case {"type": "input_image", "file_id": str()}:
+            return unreadable_part("an image that is given by its id")
+        case {"type": str(kind)} if kind not in ("input_text", "output_text", "input_image"):
+            return unreadable_part(f"a part of type {type_of(given)}")
     unsupported(f"this part of type {type_of(given)}", "send its text")
 
 
