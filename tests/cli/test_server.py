@@ -211,7 +211,6 @@ def test_a_thousand_requests_leave_memory_flat(server):
     def load(numbers):
         def one(number):
             body = {"messages": [{"role": "user", "content": f"{number} + 1?"}], "max_tokens": 2}
-            body["cache_prompt"] = False  # or the prefix store would keep each, up to its own limit
             return server.ask("/v1/chat/completions", body | {"stream": number % 2 == 0}).status
 
         with ThreadPoolExecutor(8) as pool:

@@ -39,7 +39,7 @@ def test_doctor_on_a_sound_machine(ready):
     assert found["kernels"]["found"] == f"{loaded[1]}, built and checked"
     assert re.search(r"\d+\.\d+", found["compiler"]["found"])
     assert "llama-server" in found["engine"]["found"]
-    assert found["model"]["found"] == f"{ready.gguf}, on i2_s kernels"
+    assert found["model"]["found"] == f"{ready.gguf}, on i2_s kernels, with 1024 tokens of context"
     assert found["disk"]["found"].endswith(f"GB free in {ready.home.root}")
 
 

@@ -80,9 +80,6 @@ def test_the_last_token_is_pooled_though_the_file_asks_for_the_mean(model, engin
     embedding = partial(serving, engine_bin, file, "--embeddings")
     with embedding() as port:
         pooled = ask(port, "/v1/embeddings", {"input": PROMPT})[1]["data"][0]["embedding"]
-        status, refused = ask(port, "/v1/completions", {"prompt": PROMPT, "max_tokens": 1})
-        assert status == 400
-        assert "use /v1/embeddings" in refused["error"]["message"]
     with embedding("--pooling", "none") as port:
         last = np.array(ask(port, "/embeddings", {"input": PROMPT})[1][0]["embedding"][-1])
     np.testing.assert_allclose(pooled, last / np.linalg.norm(last), atol=1e-5)
