@@ -153,6 +153,13 @@ def test_tools_are_refused_for_a_model_that_knows_none(client):
         chat(client, tools=[WEATHER])
 
 
+def test_the_chat_pages_own_tools_do_not_stop_a_model_that_knows_none(server):
+    response = server.ask(
+        "/v1/chat/completions", {"messages": QUESTION, "tools": [WEATHER]}, {"Origin": server.shown}
+    )
+    assert json.loads(response.data)["choices"][0]["message"]["content"] == ANSWER
+
+
 def test_a_template_that_describes_tools_gets_a_call(host):
     with host.serve("--", "--chat-template", TEMPLATE_WITH_TOOLS) as server:
         answer = chat(client_of(server), tools=[WEATHER], tool_choice="required", max_tokens=300)

@@ -53,7 +53,7 @@ class Access:
         if _is_loopback(local_host) and not self._is_own(host):  # a page's name was rebound to this machine
             return False
         if origin := headers.get("origin"):
-            return origin in self.origins or _host_of(origin) == host != ""
+            return origin in self.origins or is_own_page(headers)
         if headers.get("sec-fetch-site") in ("cross-site", "same-site"):
             return opens_page and headers.get("sec-fetch-mode") == "navigate"
         return True
@@ -64,6 +64,10 @@ class Access:
         except ValueError:
             return False
         return name in _OWN_NAMES or _is_loopback(name) or host in map(_host_of, self.origins)
+
+
+def is_own_page(headers: Mapping[str, str]) -> bool:
+    return _host_of(headers.get("origin", "")) == headers.get("host", "").lower() != ""
 
 
 def _host_of(origin: str) -> str:

@@ -11,6 +11,7 @@ import httpx
 from starlette.responses import Response, StreamingResponse
 
 from tritforge.errors import TritforgeError
+from tritforge.gateway.access import is_own_page
 from tritforge.gateway.call import Call, json_response
 from tritforge.gateway.dialects.base import Dialect
 from tritforge.gateway.dialects.openai import embedding_texts
@@ -82,6 +83,9 @@ async def prepare(kind: type[_Kind], call: Call) -> tuple[Client, _Kind, bytes]:
     client = await call.client(body.get("model"))
 
     def translate() -> tuple[Client, _Kind, bytes]:
+        # The chat page offers its own tools to every model, though its user has asked for none.
+        if body.get("tools") and is_own_page(call.http.headers) and not client.abilities().tools:
+            del body["tools"]
         dialect = kind(body, client.run)
         for_engine = rules.engine_body(dialect.request, client.run, client.abilities)
         _refuse_hopeless(client, fewest_prompt_tokens(for_engine, dialect.request.messages is not None))
