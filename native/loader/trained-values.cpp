@@ -65,7 +65,7 @@ void tritforge_begin_checks(const std::string & path) {
     const fs::path  file = fs::u8path(path);
     std::error_code no_file, no_mark;
     const auto      written = fs::last_write_time(file, no_file);
-    const auto      marked  = fs::last_write_time(file.parent_path() / ".tritforge-intact" / file.filename(), no_mark);
+    const auto      marked  = fs::last_write_time(file.parent_path() / ".tritforge-intact" / file.filename().concat(".mark"), no_mark);
     zeros_are_suspect       = no_file || no_mark || written != marked;
 }
 

@@ -12,7 +12,8 @@ from tritforge.formats.gguf_header import Header
 
 def mark_if_intact(model: Model, header: Header) -> None:
     """`header` is that of the model's file, which a set-up has just found current. The mark gets its time."""
-    mark, written = header.path.parent / INTACT_MARKS / header.path.name, header.path.stat().st_mtime_ns
+    mark = header.path.parent / INTACT_MARKS / f"{header.path.name}.mark"  # no program takes it for a model
+    written = header.path.stat().st_mtime_ns
     if mark.exists() and mark.stat().st_mtime_ns == written:
         return
     if model.checkpoint:
