@@ -149,7 +149,8 @@ static void begin(const tritforge_slot & slot) {
 static void save(const tritforge_slot & slot, int count) try {
     const int64_t began = ggml_time_us();
     reading &     own   = readings[slot.id];
-    store->save(slot.id, own.tokens, count, own.with_disk);
+    // A scored context comes again with each of its choices, often after many other contexts.
+    store->save(slot.id, own.tokens, count, own.with_disk, own.with_disk || tritforge_first_scored(*slot.task) >= 0);
     own.saving_us += ggml_time_us() - began;
 } catch (const std::bad_alloc &) {
     SRV_WRN("%s", "there is no memory to save a prefix\n");

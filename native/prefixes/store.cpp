@@ -123,7 +123,7 @@ bool prefix_store::load_pieces(llama_seq_id sequence, const named_tokens & promp
     return true;
 }
 
-void prefix_store::save(llama_seq_id sequence, const named_tokens & tokens, int count, bool with_disk) {
+void prefix_store::save(llama_seq_id sequence, const named_tokens & tokens, int count, bool with_disk, bool with_spare) {
     const llama_memory_t cache = llama_get_memory(context);
     if (count_rows(context, sequence) < count || (has_state() && llama_memory_seq_pos_min(cache, sequence) != count - 1)) {
         return;
@@ -133,7 +133,7 @@ void prefix_store::save(llama_seq_id sequence, const named_tokens & tokens, int 
         if (save_pieces(sequence, tokens, count, pieces, *disk) && save_state(sequence, tokens, count, pieces, *disk)) return;
     }
     // A state is of use even without its pieces, for as long as the sequence holds their rows.
-    tier & into = with_disk && spare ? *spare : *memory;
+    tier & into = with_spare && spare ? *spare : *memory;
     chain  pieces(tiers(with_disk));
     save_pieces(sequence, tokens, count, pieces, into);
     if (!save_state(sequence, tokens, count, pieces, into)) {

@@ -18,7 +18,7 @@ struct resumption {
 
 class prefix_store {
 public:
-    // `spare` takes what was meant for the disk and did not get there. It and `disk` may be null.
+    // `spare` is larger than `memory`, for what is worth more and is not on the disk. It and `disk` may be null.
     prefix_store(llama_context * context, const cache_layout & layout, std::unique_ptr<tier> memory, std::unique_ptr<tier> spare,
                  std::unique_ptr<tier> disk);
 
@@ -29,7 +29,7 @@ public:
     resumption restore(llama_seq_id sequence, const named_tokens & prompt, int most, int held, int common, bool with_disk);
 
     // Keeps the sequence's first `count` tokens. With a recurrent state, it must hold no more than those.
-    void save(llama_seq_id sequence, const named_tokens & tokens, int count, bool with_disk);
+    void save(llama_seq_id sequence, const named_tokens & tokens, int count, bool with_disk, bool with_spare);
 
 private:
     struct chain;

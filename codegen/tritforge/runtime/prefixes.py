@@ -76,7 +76,7 @@ def prefix_variables(bin_dir: Path, run: Run) -> Mapping[str, str]:
         "TRITFORGE_PREFIX_FOLDER": str(long_path(run.prefixes)),
         "TRITFORGE_PREFIX_DISK": str(disk),
         "TRITFORGE_PREFIX_MEMORY": str(memory),
-        "TRITFORGE_PREFIX_SPARE": str(spare),  # for long prompts that the disk does not take
+        "TRITFORGE_PREFIX_SPARE": str(spare),  # for scored prompts, and long ones that the disk refuses
     }
 
 
