@@ -39,7 +39,7 @@ _NOT_PASSED = frozenset(
 class Gateway:
     models: Models
     access: Access
-    engines: httpx.AsyncHTTPTransport
+    engines: httpx.AsyncBaseTransport
 
 
 class Call:

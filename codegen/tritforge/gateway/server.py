@@ -5,7 +5,6 @@ import socket
 import time
 from threading import Thread
 
-import httpx
 import uvicorn
 
 from tritforge.errors import EngineError
@@ -13,6 +12,7 @@ from tritforge.gateway.access import Access
 from tritforge.gateway.app import make_app
 from tritforge.gateway.call import Gateway
 from tritforge.gateway.models import Models
+from tritforge.gateway.transport import EngineTransport
 from tritforge.host.network import Address
 
 
@@ -23,9 +23,7 @@ class Server:
         self._socket = socket.create_server(address, family=family, dualstack_ipv6=address.host == "::")
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a reply's body would wait
         self.address = Address(address.host, self._socket.getsockname()[1])
-        # Each idle connection keeps one of the engine's threads, and the engine closes it after 5 seconds.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=2, keepalive_expiry=2)
-        gateway = Gateway(models, access, httpx.AsyncHTTPTransport(verify=False, limits=limits))
+        gateway = Gateway(models, access, EngineTransport())
         config = uvicorn.Config(
             make_app(gateway, prefix),
             interface="asgi3",
