@@ -50,6 +50,7 @@ models:
   - name: Bonsai-27B
     repos:
       - prism-ml/Bonsai-27B-gguf
+    mmproj: Bonsai-27B-mmproj-Q8_0.gguf
     architectures: [Qwen3_5ForCausalLM]
     hidden_size: 5120
     intermediate_size: 17408

@@ -8,6 +8,7 @@ models:
   - name: Ternary-Bonsai-2-2B
     repos:
       - prism-ml/Ternary-Bonsai-2-2B-gguf
+    mmproj: Ternary-Bonsai-2-2B-mmproj-Q8_0.gguf
     architectures: [Qwen3_5ForCausalLM]
     hidden_size: 2048
     intermediate_size: 6144
@@ -24,6 +25,7 @@ models:
   - name: Ternary-Bonsai-2-4B
     repos:
       - prism-ml/Ternary-Bonsai-2-4B-gguf
+    mmproj: Ternary-Bonsai-2-4B-mmproj-Q8_0.gguf
     architectures: [Qwen3_5ForCausalLM]
     hidden_size: 2560
     intermediate_size: 9216
@@ -40,6 +42,7 @@ models:
   - name: Ternary-Bonsai-2-9B
     repos:
       - prism-ml/Ternary-Bonsai-2-9B-gguf
+    mmproj: Ternary-Bonsai-2-9B-mmproj-Q8_0.gguf
     architectures: [Qwen3_5ForCausalLM]
     hidden_size: 4096
     intermediate_size: 12288
@@ -57,6 +60,7 @@ models:
     repos:
       - prism-ml/Ternary-Bonsai-2-27B-gguf
       - prism-ml/Ternary-Bonsai-2-27B-gguf-dev
+    mmproj: Ternary-Bonsai-2-27B-mmproj-Q8_0.gguf
     architectures: [Qwen3_5ForCausalLM]
     hidden_size: 5120
     intermediate_size: 17408
@@ -76,6 +80,7 @@ models:
   - name: Ternary-Bonsai-2.5-27B
     repos:
       - prism-ml/Ternary-Bonsai-2.5-27B-GGUF
+    mmproj: Ternary-Bonsai-2.5-27B-mmproj-Q8_0.gguf
     architectures: [Qwen3_5ForCausalLM]
     hidden_size: 5120
     intermediate_size: 17408

@@ -82,6 +82,21 @@ def test_a_dropped_in_file_adds_a_model(write):
     assert (model.name, model.family, model.dimensions) == ("Acme-1", "acme", ACME)
 
 
+def test_every_qwen35_bonsai_names_its_encoder_also_in_a_copy_that_lacks_the_key(write):
+    shipped = load_catalog()
+    seeing = {model.name for model in shipped if model.mmproj == f"{model.name}-mmproj-Q8_0.gguf"}
+    assert seeing == {model.name for model in shipped if model.architecture.name == "qwen35"} != set()
+    lines = find_listed(shipped, "Bonsai-27B").path.read_text().splitlines(keepends=True)
+    copy = write("".join(line for line in lines if "mmproj" not in line))
+    assert find_listed(load_catalog([copy.parent]), "Bonsai-27B").mmproj == "Bonsai-27B-mmproj-Q8_0.gguf"
+
+
+@pytest.mark.parametrize("name", ["../mmproj.gguf", "mmproj.bin", "model.gguf"])
+def test_an_encoder_is_a_plain_file_that_is_never_taken_for_a_model(write, name):
+    with pytest.raises(ShapeError, match="with mmproj in it"):
+        read_shape_file(write(f"{GOOD}    mmproj: {name}\n"))
+
+
 def test_a_tile_reaches_only_its_matrix_kernel_and_isa(write):
     (model,) = read_shape_file(write(GOOD))
 

@@ -33,6 +33,7 @@ from tritforge.shapes.yaml_fields import Field, read_document
 from tritforge.targets import ISAS
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._+-]{0,95}"
+_ENCODER = rf"(?i:(?=.*mmproj){_NAME}\.gguf)"
 _DERIVABLE = ("num_key_value_heads", "head_dim")
 _PUBLISHED = ("weights", "embedding", "head", "rotation_block", "gates")
 _OWN_DIMENSIONS = sorted(
@@ -54,6 +55,7 @@ class ListedModel:
     published: Published = dataclasses.field(default_factory=Published)
     low_bit_only: bool = False  # it gives `weights`, so a float file of its dimensions is another model
     settings: GivenSettings = dataclasses.field(default_factory=dict, hash=False)
+    mmproj: str | None = None  # the file of its encoder of pictures, in its repositories
 
     @property
     def matmuls(self) -> tuple[Matmul, ...]:
@@ -80,7 +82,7 @@ def _name(field: Field) -> str:
 def _model(entry: Field, family: str, family_settings: GivenSettings) -> ListedModel:
     required = ["name", *(key for key in LIMITS if key not in _DERIVABLE)]
     optional = [*_DERIVABLE, "repos", "architectures", "tie_word_embeddings", *_PUBLISHED, "tiles"]
-    optional += SETTINGS_KEYS
+    optional += [*SETTINGS_KEYS, "mmproj"]
     fields = entry.mapping(required, [*optional, *_OWN_DIMENSIONS])
     architecture: Architecture = LLAMA
     if "architectures" in fields:
@@ -112,6 +114,9 @@ def _model(entry: Field, family: str, family_settings: GivenSettings) -> ListedM
         published=_published(fields, tied),
         low_bit_only="weights" in fields,
         settings=overridden(family_settings, read_settings(fields)),
+        mmproj=fields["mmproj"].text(_ENCODER, "a .gguf file's name with mmproj in it, and no folder")
+        if "mmproj" in fields
+        else None,
     )
     _check_widths(fields, model)
     return replace(model, tiles=read_tiles(fields["tiles"], model.matmuls)) if "tiles" in fields else model
