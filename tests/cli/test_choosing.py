@@ -47,8 +47,8 @@ def test_with_no_model_named_the_last_one_set_up_runs(user):
         (["-m", ""], 2, "expected a path, found nothing"),
         (["-q", "tl1"], 2, "-q needs -m ORG/NAME"),
         (["-cnv", "-t", "0"], 2, "expected a whole number from 1"),
-        (["-cnv", "-temp", "nan"], 2, "expected a number from 0 up"),
-        (["-cnv", "-temp", "1e39"], 2, "expected a number from 0 up to 1e+30"),
+        (["-cnv", "-temp", "nan"], 2, "expected a number from 0 to"),
+        (["-cnv", "-temp", "1e39"], 2, "expected a number from 0 to 1e+30"),
     ],
 )
 def test_a_mistake_gets_one_line(ready, arguments, status, message):

@@ -14,7 +14,7 @@ from tritforge.host.paths import ROOT
 # The fork holds the engine's input open, and lives until the test closes its own.
 PARENT = """
 import os, subprocess, sys, threading
-from tritforge.runtime.service import start
+from tritforge.runtime.process import start
 
 engines = []
 

@@ -10,7 +10,7 @@ import pytest
 from tool_calls import TEMPLATE_WITH_TOOLS, WEATHER
 from tritforge.convert.conversion import convert_file
 from tritforge.host.paths import BUNDLED_MODEL
-from tritforge.runtime.service import start
+from tritforge.runtime.process import start
 
 SECRET = "SECRET"
 TEMPLATE = (

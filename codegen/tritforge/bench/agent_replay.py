@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tritforge.bench.agent_day import Step
-from tritforge.bench.agent_server import RefusedError, Server
+from tritforge.bench.agent_server import RequestFailedError, Server
 from tritforge.bench.errors import BenchError
 from tritforge.host.progress import Reporter
 from tritforge.runtime.engine import Json
@@ -64,7 +64,7 @@ def replay_day(
             name = f"restart; {step.name}" if restarts else step.name
             try:
                 cost = _measure(server, name, body, prompts)
-            except RefusedError:
+            except RequestFailedError:
                 if body["messages"] == (plain := _notes_as_users(step.messages)):
                     raise
                 takes_notes = False
@@ -106,7 +106,7 @@ def _prompt_ids(server: Server, body: Json) -> list[int] | None:
             text = {"model": body["model"], "content": rendered["prompt"], "add_special": True}
             rendered = server.ask("../tokenize", text)
         return list(rendered["tokens"])
-    except (RefusedError, KeyError, TypeError):
+    except (RequestFailedError, KeyError, TypeError):
         return None
 
 

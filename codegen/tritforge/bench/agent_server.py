@@ -22,7 +22,7 @@ _START_SECONDS = 600
 _STOP_SECONDS = 60  # it may have states to save
 
 
-class RefusedError(BenchError):
+class RequestFailedError(BenchError):
     """The server answered with an error."""
 
 
@@ -80,7 +80,7 @@ class Server:
         if response.is_success:
             with suppress(ValueError):
                 return response.json()
-        raise RefusedError(
+        raise RequestFailedError(
             f"{response.url} answered with status {response.status_code}",
             response.text[:400],
             remedy="put the server's key in OPENAI_API_KEY"

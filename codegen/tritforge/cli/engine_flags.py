@@ -8,7 +8,6 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,7 +22,9 @@ from tritforge.runtime.engine_flags import (
     ON,
     SAMPLING_FLAGS,
     spelled,
+    take_switch,
     take_value,
+    take_values,
     value_of,
 )
 from tritforge.runtime.run import NO_LIMIT, RunOptions
@@ -98,12 +99,10 @@ def take_options(parser: ArgumentParser, flags: list[str], own: RunOptions) -> R
     else:
         context = _first(take(parser, words, _CONTEXT, whole_number(0, 1 << 24)), own.context)
         at_once = parallel = take(parser, words, _PARALLEL, whole_number(1, 256))
-
-    take(parser, list(words), ("-ub", "--ubatch-size"), whole_number(0))
+    _check_batches(
+        parser, list(words), at_once or own.parallel or (DEFAULT_CONVERSATIONS if own.served else 1)
+    )
     take(parser, list(words), ("--mirostat",), whole_number(0, 2))
-    least = at_once or own.parallel or (DEFAULT_CONVERSATIONS if own.served else 1)
-    if (take(parser, list(words), _BATCH, whole_number(1)) or least) < least:
-        parser.error(f"argument -b/--batch-size after --: expected at least --parallel, which is {least}")
     return replace(
         own,
         sampling=Sampling.of(sampling).over(own.sampling),
@@ -117,6 +116,12 @@ def take_options(parser: ArgumentParser, flags: list[str], own: RunOptions) -> R
         parallel=parallel or own.parallel,
         extra=words,
     )
+
+
+def _check_batches(parser: ArgumentParser, words: list[str], slots: int) -> None:
+    take(parser, words, ("-ub", "--ubatch-size"), whole_number(0))
+    if (take(parser, words, _BATCH, whole_number(1)) or slots) < slots:
+        parser.error(f"argument -b/--batch-size after --: expected at least --parallel, which is {slots}")
 
 
 def refuse_for_run(home: Home, args: Namespace, flags: list[str]) -> None:
@@ -140,16 +145,12 @@ def refuse_for_run(home: Home, args: Namespace, flags: list[str]) -> None:
 
 def take_escape(flags: list[str]) -> Callable[[str], str]:
     """What becomes of the user's text: with --escape, as in bitnet.cpp, \\n is a line end."""
-    switches = [word for word in flags if spelled(word) in ("-e", "--escape", "--no-escape")]
-    flags[:] = [word for word in flags if word not in switches]
-    return _unescaped if switches and switches[-1] in ("-e", "--escape") else str
+    return _unescaped if take_switch(("-e", "--escape"), ("--no-escape",), flags) else str
 
 
 def take_stops(flags: list[str]) -> list[str]:
     """llama-server would drop these for a request that has stop texts of its own."""
-    stops = [value for flag, value in pairwise(flags) if spelled(flag) in _STOP]
-    take_value(_STOP, flags)
-    return stops
+    return take_values(_STOP, flags)
 
 
 def take_schema(parser: ArgumentParser, flags: list[str]) -> object:

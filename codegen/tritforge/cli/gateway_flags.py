@@ -8,7 +8,7 @@ from tritforge.cli.options import path, whole_number
 from tritforge.cli.streams import read_text
 from tritforge.gateway.access import KEY_VARIABLE, Access
 from tritforge.runtime.command_line import ENGINE_KEY_VARIABLE
-from tritforge.runtime.engine_flags import OFF, spelled, take_value
+from tritforge.runtime.engine_flags import OFF, spelled, take_switch, take_value
 
 _OURS = ("--host", "--port", "--api-key", "--rpc")  # after --, they would go round our checks
 _PLAIN_HTTP = "the server speaks plain HTTP, so put a proxy that adds TLS in front of it"
@@ -75,6 +75,5 @@ def _keys(given: str | None, file: str | None) -> list[str]:
 
 
 def _take_credentials(flags: list[str]) -> bool:
-    switches = [word for word in flags if spelled(word) in ("--cors-credentials", "--no-cors-credentials")]
-    flags[:] = [word for word in flags if word not in switches]
-    return "no" not in switches[-1] if switches else os.environ.get("LLAMA_ARG_CORS_CREDENTIALS") not in OFF
+    given = take_switch(["--cors-credentials"], ["--no-cors-credentials"], flags)
+    return os.environ.get(_variable("--cors-credentials")) not in OFF if given is None else given

@@ -8,10 +8,10 @@ from tritforge.convert.options import EMBD_TYPES, FLOAT_MODEL_TYPES, QUANT_TYPES
 from tritforge.formats.weight_formats import FORMATS
 from tritforge.host.network import LOOPBACK, Address
 from tritforge.host.paths import Home, users_path
+from tritforge.runtime.sampling import MOST_TEMPERATURE
 from tritforge.shapes.tiles import LAYOUTS
 
 MODEL_FORMS = "a folder, a GGUF file, a hub id, or a stored or listed name"
-_MOST_TEMPERATURE = 1e30  # llama.cpp divides float32 logits by it
 
 
 def path(text: str) -> Path:
@@ -71,13 +71,21 @@ def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
     return parse
 
 
+def number(least: float, most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            if least <= float(text) <= most:
+                return float(text)
+        except ValueError:
+            pass
+        raise ArgumentTypeError(f"expected a number from {least:g} to {most:g}, found {text!r}")
+
+    return parse
+
+
 def temperature(text: str) -> float:
-    try:
-        if 0 <= float(text) <= _MOST_TEMPERATURE:
-            return float(text) if float(text) >= 1 / _MOST_TEMPERATURE else 0.0
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"expected a number from 0 up to {_MOST_TEMPERATURE:g}, found {text!r}")
+    value = number(0, MOST_TEMPERATURE)(text)
+    return value if value >= 1 / MOST_TEMPERATURE else 0.0
 
 
 def workers(text: str) -> list[Address]:

@@ -20,9 +20,9 @@ from tritforge.runtime import logs
 from tritforge.runtime.command_line import server_command, server_environment
 from tritforge.runtime.engine_log import EngineLog
 from tritforge.runtime.prefixes import prefix_variables
+from tritforge.runtime.process import start
 from tritforge.runtime.refusals import Refusal, find_refusal
 from tritforge.runtime.run import Run
-from tritforge.runtime.service import start
 
 if TYPE_CHECKING:
     from http.client import HTTPResponse

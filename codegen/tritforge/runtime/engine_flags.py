@@ -40,13 +40,26 @@ def value_of(names: Collection[str], words: Sequence[str]) -> str | None:
     return given[-1] if given else None
 
 
+def take_values(names: Collection[str], words: list[str]) -> list[str]:
+    """Take a flag out of the words each time that it is given, and return its values."""
+    values = []
+    while found := [at for at, word in enumerate(words[:-1]) if spelled(word) in names]:
+        values.append(words[found[0] + 1])
+        del words[found[0] : found[0] + 2]
+    return values
+
+
 def take_value(names: Collection[str], words: list[str]) -> str | None:
     """`value_of`, which also takes the flag and its values out of the words."""
-    value = None
-    while found := [at for at, word in enumerate(words[:-1]) if spelled(word) in names]:
-        value = words[found[0] + 1]
-        del words[found[0] : found[0] + 2]
-    return value
+    values = take_values(names, words)
+    return values[-1] if values else None
+
+
+def take_switch(on: Collection[str], off: Collection[str], words: list[str]) -> bool | None:
+    """Take both forms of a switch out of the words. The last one counts."""
+    switches = [word for word in words if spelled(word) in (*on, *off)]
+    words[:] = [word for word in words if word not in switches]
+    return spelled(switches[-1]) in on if switches else None
 
 
 def sampling_variables(environment: Mapping[str, str]) -> Sampling:

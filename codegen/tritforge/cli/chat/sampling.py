@@ -1,22 +1,10 @@
 """The sampling settings, which are flags of `run` and can be changed in a chat with /set."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tritforge.cli import engine_flags, options
-
-
-def _number(least: float, most: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            if least <= float(text) <= most:
-                return float(text)
-        except ValueError:
-            pass
-        raise ArgumentTypeError(f"expected a number from {least} to {most}, found {text!r}")
-
-    return parse
 
 
 class Setting(NamedTuple):
@@ -30,9 +18,11 @@ SETTINGS = {
     "n-predict": Setting("max_tokens", options.whole_number(-1)),
     "think-budget": Setting("think_budget", options.whole_number(-1)),
     "top-k": Setting("top_k", options.whole_number(0), "choose among this many likeliest tokens; 0 is all"),
-    "top-p": Setting("top_p", _number(0, 1), "choose among the likeliest tokens that add up to this"),
-    "min-p": Setting("min_p", _number(0, 1), "leave out tokens below this share of the likeliest"),
-    "repeat-penalty": Setting("repeat_penalty", _number(0.01, 100), "above 1, recent tokens are less likely"),
+    "top-p": Setting("top_p", options.number(0, 1), "choose among the likeliest tokens that add up to this"),
+    "min-p": Setting("min_p", options.number(0, 1), "leave out tokens below this share of the likeliest"),
+    "repeat-penalty": Setting(
+        "repeat_penalty", options.number(0.01, 100), "above 1, recent tokens are less likely"
+    ),
     "seed": Setting("seed", options.whole_number(-1), "the same seed gives the same answer; -1 is random"),
 }
 

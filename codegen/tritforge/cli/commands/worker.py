@@ -9,8 +9,7 @@ from tritforge.host.cpu import fast_cores, threads_in_words
 from tritforge.host.network import Address, vacant
 from tritforge.host.paths import Home
 from tritforge.pipeline import require_tools
-from tritforge.runtime.service import run_service
-from tritforge.runtime.worker import TOOL, worker
+from tritforge.runtime.worker import TOOL, run_worker, worker_log
 from tritforge.runtime.worker_key import key_source
 
 EXAMPLE = "--port 50052"
@@ -34,7 +33,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     isa = require_tools(home, [TOOL], reporter)
     address = vacant(address)  # again: a build takes minutes
     ready = f"a worker with our kernels on {isa}, {threads_in_words(threads)}"
-    service = worker(home, address, threads, args.verbose)
+    log = None if args.verbose else worker_log(home, address)
     reporter.note(f"Its clients need the key in {key_source(home)}")
-    with until_stopped(str(address), ready, None if args.verbose else service.log, reporter) as announce:
-        run_service(service, announce, reporter)
+    with until_stopped(str(address), ready, log, reporter) as announce:
+        run_worker(home, address, threads, args.verbose, announce, reporter)
