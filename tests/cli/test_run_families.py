@@ -37,20 +37,20 @@ def test_a_repository_gives_one_file_and_a_tag_another(user, hub):
     }
     hub.publish("acme/Tiny-gguf", files | {"Tiny-mmproj-Q8_0.gguf": b"GGUF", "Tiny-F16.gguf": b"GGUF"})
     first = user.setup("-hr", "acme/Tiny-gguf", "-p")
-    assert hub.fetched() == ["Tiny-PQ2_0.gguf"]
-    assert re.search(r"Taking Tiny-PQ2_0.gguf .*fastest.* acme/Tiny-gguf:TAG with .*PTQ1_0", first.stderr)
+    assert hub.fetched() == ["Tiny-PTQ1_0.gguf"]
+    assert re.search(r"Taking Tiny-PTQ1_0.gguf .*smallest.* acme/Tiny-gguf:TAG with .*PQ2_0", first.stderr)
 
     hub.requests.clear()
     (line,) = user.run("-m", "acme/Tiny-gguf", *ASK).stderr.splitlines()
-    assert "Tiny-PQ2_0.gguf: q2_0 kernels" in line
-    assert "PTQ1_0 (" in user.run("-m", "acme/Tiny-gguf:q5", *ASK, status=1).stderr
+    assert "Tiny-PTQ1_0.gguf: tq1_0 kernels" in line
+    assert "PQ2_0 (" in user.run("-m", "acme/Tiny-gguf:q5", *ASK, status=1).stderr
     assert not hub.requests
 
-    assert "Tiny-PTQ1_0.gguf" in user.setup("-hr", "acme/Tiny-gguf:ptq1_0", "-p").stderr
+    assert "Tiny-PQ2_0.gguf" in user.setup("-hr", "acme/Tiny-gguf:pq2_0", "-p").stderr
     for tag, layout in (("PQ2_0", "q2_0"), ("PTQ1_0", "tq1_0")):
         (line,) = user.run("-m", f"acme/Tiny-gguf:{tag}", *ASK).stderr.splitlines()
         assert f"Tiny-{tag}.gguf: {layout} kernels" in line
-    assert hub.fetched() == ["Tiny-PTQ1_0.gguf"]
+    assert hub.fetched() == ["Tiny-PQ2_0.gguf"]
 
 
 def test_a_tag_overrules_the_type(user):

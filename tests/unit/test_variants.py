@@ -52,17 +52,17 @@ def choose(monkeypatch, sizes, free=64, tag=None, quant="i2_s"):
 @pytest.mark.parametrize(
     ("sizes", "free", "expected", "why"),
     [
-        (BONSAI_2_5, 16, "PQ2_0", "the fastest"),
-        (BONSAI_2_5, 8.59, "PTQ1_0", "the faster PQ2_0 would leave too little of the 8.6 GB"),
-        (BONSAI_2_5, 7.4, "PTQ1_0", "the smallest"),
-        (BONSAI_2, 4, "PQ2_0", "the fastest"),
-        (TERNARY_27B, 128, "PQ2_0", "the fastest"),
-        (TERNARY_27B, 8, "PQ2_0", "the smallest"),
-        (TWO_LAYOUTS, 8, "Q2_0", "the fastest"),
+        (BONSAI_2_5, 16, "PTQ1_0", "the same weights"),
+        (BONSAI_2_5, 7.4, "PTQ1_0", "the smallest, since"),
+        (BONSAI_2, 4, "PTQ1_0", "the same weights"),
+        (TERNARY_27B, 128, "PQ2_0", "the same weights"),
+        (TERNARY_27B, 7, "PQ2_0", "the smallest, since"),
+        (TWO_LAYOUTS, 8, "Q2_0", "the same weights"),
         (ONE_BIT, 128, "Q1_0", "our kernels"),
         (BITCPM, 128, "tq2_0", "our kernels"),
-        (MAPLE, 16, "TQ2_0-head-Q4_K", "the fastest"),
-        (MAPLE, 7, "TQ1_0-head-Q4_K", "too little"),
+        (MAPLE, 16, "TQ1_0-head-Q4_K", "the same weights"),
+        (MAPLE, 6, "TQ1_0-head-Q4_K", "the smallest, since"),
+        (listing("m-", {"PQ2_0": 7.2, "Q1_0": 3.8}), 6, "Q1_0", "PQ2_0 would leave too little of the 6.0 GB"),
         (ORDINARY, 64, "Q8_0", "the most precise"),
         (ORDINARY, 8, "Q4_K_M", "the most precise"),
     ],
@@ -76,7 +76,7 @@ def test_the_file_suits_the_memory(monkeypatch, sizes, free, expected, why):
 
 
 def test_a_draft_block_or_a_float_head_loses_whatever_the_sizes(monkeypatch):
-    for sizes, expected in [(BONSAI_2_5, "PQ2_0"), (MAPLE, "TQ2_0-head-Q4_K"), (TERNARY_27B, "PQ2_0")]:
+    for sizes, expected in [(BONSAI_2_5, "PQ2_0"), (MAPLE, "TQ1_0-head-Q4_K"), (TERNARY_27B, "PQ2_0")]:
         assert choose(monkeypatch, dict.fromkeys(sizes, 1000))[0].tag == expected
 
 
@@ -98,7 +98,7 @@ def test_a_model_that_cannot_fit_is_warned_of(monkeypatch):
         (TERNARY_27B, "g64", None, "Q2_g64"),
         (TWO_LAYOUTS, "q2_0_G64", None, "Q2_0_g64"),
         (MAPLE, "tq1_0", None, "TQ1_0-head-Q4_K"),
-        (MAPLE, "head-f16", None, "TQ2_0-head-F16"),
+        (MAPLE, "head-f16", None, "TQ1_0-head-F16"),
         (MAPLE, None, "tq2_0", "TQ2_0-head-Q4_K"),
         (BONSAI_2, None, "ptq1_0", "PTQ1_0"),
         (ORDINARY, None, "q4_0", "Q4_0"),
@@ -158,6 +158,15 @@ def test_one_file_comes_and_stays_the_choice_beside_another(hub, tmp_path, monke
     assert [resolve(home, f"org/name:{tag}").stored() for tag in ("ptq1_0", "Q2_0")] == [first, second]
 
 
+def test_a_larger_file_that_is_here_spares_the_download_of_a_smaller(hub, tmp_path):
+    home = Home.find(root=tmp_path)
+    publish(hub, "org/name", BONSAI_2_5)
+    here = obtain(resolve(home, "org/name:PQ2_0"), SILENT)
+    for refresh in (False, True):
+        hub.requests.clear()
+        assert (obtain(resolve(home, "org/name"), SILENT, refresh=refresh), hub.fetched()) == (here, [])
+
+
 def test_every_part_of_a_split_file_comes_and_counts(hub, tmp_path):
     parts = {f"PQ2_0-0000{number}-of-00002": 3 for number in (1, 2)}
     publish(hub, "org/name", listing("m-", parts | {"TQ2_0": 7, "PQ2_0-0-mtp": 9}))
@@ -198,7 +207,7 @@ def test_a_folder_is_chosen_from_by_what_its_files_hold(tmp_path, monkeypatch):
     (folder / "m-imatrix.gguf").write_bytes(b"GGUF")
 
     reporter = Recorder()
-    assert obtain(resolve(home, str(folder)), reporter) == folder / "m-Q4_0.gguf"
+    assert obtain(resolve(home, str(folder)), reporter) == folder / "m-PQ2_0.gguf"  # which holds PTQ1_0
     (note,), (warning,) = reporter.notes, reporter.warnings
     assert "some: files:TAG" in note and "m-TQ2_0.gguf is damaged" in warning
     assert obtain(resolve(home, folder), SILENT, quant="f16") == folder / "m-F16.gguf"

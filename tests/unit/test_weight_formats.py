@@ -57,7 +57,7 @@ def test_a_new_row_is_offered_chosen_sized_written_and_read(tmp_path):
     output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(ROOT / "codegen")})
     assert json.loads(output) == {
         "offered": True,
-        "kinds": [3, 3],
+        "kinds": [2, 2],
         "loaded": 1800,
         "numpy": False,
         "file": [201, ["bits"], ["q1_0"]],

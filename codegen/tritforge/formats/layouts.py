@@ -12,7 +12,6 @@ class Layout(NamedTuple):
     one_at_a_time: int = 1  # up to so many tokens, turning a block into quads does not pay
 
 
-# Among those with groups, a file in an earlier one is preferred when a model has several.
 LAYOUT_BY_NAME = {
     layout.name: layout
     for layout in (
@@ -24,3 +23,13 @@ LAYOUT_BY_NAME = {
         Layout("q1_0", group_bytes=18, code="bits", binary=True),
     )
 }
+
+
+class Rivals(NamedTuple):
+    """Two layouts of the same ternary weights. Which of them is faster depends on the machine."""
+
+    wide: str  # 2 bits for a weight
+    compact: str  # about 1.6
+
+
+I2_S_RIVALS, GROUP_RIVALS = Rivals("i2_s", "tl2"), Rivals("q2_0", "tq1_0")

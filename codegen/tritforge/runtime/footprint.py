@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from tritforge.architectures.dimensions import MAX_ENGINE_LAYERS
-from tritforge.formats.ggml_types import KERNEL_GROUP
+from tritforge.formats.ggml_types import I2_S, KERNEL_GROUP
 from tritforge.formats.gguf_header import Array, Header
-from tritforge.formats.layouts import LAYOUT_BY_NAME
+from tritforge.formats.layouts import GROUP_RIVALS, I2_S_RIVALS, LAYOUT_BY_NAME
 from tritforge.formats.weight_formats import format_of
 from tritforge.runtime.traits import keeps_whole_windows
 
@@ -14,22 +14,31 @@ BUFFERS = 400_000_000
 
 _BATCH = 512  # tokens that a window's cache holds beyond the window
 _F16, _F32 = 2, 4
+_TL2_SHARE = 27 / 32  # of I2_S's bytes
 
 
 def size_in_words(nbytes: int) -> str:
     return f"{nbytes / 1e9:.1f} GB" if nbytes >= 10**9 else f"{nbytes / 1e6:.{int(nbytes < 10**7)}f} MB"
 
 
-def repacked_bytes(type_id: int | None, stored: int) -> int:
-    """What so many bytes of a type take once they are loaded."""
-    row = format_of(type_id)
-    if row and (group_bytes := LAYOUT_BY_NAME[row.layout].group_bytes):
-        return stored * row.block_weights * group_bytes // (row.block_bytes * KERNEL_GROUP)
-    return stored
+def repacked_bytes(type_id: int | None, stored: int, kernel: str | None = None) -> int:
+    """What so many bytes of a type take once loaded. Without a `kernel`, in the type's own layout."""
+    if type_id == I2_S and kernel == I2_S_RIVALS.compact:
+        return int(stored * _TL2_SHARE)
+    if not (row := format_of(type_id)):
+        return stored
+    layout = kernel if kernel in GROUP_RIVALS and row.layout in GROUP_RIVALS else row.layout
+    group_bytes = LAYOUT_BY_NAME[layout].group_bytes or 0
+    return stored * row.block_weights * group_bytes // (row.block_bytes * KERNEL_GROUP)
 
 
-def weight_bytes(header: Header) -> int:
-    return sum(repacked_bytes(tensor.type_id, tensor.nbytes) for tensor in header.tensors)
+def least_bytes(type_id: int | None, stored: int) -> int:
+    """In the smallest layout that can hold the type."""
+    return repacked_bytes(type_id, stored, (I2_S_RIVALS if type_id == I2_S else GROUP_RIVALS).compact)
+
+
+def weight_bytes(header: Header, kernel: str | None = None) -> int:
+    return sum(repacked_bytes(tensor.type_id, tensor.nbytes, kernel) for tensor in header.tensors)
 
 
 @dataclass(frozen=True)

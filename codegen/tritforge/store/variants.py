@@ -11,12 +11,12 @@ from tritforge.formats.ggml_types import ID_OF_NAME
 from tritforge.formats.weight_formats import FORMATS
 from tritforge.host.cpu import available_memory
 from tritforge.host.progress import Reporter
-from tritforge.runtime.footprint import BUFFERS, repacked_bytes, size_in_words
-from tritforge.shapes.tiles import GROUP_LAYOUTS, LAYOUTS
+from tritforge.runtime.footprint import BUFFERS, least_bytes, size_in_words
+from tritforge.shapes.tiles import LAYOUTS
 
-# The better kinds first. Every instruction set has kernels for all of the low-bit ones.
-_KINDS = {"i2_s": 0} | {name: 1 + GROUP_LAYOUTS.index(row.layout) for name, row in FORMATS.items()}
-_ORDINARY = 1 + len(GROUP_LAYOUTS)
+# The better kinds first. The ternary types with groups are one kind: the engine repacks them all alike.
+_KINDS = {"i2_s": 0} | {name: 2 if row.binary else 1 for name, row in FORMATS.items()}
+_ORDINARY = 3
 _FLOAT = _ORDINARY + 1
 _FLOATS = ("f16", "bf16", "f32")
 _REFUSED = "stq1_0"
@@ -47,13 +47,8 @@ class Variant:
         return _KINDS.get(self.type or "", _FLOAT if self.type in _FLOATS else _ORDINARY)
 
     @property
-    def loaded_bytes(self) -> int:
-        """Q2_0 shrinks if it has groups of 64, which its name does not tell."""
-        return max(self.nbytes, repacked_bytes(ID_OF_NAME.get(self.type or ""), self.nbytes))
-
-    @property
     def least_memory(self) -> int:
-        return self.loaded_bytes + BUFFERS
+        return least_bytes(ID_OF_NAME.get(self.type or ""), self.nbytes) + BUFFERS
 
     @property
     def wanted_memory(self) -> int:
@@ -166,17 +161,20 @@ def _best(variants: Sequence[Variant], free: int) -> tuple[Variant, str]:
         size = -variant.nbytes if variant.kind == _ORDINARY else variant.nbytes  # there, more is truer
         return variant.kind, extras, replaced, size
 
-    ranked, memory = sorted(variants, key=rank), f"the {size_in_words(free)} of free memory"
+    # Each that is left is smaller than all the better ones, by more than their headers may differ.
+    ranked: list[Variant] = []
+    for variant in sorted(variants, key=rank):
+        if not ranked or variant.nbytes * 1.01 < ranked[-1].nbytes:
+            ranked.append(variant)
+    memory = f"the {size_in_words(free)} of free memory"
     chosen = next((variant for variant in ranked if variant.wanted_memory <= free), None)
     if chosen is None:
-        least = min(variant.loaded_bytes for variant in ranked) * 1.01  # headers differ a little
-        smallest = next(variant for variant in ranked if variant.loaded_bytes <= least)
-        return smallest, f"the smallest, since none leaves much of {memory}"
+        return ranked[-1], f"the smallest, since none leaves much of {memory}"
     if chosen.kind >= _ORDINARY:
         return chosen, f"the most precise that suits {memory}"
     if chosen != ranked[0]:
-        return chosen, f"since the faster {ranked[0].tag} would leave too little of {memory}"
-    return chosen, f"the fastest, which fits {memory}"
+        return chosen, f"since {ranked[0].tag} would leave too little of {memory}"
+    return chosen, "the smallest of those with the same weights"
 
 
 def _listed(variants: Sequence[Variant]) -> str:
