@@ -1,12 +1,28 @@
-"""A small PDF."""
+"""Small pictures and PDFs, as files."""
 
 import io
 
-from pypdf import PdfWriter
+from PIL import Image
+from pypdf import PdfReader, PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
+RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
 
-def pdf(*pages, drawing=b"", in_form=False, password=None):
+
+def flag(width=128, height=64):
+    """Red at the top left, green at the top right, and blue and white below them."""
+    corners = Image.frombytes("RGB", (2, 2), bytes([*RED, *GREEN, *BLUE, *WHITE]))
+    return corners.resize((width, height), Image.Resampling.NEAREST)
+
+
+def saved(image, kind="PNG", **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def pdf(*pages, drawing=b"", password=None):
+    """A page is a text; or a picture, as from a scanner; or a picture with a text on it."""
+
     def dictionary(**entries):
         return DictionaryObject({NameObject(f"/{key}"): value for key, value in entries.items()})
 
@@ -14,20 +30,16 @@ def pdf(*pages, drawing=b"", in_form=False, password=None):
     font = dictionary(
         Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica")
     )
-    for text in pages:
-        page, content = writer.add_blank_page(200, 200), StreamObject()
-        content.set_data(
-            f"BT /F 12 Tf 10 100 Td ({text}) Tj ET\n".encode() + (b"/X Do" if in_form else drawing)
+    for given in pages:
+        scan, text = (
+            given if isinstance(given, tuple) else (None, given) if isinstance(given, str) else (given, "")
         )
+        page, content = writer.add_blank_page(*(scan.size if scan else (200, 200))), StreamObject()
+        content.set_data(f"BT /F 12 Tf 10 10 Td ({text}) Tj ET\n".encode() + drawing)
         page[NameObject("/Resources")] = dictionary(Font=dictionary(F=font))
-        if in_form:
-            form = StreamObject()
-            form.set_data(drawing)
-            form.update(
-                dictionary(Subtype=NameObject("/Form"), Resources=dictionary(Font=dictionary(F=font)))
-            )
-            page["/Resources"].update(dictionary(XObject=dictionary(X=writer._add_object(form))))
         page.replace_contents(content)
+        if scan:
+            page.merge_page(PdfReader(io.BytesIO(saved(scan, "PDF"))).pages[0], over=False)
     if password is not None:
         writer.encrypt(password, "owner", algorithm="AES-128")
     writer.write(file)

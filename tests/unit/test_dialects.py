@@ -291,7 +291,7 @@ NEXT = {"role": "user", "content": "Go on"}
 
 def told(kind, *turns):
     request = kind({"input" if kind is Responses else "messages": list(turns)}, RUN).request
-    return rules.engine_body(request, RUN, lambda: rules.Abilities(True, frozenset({"image"})))["messages"]
+    return rules.engine_body(request, RUN, lambda: rules.Abilities(True, frozenset()))["messages"]
 
 
 @pytest.mark.parametrize(

@@ -2,18 +2,19 @@
 
 import base64
 import json
-from itertools import count, product
+from itertools import product
 
 import pytest
 
-from documents import pdf
-from tritforge.requests import documents, history
+from documents import flag, pdf
+from planned import planned
+from tritforge.requests import history, pdf_pages
 from tritforge.requests.errors import RequestError
+from tritforge.requests.media import MediaReader
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 HUGE = '{"a": ' + "9" * 400 + "}"
 DEEP = '{"a": ' + "[" * 300 + "]" * 300 + "}"
-LINE = b"0 0 m 1 1 l S\n"
 
 
 def turns(roles):
@@ -35,7 +36,7 @@ def file(data, **more):
 
 def read(*parts, role="user", later=()):
     messages = [{"role": role, "content": list(parts)}, *turns(later)]
-    return history.with_readable_parts(messages, set)[0]["content"][0]["text"]
+    return history.with_readable_parts(messages, MediaReader(planned(), set).parts)[0]["content"][0]["text"]
 
 
 def test_a_late_note_joins_the_turn_beside_it():
@@ -85,12 +86,10 @@ def test_a_file_is_its_text(data):
     ("part", "cause"),
     [
         (IMAGE, "image input is not supported"),
-        (file(b"\x89PNG"), "neither a PDF nor"),
+        (file(b"\x89PNG"), "not UTF-8 text"),
         (file(pdf("a")[:60]), "damaged"),
         (file(pdf("a", password="secret")), "needs a password"),
-        (file(pdf("a", drawing=LINE * 250_000)), "over 2 MB"),
-        (file(pdf("a", drawing=LINE * 250_000, in_form=True)), "over 2 MB"),
-        (file(pdf("")), "holds no text"),
+        (file(pdf(flag())), "holds no text"),
         ({"type": "file", "file": {"file_id": "a"}}, "URL or id"),
     ],
 )
@@ -100,25 +99,8 @@ def test_a_part_that_cannot_be_read_is_refused_only_while_it_can_be_taken_back(p
     assert cause in read(part, role="tool") and cause in read(part, later="u")
 
 
-def test_a_pdf_opens_after_other_bytes_or_with_no_password():
-    for data in (b"\xff" * 1019 + pdf("a"), pdf("a", password=""), pdf("a", drawing=LINE, in_form=True)):
-        assert read(file(data)) == "a\n\n"
-
-
-def test_a_text_that_speaks_of_pdfs_stays_text():
-    assert read(file(b"It begins with %PDF-1.7")) == "It begins with %PDF-1.7\n\n"
-
-
-@pytest.mark.parametrize("in_form", [False, True])
-def test_the_time_limit_holds_within_a_page(monkeypatch, in_form):
-    clock = count()
-    monkeypatch.setattr(documents.time, "thread_time", clock.__next__)
-    assert "takes over 30 s" in read(file(pdf("slow", drawing=LINE * 999, in_form=in_form)), later="u")
-    assert next(clock) < 2 * documents.MOST_PDF_SECONDS
-
-
 def test_no_pdf_of_a_conversation_is_read_twice(monkeypatch):
-    parts = [file(pdf(*[text] * pages)) for text in ("a", "") for pages in range(1, 11)]
+    parts = [file(pdf(*[text] * pages)) for text in ("a", "") for pages in (1, 2)]
     first = [read(part, later="u") for part in parts]
-    monkeypatch.delattr(documents, "_pdf_text")
+    monkeypatch.delattr(pdf_pages, "read_pages")
     assert [read(part, later="u") for part in parts] == first

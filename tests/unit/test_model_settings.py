@@ -102,6 +102,9 @@ def test_every_listed_model_is_told_from_the_others_without_its_name(home, name)
 def test_the_makers_advice(home, name, sampling, no_think, thinks):
     effort = "medium" if name in ("Ternary-Bonsai-2-27B", "Ternary-Bonsai-2.5-27B") else None
     expected = ModelSettings(name, sampling, no_think, thinks=thinks, effort=effort)
+    if "27B" in name or "Bonsai-2-" in name:
+        repo = f"prism-ml/{name}-{'GGUF' if '2.5' in name else 'gguf'}"
+        expected = replace(expected, mmproj=f"{name}-mmproj-Q8_0.gguf", mmproj_repo=repo)
     assert model_settings(home, published(name)) == expected
 
 

@@ -100,6 +100,11 @@ def gguf_names(names: Iterable[str]) -> list[str]:
     ]
 
 
+def encoder_names(names: Iterable[str]) -> list[str]:
+    """The GGUF files that hold an encoder of pictures."""
+    return [name for name in names if re.fullmatch(r"(?!\.).*mmproj.*\.gguf", name.lower())]
+
+
 def no_weights(place: str, names: Iterable[str]) -> ModelError:
     """Explain a folder or repository that has no weights which can be read."""
     names = list(names)

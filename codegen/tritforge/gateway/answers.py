@@ -15,9 +15,11 @@ from tritforge.gateway.access import is_own_page
 from tritforge.gateway.call import Call, json_response
 from tritforge.gateway.dialects.base import Dialect
 from tritforge.gateway.dialects.openai import embedding_texts
+from tritforge.gateway.encoders import encoder_ready
 from tritforge.gateway.faults import HttpError
 from tritforge.requests import rules
 from tritforge.requests.lengths import fewest_prompt_tokens, fewest_tokens
+from tritforge.requests.media import has_pictures, refuse_links
 from tritforge.requests.reading import check_engine_fields
 from tritforge.runs.client import Client
 
@@ -25,7 +27,7 @@ _Result = TypeVar("_Result")
 _Kind = TypeVar("_Kind", bound=Dialect)
 
 _SMALL_BODY_BYTES = 1 << 16
-_SLOW_FIELDS = re.compile(rb"schema|tools|format|file_data|document")
+_SLOW_FIELDS = re.compile(rb"schema|tools|format|file_data|document|image|multimodal_data")
 _PING_SECONDS = 30  # as llama.cpp, whose field sse_ping_interval changes both
 _STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}  # for a proxy in front
 
@@ -35,7 +37,7 @@ async def answer(kind: type[Dialect], call: Call) -> Response:
 
 
 async def respond(call: Call, client: Client, dialect: Dialect, data: bytes) -> Response:
-    asking = call.begin(call.ask(client, dialect.engine_route, data))
+    asking = call.begin(_ask(call, client, dialect, dialect.engine_route, data))
     if dialect.request.extra.get("stream") is True:
         await asyncio.wait([asking], timeout=_ping_seconds(dialect))
         # A refusal has its status, unless the request has had to wait for its turn.
@@ -50,12 +52,19 @@ async def respond(call: Call, client: Client, dialect: Dialect, data: bytes) -> 
 
 async def inspect(kind: type[Dialect], route: str, call: Call) -> Response:
     """For the engine's routes that render a chat and evaluate nothing."""
-    client, _, data = await prepare(kind, call)
-    return json_response(_parsed(await (await call.ask(client, route, data)).aread()))
+    client, dialect, data = await prepare(kind, call)
+    return json_response(_parsed(await (await _ask(call, client, dialect, route, data)).aread()))
+
+
+async def _ask(call: Call, client: Client, dialect: Dialect, route: str, data: bytes) -> httpx.Response:
+    if dialect.has_pictures:
+        await encoder_ready(client)
+    return await call.ask(client, route, data)
 
 
 async def embed(route: str, call: Call) -> Response:
     check_engine_fields(body := call.json())
+    refuse_links(body)
     client = await call.client(body.get("model"))
     texts = embedding_texts(body, client.run) if route == "/v1/embeddings" else []
     response = await ask_to_embed(call, client, route, call.data, texts)
@@ -88,6 +97,7 @@ async def prepare(kind: type[_Kind], call: Call) -> tuple[Client, _Kind, bytes]:
             del body["tools"]
         dialect = kind(body, client.run)
         for_engine = rules.engine_body(dialect.request, client.run, client.abilities)
+        dialect.has_pictures = has_pictures(for_engine, dialect.is_chat)
         _refuse_hopeless(client, fewest_prompt_tokens(for_engine, dialect.request.messages is not None))
         # JavaScript's clients cut long texts within a character, and the engine would refuse the half.
         return client, dialect, json.dumps(for_engine, ensure_ascii=False).encode(errors="replace")
@@ -105,7 +115,7 @@ def _refuse_hopeless(client: Client, tokens: int) -> None:
 
 
 async def _run(work: Callable[[], _Result], aside: bool) -> _Result:
-    """Schemas and documents can take long enough to hold up other clients. The rest is not worth a thread."""
+    """Schemas and files can take long enough to hold up other clients. The rest is not worth a thread."""
     return await asyncio.to_thread(work) if aside else work()
 
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NoReturn, TypeVar
 
 import httpx
@@ -24,6 +25,7 @@ from tritforge.runtime.engine import Json
 _Result = TypeVar("_Result")
 
 MOST_BODY_BYTES = 16 << 20  # several times the longest context
+MOST_BODY_BYTES_WITH_PICTURES = 64 << 20  # clients send every photo of a conversation again, at full size
 
 _STREAM_NAME = "x-conversation-id"  # by which the chat page takes a stream up again
 # The engine gets its own key, and no sign of a browser. The rest belong to one connection.
@@ -40,6 +42,11 @@ class Gateway:
     models: Models
     access: Access
     engines: httpx.AsyncBaseTransport
+
+    @cached_property
+    def most_body_bytes(self) -> int:
+        sees = any(run.picture_tokens for run in self.models.runs.values())
+        return MOST_BODY_BYTES_WITH_PICTURES if sees else MOST_BODY_BYTES
 
 
 class Call:
@@ -126,7 +133,7 @@ class Endpoint:
         http = Request(scope, receive)
         try:
             self._admit(http)
-            data = await _read_body(http)
+            data = await _read_body(http, self.gateway.most_body_bytes)
         except HttpError as error:
             return await self._refusal(error)(scope, receive, send)
         except ClientDisconnect:
@@ -187,15 +194,13 @@ def json_response(value: object, status: int = 200) -> Response:
     return Response(text.encode(errors="replace"), status, media_type="application/json; charset=utf-8")
 
 
-async def _read_body(http: Request) -> bytes:
+async def _read_body(http: Request, most: int) -> bytes:
     data, declared = bytearray(), int(http.headers.get("content-length", 0))
-    if declared <= MOST_BODY_BYTES:
+    if declared <= most:
         async for chunk in http.stream():
             data += chunk
-            if len(data) > MOST_BODY_BYTES:
+            if len(data) > most:
                 break
-    if max(declared, len(data)) > MOST_BODY_BYTES:
-        raise HttpError(
-            413, f"the request is over the limit of {MOST_BODY_BYTES >> 20} MB", remedy="send less"
-        )
+    if max(declared, len(data)) > most:
+        raise HttpError(413, f"the request is over the limit of {most >> 20} MB", remedy="send less")
     return bytes(data)

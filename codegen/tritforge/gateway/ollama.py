@@ -187,4 +187,5 @@ def _capabilities(run: Run) -> list[str]:
     if embeds(run.model):
         return ["embedding"]
     signs = {"tools": "tools", "thinking": "think"}
-    return ["completion", *(name for name, sign in signs.items() if sign in _template(run))]
+    able = ["completion", *(name for name, sign in signs.items() if sign in _template(run))]
+    return [*able, "vision"] if run.picture_tokens else able

@@ -1,117 +1,122 @@
-"""The text of a file that a message carries."""
+"""What a model gets of a file: a text, a picture or a PDF."""
 
-import base64
 import codecs
 import hashlib
-import io
-import logging
 import threading
-import time
 from collections import OrderedDict
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
+from tritforge.requests import pdf_pages
 from tritforge.requests.errors import RequestError
+from tritforge.requests.pictures import Picture, kind_of, read_picture
 
-MOST_PDF_SECONDS = 30
-MOST_PAGE_BYTES = 2 << 20
+SEEING_MODEL = "Ternary-Bonsai-2-2B"
+USE_A_SEEING_MODEL = f"use a model that sees, such as {SEEING_MODEL}"
 
 _HEADER_BYTES = 1024  # within which a PDF must begin
-_DAMAGED = "a PDF is damaged or needs a password"
-_MOST_KNOWN = 256
-_known: OrderedDict[bytes, tuple[str, str]] = OrderedDict()
+_MOST_KNOWN, _MOST_KNOWN_BYTES = 256, 128 << 20
+
+
+@dataclass(frozen=True)
+class Contents:
+    pieces: Sequence[str | Picture]
+    left_out: str | None = None  # what they lack, and why
+
+    @property
+    def nbytes(self) -> int:
+        return sum(len(piece if isinstance(piece, str) else piece.png) for piece in self.pieces)
+
+
+_known: OrderedDict[tuple[bytes, int], Contents | tuple[str, str]] = OrderedDict()
 _known_lock = threading.Lock()
-
-
-def document_text(file: object) -> str:
-    """From the `file` of a part in OpenAI's chats."""
-    match file:
-        case {"file_data": str(data), **rest}:
-            text = _text(data.rpartition(",")[2])  # with or without the start of a data URL
-            return titled(rest.get("filename"), text)
-    raise RequestError("a document that is given by its URL or id cannot be read", remedy="send its contents")
 
 
 def titled(title: object, text: str) -> str:
     return f"{title}\n\n{text}\n\n" if title else f"{text}\n\n"
 
 
-def _text(encoded: str) -> str:
-    try:
-        data = base64.b64decode(encoded)
-        if (start := data.find(b"%PDF-", 0, _HEADER_BYTES)) >= 0:
-            text, fault = _known_pdf(data[start:])
-            if not fault:
-                return text
-            if fault != _DAMAGED or not data[:start].strip():  # else it may be a text that speaks of PDFs
-                _refuse(fault)
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if is_wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    except ValueError:
-        _refuse("a document is neither a PDF nor Unicode text in base64")
+def left_out_note(cause: str) -> str:
+    return f"[Left out: {cause}.]"
 
 
-def _known_pdf(data: bytes) -> tuple[str, str]:
-    """Its text, or why it has none. A conversation brings its documents with every turn."""
-    digest = hashlib.sha256(data).digest()
+def read_file(data: bytes, picture_tokens: int) -> Contents:
+    """`picture_tokens` caps each picture, and is 0 for a model that does not see."""
+    if kind_of(data):
+        return read_image(data, picture_tokens)
+    if (start := data.find(b"%PDF-", 0, _HEADER_BYTES)) >= 0:
+        try:
+            return _read_once(data[start:], picture_tokens, is_pdf=True)
+        except RequestError as error:
+            # Or else it may be a text that speaks of PDFs.
+            if error.cause != pdf_pages.DAMAGED or not data[:start].strip():
+                raise
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := data.decode("utf-16" if is_wide else "utf-8-sig")):
+            return Contents([text.replace("\r\n", "\n").replace("\r", "\n")])
+    raise RequestError(
+        "a file is not UTF-8 text, a picture or a PDF", remedy="save it as UTF-8 text, or as a PDF"
+    )
+
+
+def read_image(data: bytes, picture_tokens: int) -> Contents:
+    if not picture_tokens:
+        raise RequestError(
+            "this model has no encoder of pictures, so image input is not supported",
+            remedy=USE_A_SEEING_MODEL,
+        )
+    return _read_once(data, picture_tokens, is_pdf=False)
+
+
+def _read_once(data: bytes, picture_tokens: int, is_pdf: bool) -> Contents:
+    """A conversation brings its files with every turn, so refusals are remembered too."""
+    key = hashlib.sha256(data).digest() + bytes([is_pdf]), picture_tokens
     with _known_lock:
-        if digest in _known:
-            _known.move_to_end(digest)
-            return _known[digest]
-    try:
-        result = _pdf_text(data), ""
-    except RequestError as error:
-        result = "", error.cause
+        result = _known.get(key)
+    if result is None:
+        try:
+            result = _pdf(data, picture_tokens) if is_pdf else Contents([read_picture(data, picture_tokens)])
+        except RequestError as error:
+            result = error.cause, error.remedy
     with _known_lock:
-        _known[digest] = result
-        if len(_known) > _MOST_KNOWN:
+        _known[key] = result
+        _known.move_to_end(key)
+        while len(_known) > _MOST_KNOWN or _known_bytes() > _MOST_KNOWN_BYTES:
             _known.popitem(last=False)
+    if not isinstance(result, Contents):
+        raise RequestError(result[0], remedy=result[1])
     return result
 
 
-def _pdf_text(data: bytes) -> str:
-    import pypdf
-
-    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings quote the file
-    deadline = time.thread_time() + MOST_PDF_SECONDS
-
-    def check_time(*_: object) -> None:
-        if time.thread_time() > deadline:
-            _refuse(f"a PDF takes over {MOST_PDF_SECONDS} s to read")
-
-    pages = []
-    seen: set[int] = set()
-    try:
-        for page in pypdf.PdfReader(io.BytesIO(data)).pages:
-            # pypdf parses a whole stream before it visits any of it, in many times the stream's memory.
-            for stream in chain([page.get_contents()], _forms(page, seen)):
-                check_time()
-                if stream is not None and len(stream.get_data()) > MOST_PAGE_BYTES:
-                    _refuse(f"a page of a PDF holds over {MOST_PAGE_BYTES >> 20} MB of text and drawing")
-            pages.append(page.extract_text(visitor_operand_before=check_time))
-            check_time()  # within a form, pypdf swallows what the visitor raises
-    except RequestError:
-        raise
-    except Exception:  # a damaged file can raise nearly anything
-        _refuse(_DAMAGED)
-    return "\n\n".join(pages).strip() or _refuse("a PDF holds no text, as after scanning")
+def _known_bytes() -> int:
+    return sum(each.nbytes for each in _known.values() if isinstance(each, Contents))
 
 
-def _forms(holder: Any, seen: set[int]) -> Iterator[Any]:
-    """The drawings that a page can include, each of which is a stream like the page's own."""
-    objects = _entry(_entry(holder, "/Resources"), "/XObject")
-    for name in objects if isinstance(objects, dict) else ():
-        form = _entry(objects, name)
-        if _entry(form, "/Subtype") not in (None, "/Image") and id(form) not in seen:
-            seen.add(id(form))
-            yield form
-            yield from _forms(form, seen)
+def _pdf(data: bytes, picture_tokens: int) -> Contents:
+    pages, most = pdf_pages.read_pages(data, picture_tokens), pdf_pages.MOST_PICTURED_PAGES
+    unseen = [number for number, page in enumerate(pages, 1) if page.is_scanned and not page.picture]
+    if not any(page.text and not page.is_scanned for page in pages):
+        if unseen and picture_tokens:
+            raise RequestError(
+                f"a PDF has {most + len(unseen)} scanned pages, over the limit of {most}", remedy="split it"
+            )
+        if unseen:
+            raise RequestError(
+                "a PDF holds no text, as after scanning, and this model has no encoder of pictures",
+                remedy=f"{USE_A_SEEING_MODEL}, or run OCR on it",
+            )
+        if not any(page.picture for page in pages):
+            raise RequestError("a PDF has only blank pages", remedy="save it again, or send its text")
 
-
-def _entry(holder: object, name: str) -> Any:
-    return holder[name] if isinstance(holder, dict) and name in holder else None  # `get` follows no reference
-
-
-def _refuse(cause: str) -> NoReturn:
-    raise RequestError(cause, remedy="send its text")
+    pieces: list[str | Picture] = []
+    for piece in (piece for page in pages for piece in (page.picture, page.text) if piece):
+        if isinstance(piece, str) and pieces and isinstance(pieces[-1], str):
+            piece = f"{pieces.pop()}\n\n{piece}"
+        pieces.append(piece)
+    if not unseen:
+        return Contents(pieces)
+    listed = ", ".join(map(str, unseen[:10])) + (f" and {len(unseen) - 10} more" if unseen[10:] else "")
+    why = f"past the limit of {most} pictures" if picture_tokens else "which this model does not see"
+    return Contents(pieces, f"the PDF's pages without text ({listed}), {why}")

@@ -5,17 +5,16 @@ here changes an earlier message when a turn is added, since the model would then
 """
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
-from tritforge.requests.documents import document_text
-from tritforge.requests.errors import RequestError, unsupported
+from tritforge.requests.documents import left_out_note
+from tritforge.requests.errors import RequestError
 from tritforge.runtime.engine import Json
 
 INSTRUCTIONS = ("system", "developer")
-_MEDIA = {"image_url": "image", "input_audio": "audio", "input_video": "video", "video_url": "video"}
 _MOST_LEVELS = 100  # of arguments; templates take 128, with the messages around them
 
 
@@ -25,7 +24,7 @@ def unreadable_part(what: str) -> Json:
 
 
 def left_out(cause: str) -> Json:
-    return {"type": "text", "text": f"[Left out: {cause}.]"}
+    return {"type": "text", "text": left_out_note(cause)}
 
 
 def with_sound_calls(message: Json) -> Json:
@@ -66,32 +65,25 @@ def _levels(value: object) -> int:
     return 1 + max(map(_levels, value.values() if isinstance(value, dict) else value), default=0)
 
 
-def with_readable_parts(messages: Sequence[Json], media: Callable[[], Collection[str]]) -> list[Json]:
-    """Files become their text. A part that the model cannot read is refused in the user's newest message.
+def with_readable_parts(messages: Sequence[Json], read: Callable[[Any], list[Any]]) -> list[Json]:
+    """A part that `read` refuses is refused only in the user's newest message.
 
     Anywhere else the client can no longer take it back, so the model is told that it is left out.
     """
 
-    def readable(part: Any, is_new: bool) -> Any:
-        kind = str(part.get("type")) if isinstance(part, dict) else ""
-        try:
-            if kind == "file":
-                return {"type": "text", "text": document_text(part.get("file"))}
-            if kind == "unreadable":
-                unsupported(str(part.get("what"))[:100], "send its contents as text or an image")
-            if kind in _MEDIA and _MEDIA[kind] not in media():
-                remedy = "send text, or serve the model with its encoder: -- --mmproj FILE"
-                unsupported(f"{_MEDIA[kind]} input", remedy)
-        except RequestError as error:
-            if is_new:
-                raise
-            return left_out(error.cause)
-        return part
+    def readable(parts: list[Any], is_new: bool) -> Iterator[Any]:
+        for part in parts:
+            try:
+                yield from read(part)
+            except RequestError as error:
+                if is_new:
+                    raise
+                yield left_out(error.cause)
 
     said = [message for message in messages if message["role"] not in INSTRUCTIONS]
     newest = said[-1] if said and said[-1]["role"] == "user" else None
     return [
-        message | {"content": [readable(part, message is newest) for part in message["content"]]}
+        message | {"content": list(readable(message["content"], message is newest))}
         if isinstance(message.get("content"), list)
         else message
         for message in messages

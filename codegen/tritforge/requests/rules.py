@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from tritforge.requests import history, probes, reasoning
 from tritforge.requests.errors import AnswerError, RequestError, unsupported
 from tritforge.requests.marks import prefix_marks
+from tritforge.requests.media import MediaReader
 from tritforge.requests.replies import Reply
 from tritforge.requests.request import Request
 from tritforge.requests.tools import Tools, with_listed_arguments
@@ -38,7 +39,7 @@ class Abilities:
         template, senses = props["chat_template_caps"], props["modalities"]
         return cls(
             tools=template["supports_tools"] or template["supports_tool_calls"],
-            media=frozenset("image" if name == "vision" else name for name in senses if senses[name]),
+            media=frozenset(name for name in senses if senses[name]),
             refused_efforts=frozenset(template["reasoning_effort_rejected"]),
             reasons="think" in props["chat_template"],
             late_system=probes.keeps_system_messages(render),
@@ -54,12 +55,13 @@ def engine_body(request: Request, run: Run, abilities: Callable[[], Abilities]) 
         body["n_predict"] = request.max_tokens
     if request.stop:
         body["stop"] = list(request.stop)
+    media = MediaReader(run, lambda: abilities().media)
     if request.messages is None:
         if request.tools:
             unsupported("'tools' beside a prompt", "give messages")
-        return body | {"prompt": request.prompt}
+        return body | {"prompt": media.prompt(request.prompt)}
 
-    body["messages"] = _messages(request.messages, run.system, abilities)
+    body["messages"] = _messages(request.messages, run.system, media, abilities)
     if run.prefixes and (marks := prefix_marks(request)):
         body.setdefault("prefix_marks", marks)
     body |= reasoning.engine_fields(request, run, lambda: abilities().refused_efforts)
@@ -173,10 +175,10 @@ def _tools(tools: Tools, request: Request, abilities: Callable[[], Abilities]) -
     return body if tools.parallel is None else body | {"parallel_tool_calls": tools.parallel}
 
 
-def _messages(given: Sequence[Json], system: str | None, abilities: Callable[[], Abilities]) -> list[Json]:
-    messages = history.with_readable_parts(
-        list(map(history.with_sound_calls, given)), lambda: abilities().media
-    )
+def _messages(
+    given: Sequence[Json], system: str | None, media: MediaReader, abilities: Callable[[], Abilities]
+) -> list[Json]:
+    messages = history.with_readable_parts(list(map(history.with_sound_calls, given)), media.parts)
     if system and messages and messages[0]["role"] not in history.INSTRUCTIONS:
         messages.insert(0, {"role": "system", "content": system})
     if history.has_late_instructions(messages) and not abilities().late_system:

@@ -10,8 +10,10 @@ from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.requests import rules
 from tritforge.requests.errors import TooLongError
+from tritforge.requests.media import has_pictures
 from tritforge.requests.replies import Piece, Reply
 from tritforge.requests.request import Request
+from tritforge.runs.encoders import obtain_encoder, require_memory_for
 from tritforge.runtime.engine import Engine, Json, RefusedError
 from tritforge.runtime.engine_log import EngineLog
 from tritforge.runtime.run import Run
@@ -41,6 +43,8 @@ class Client:
         self._start = partial(Engine, home.bin, reporter=reporter, log=log or EngineLog(home.log(Log.RUN)))
         self.engine, self.limits = self._start(run), limits or LimitNames()
         self._abilities: rules.Abilities | None = None
+        self._home, self._reporter = home, reporter
+        self._seeing: Engine | None = None  # the one that has loaded the encoder
 
     @property
     def run(self) -> Run:
@@ -59,7 +63,7 @@ class Client:
 
     def answer(self, request: Request, reply: Reply) -> Generator[Piece, None, None]:
         """Fill `reply` as the pieces come. A request that is wrong in itself is refused at once."""
-        body = rules.engine_body(request, self.run, self.abilities) | {"return_progress": True}
+        body = self._body(request) | {"return_progress": True}
         path = "/completion" if request.messages is None else "/v1/chat/completions"
 
         def pieces() -> Generator[Piece, None, None]:
@@ -71,8 +75,8 @@ class Client:
         return pieces()
 
     def prompt_ids(self, request: Request) -> list[int]:
-        """Those of a chat."""
-        body = rules.engine_body(request, self.run, self.abilities)
+        """Those of a chat, with -1 for each token of a picture."""
+        body = self._body(request)
         with self._explaining():
             return list(self.engine.ask("/apply-template", body)["tokens"])
 
@@ -99,6 +103,20 @@ class Client:
     def abilities(self) -> rules.Abilities:
         self._abilities = self._abilities or rules.Abilities.of(self.engine.ask("/props"), self._render)
         return self._abilities
+
+    def prepare_encoder(self) -> None:
+        """Before a request with pictures. For the first, this can take a download."""
+        if encoder := self.run.encoder:
+            file = obtain_encoder(self._home, encoder, self._reporter)
+            if self._seeing is not self.engine and not self.run.gpu:
+                require_memory_for(file)
+            self._seeing = self.engine
+
+    def _body(self, request: Request) -> Json:
+        body = rules.engine_body(request, self.run, self.abilities)
+        if has_pictures(body, request.messages is not None):
+            self.prepare_encoder()
+        return body
 
     def _render(self, body: Json) -> str:
         try:

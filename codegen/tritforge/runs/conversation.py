@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from tritforge.host.progress import Reporter
-from tritforge.requests.errors import AnswerError
+from tritforge.requests.errors import AnswerError, TooLongError
 from tritforge.requests.replies import Piece, Reply
 from tritforge.requests.request import Request
 from tritforge.runs.client import Client
@@ -67,14 +67,18 @@ class Conversation:
         """When an answer would have under a quarter of the context, old turns go until it has half, so
         that the cache is not rebuilt at every turn from then on."""
         room, first, last = self.client.run.room, self.first_kept, len(turns) - 1
-        added = len(str(turns[-1]["content"]).encode()) + _FRAME_TOKENS
+        content = turns[-1]["content"]
+        added = len(content.encode()) + _FRAME_TOKENS if isinstance(content, str) else room
         if first == last or (self.tokens and self.tokens + added <= room * 3 // 4):  # spares a request
             return first
         starts = [at for at in range(last, first, -1) if turns[at]["role"] == "user"] + [first]
 
         @cache
         def size(start: int) -> int:
-            return len(self.client.prompt_ids(self._request(turns[start:])))
+            try:
+                return len(self.client.prompt_ids(self._request(turns[start:])))
+            except TooLongError as error:  # by its pictures alone
+                return max(error.tokens, room)
 
         # From the newest turn backwards, since a long conversation is slow to render whole.
         count = 1

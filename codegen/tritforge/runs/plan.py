@@ -12,12 +12,14 @@ from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.host.threads import default_threads
 from tritforge.runs import making
+from tritforge.runtime.encoder import wants_our_encoder
 from tritforge.runtime.planning import plan_file
 from tritforge.runtime.prefixes import prefix_folder
 from tritforge.runtime.rpc import check_workers, resolve_workers
 from tritforge.runtime.run import Run, RunOptions
 from tritforge.store.built_shapes import shape_folders
 from tritforge.store.derived import adapter_file, for_gpu
+from tritforge.store.encoders import find_encoder
 from tritforge.store.last_model import Selection
 from tritforge.store.model_settings import model_settings
 from tritforge.store.naming import resolve
@@ -47,7 +49,10 @@ def plan_run(
     check_workers(workers)  # again: a build takes minutes
 
     settled = replace(options, kernel=kernel, workers=workers, adapters=adapters)
-    run = plan_file(header, model_settings(home, header), settled, default_threads(home), reporter)
+    settings = model_settings(home, header)
+    run = plan_file(header, settings, settled, default_threads(home), reporter)
+    if wants_our_encoder(options.extra):
+        run = replace(run, encoder=find_encoder(home, header, settings))
     if gpu:
         return replace(run, model=for_gpu(home, header, reporter), gpu=gpu)
     return replace(run, prefixes=prefix_folder(home, header.path))

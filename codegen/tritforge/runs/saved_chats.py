@@ -9,7 +9,7 @@ from tritforge.errors import EngineError
 from tritforge.host.files import file_sha256, replacing
 from tritforge.runtime.engine import Json
 
-_MOST_BYTES = 64 << 20
+_MOST_BYTES = 256 << 20  # about a hundred photos
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
@@ -27,6 +27,12 @@ class SavedChats:
     def save(self, path: Path, messages: Sequence[Json]) -> None:
         if not messages:
             raise EngineError("there is nothing to save", remedy="ask something first, or use /load")
+        data = (json.dumps(messages, indent=2, ensure_ascii=False) + "\n").encode()
+        if len(data) > _MOST_BYTES:
+            raise EngineError(
+                f"the chat is over {_MOST_BYTES >> 20} MB, and could not be loaded again",
+                remedy="save sooner, and go on after /clear",
+            )
         target = path.resolve()  # a link stays a link
         if target.exists():
             self._check_replacing(path, target)
@@ -34,7 +40,7 @@ class SavedChats:
             partial.touch()
             if target.exists():
                 shutil.copymode(target, partial)
-            partial.write_text(json.dumps(messages, indent=2, ensure_ascii=False) + "\n", "utf-8")
+            partial.write_bytes(data)
             self._known[target] = file_sha256(partial)
 
     def _check_replacing(self, path: Path, target: Path) -> None:
@@ -67,7 +73,7 @@ def _read(path: Path) -> list[Json]:
         if not _is_message(message):
             raise fault(
                 f"message {number} lacks a role or text",
-                f"give each one of the roles {', '.join(_ROLES)}, and text as its content",
+                f"give each one of the roles {', '.join(_ROLES)}, and text or pictures as its content",
             )
     return [message | {"role": message["role"].lower()} for message in messages]
 
@@ -77,6 +83,12 @@ def _is_message(message: object) -> bool:
         case {"role": str(role), "content": str()} | {"role": str(role), "tool_calls": [_, *_]}:
             return role.lower() in _ROLES
         case {"role": str(role), "content": [*parts]}:
-            texts = all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts)
-            return texts and role.lower() in _ROLES
+            return all(map(_is_part, parts)) and role.lower() in _ROLES
+    return False
+
+
+def _is_part(part: object) -> bool:
+    match part:
+        case {"text": str()} | {"type": "image_url", "image_url": {"url": str()}}:
+            return True
     return False

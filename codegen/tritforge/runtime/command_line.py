@@ -86,6 +86,7 @@ def server_environment(run: Run, key: str) -> Mapping[str, str]:
         if not _FOR_THE_GATEWAY.match(name) and (run.served or not _ONLY_WHEN_SERVED.match(name))
     }
     own = {ENGINE_KEY_VARIABLE: key, "TRITFORGE_PRINTS_PORT": "1"}  # anyone can read a command line
+    own["TRITFORGE_ENCODER"] = str(run.encoder.path) if run.encoder else ""
     return inherited | own | (run.gpu.environment if run.gpu else {})
 
 

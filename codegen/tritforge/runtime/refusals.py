@@ -27,6 +27,8 @@ class Code(Enum):
     TOOL_TEMPLATE_INVALID = "tool-template-invalid"
     TEMPLATE_REFUSED = "template-refused"
     TEMPLATE_FAILED = "template-failed"
+    ENCODER = "encoder"
+    PICTURE = "picture"
 
 
 LOADING = (Code.DAMAGED, Code.UNSUPPORTED, Code.PATTERN, Code.KERNELS, Code.MEMORY)
@@ -37,6 +39,8 @@ _REMEDIES = {
     Code.UNSUPPORTED: "update tritforge, or choose another file or model",
     Code.PATTERN: "choose a model with another tokenizer (docs/tokenizers.md lists the patterns that run)",
     Code.MEMORY: "close other programs, or choose a smaller model",
+    Code.ENCODER: "delete the encoder's file, then pull the model with --vision, or put its own beside it",
+    Code.PICTURE: "send a PNG, JPEG, WebP or GIF as a data: URL, in a user's message or a tool's result",
     Code.TEMPLATE_INVALID: _OTHER_TEMPLATE,
     Code.TOOL_TEMPLATE_INVALID: _OTHER_TEMPLATE,
     Code.TEMPLATE_REFUSED: "leave out the system prompt, or give another with -- --chat-template-file FILE",
@@ -62,6 +66,8 @@ class Refusal(NamedTuple):
     def describe(self, model: Header | None) -> str:
         if self.code in LOADING:
             return f"cannot load {model.path if model else 'the model'}: {self.cause}"
+        if self.code in (Code.ENCODER, Code.PICTURE):
+            return self.cause
         if self.code is Code.TEMPLATE_REFUSED:
             return f"The model's chat template refused the conversation: {self.cause}"
         verb = "render" if self.code is Code.TEMPLATE_FAILED else "read"

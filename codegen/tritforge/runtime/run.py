@@ -7,6 +7,7 @@ from pathlib import Path
 from tritforge.formats.gguf_header import Header
 from tritforge.host.network import Address
 from tritforge.host.threads import Threads
+from tritforge.runtime.encoder import Encoder, has_own_encoder, picture_cap
 from tritforge.runtime.gpu import Gpu
 from tritforge.runtime.sampling import Sampling, SamplingDefaults
 from tritforge.runtime.sizing import Job
@@ -57,6 +58,7 @@ class Run:
     name: str  # that clients see
     kernel: str | None = None  # in place of the one that the file names
     adapters: Sequence[Path] = ()  # GGUF files
+    encoder: Encoder | None = None  # unless `extra` gives llama.cpp one
     threads: Threads
     workers: Sequence[Address] = ()
     gpu: Gpu | None = None
@@ -82,6 +84,11 @@ class Run:
         """The tokens that a conversation can hold, as llama.cpp rounds them."""
         rounded = self.context + -self.context % 256
         return rounded if self.past_training else min(rounded, trained_tokens(self.model))
+
+    @property
+    def picture_tokens(self) -> int:
+        """The most that a picture takes, or 0 if the model does not see."""
+        return picture_cap(self.extra) if self.encoder or has_own_encoder(self.extra) else 0
 
     @property
     def default_sampling(self) -> Sampling:

@@ -15,3 +15,5 @@ class ModelSettings:
     context: int | None = None  # of a conversation, in place of the usual
     thinks: bool = False  # it may reason at length, so its answers get no default limit
     effort: str | None = None  # None leaves it to the template
+    mmproj: str | None = None  # the file of its encoder of pictures
+    mmproj_repo: str | None = None

@@ -36,7 +36,7 @@ def download(
     if not _REPO_ID.fullmatch(repo_id) or ".." in repo_id or "--" in repo_id:
         raise DownloadError(f"{repo_id!r} is not a hub id", remedy="write it as ORG/NAME")
     revision = revision or "main"
-    target, earlier = _claim(folder, repo_id, revision)
+    target, earlier = claim(folder, repo_id, revision)
     if earlier and not earlier.from_cache:
         receipt = earlier
     else:
@@ -154,7 +154,7 @@ def _candidates(folder: Path, repo_id: str, revision: str) -> tuple[Path, Path]:
     return folder, absolute.with_name(f"{absolute.name}-{digest(repo_id.lower(), revision)[:8]}")
 
 
-def _claim(folder: Path, repo_id: str, revision: str) -> tuple[Path, Receipt | None]:
+def claim(folder: Path, repo_id: str, revision: str) -> tuple[Path, Receipt | None]:
     """The folder that already belongs to this repository and revision, or else a vacant one."""
     if own := find_download(repo_id, folder, revision):
         return own, read_receipt(own)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from tritforge import __version__
@@ -49,7 +49,9 @@ def _look_up(home: Home, header: Header, folders: Sequence[Path]) -> ModelSettin
 
     thinks = _template_thinks(header)
     if listed := identify(load_catalog(folders, home), header, _labels(header)):
-        return ModelSettings(listed.name, **{"thinks": thinks, **listed.settings})
+        settings = ModelSettings(listed.name, **{"thinks": thinks, **listed.settings})
+        repo = listed.repos[0] if listed.mmproj and listed.repos else None
+        return replace(settings, mmproj=listed.mmproj, mmproj_repo=repo)
     return ModelSettings(thinks=thinks)
 
 

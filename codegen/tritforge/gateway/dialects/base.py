@@ -24,6 +24,7 @@ class Dialect:
 
     def __init__(self, body: Json, run: Run) -> None:
         self.body, self.run = body, run
+        self.has_pictures = False  # once its parts have been read
         self.request = read_request(self.fields(), chat=self.is_chat)
 
     def fields(self) -> Json:

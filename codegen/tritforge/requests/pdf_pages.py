@@ -1,0 +1,119 @@
+"""A PDF's pages, read by PDFium in a process of its own.
+
+PDFium is not thread-safe and cannot be interrupted, and a small file can keep it busy or fill the memory.
+"""
+
+import json
+import subprocess
+import sys
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
+from typing import Any, NoReturn
+
+from tritforge.requests.errors import RequestError
+from tritforge.requests.pictures import Picture, capped
+
+MOST_PAGES = 1000
+MOST_PICTURED_PAGES = 20
+MOST_SECONDS = 60
+DAMAGED = "a PDF is damaged or cut short"
+
+_MOST_MEMORY = 2 << 30
+_MOST_CHARACTERS = 16 << 20  # several times the longest context
+_STAMP_CHARACTERS = 80  # scanners write their name, or a number, on the picture of a page
+_START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import main; main(int(sys.argv[1]))"
+
+
+@dataclass(frozen=True)
+class Page:
+    text: str
+    is_scanned: bool  # what it shows is not in its text
+    picture: Picture | None
+
+
+def read_pages(data: bytes, picture_tokens: int) -> list[Page]:
+    """The first scanned pages come with pictures of so many tokens, unless that is 0."""
+    command = [sys.executable, "-c", _START, str(picture_tokens), *map(str, sys.path)]
+    try:
+        done = subprocess.run(command, input=data, capture_output=True, timeout=MOST_SECONDS)
+    except subprocess.TimeoutExpired:
+        _refuse(f"a PDF takes over {MOST_SECONDS} s to read", "split it, or send its text")
+    if done.returncode:
+        last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        if last.startswith(("ImportError", "ModuleNotFoundError")):
+            _refuse(f"PDFium cannot be loaded ({last[:100]})", "install pypdfium2 again")
+        _refuse(f"a PDF is damaged, or takes over {_MOST_MEMORY >> 30} GB of memory to read")
+    said = json.loads(done.stdout.splitlines()[-1])  # a sitecustomize may print too
+    if "cause" in said:
+        _refuse(said["cause"], said["remedy"])
+    return [
+        Page(page["text"], page["is_scanned"], page["picture"] and Picture(**page["picture"]))
+        for page in said["pages"]
+    ]
+
+
+def main(picture_tokens: int) -> None:
+    if sys.platform == "linux":
+        import resource
+
+        # The time is for a reader whose parent was killed.
+        for limit, most in ((resource.RLIMIT_DATA, _MOST_MEMORY), (resource.RLIMIT_CPU, 2 * MOST_SECONDS)):
+            with suppress(ValueError):  # it is lower already
+                resource.setrlimit(limit, (most, most))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    said: dict[str, object]
+    try:
+        said = {"pages": list(map(asdict, _pages(sys.stdin.buffer.read(), picture_tokens)))}
+    except RequestError as error:
+        said = {"cause": error.cause, "remedy": error.remedy}
+    sys.stdout.write("\n" + json.dumps(said))
+
+
+def _pages(data: bytes, picture_tokens: int) -> list[Page]:
+    import pypdfium2
+
+    pages: list[Page] = []
+    try:
+        document = pypdfium2.PdfDocument(data)
+        if len(document) > MOST_PAGES:
+            _refuse(f"a PDF has {len(document):,} pages, over the limit of {MOST_PAGES:,}", "split it")
+        for page in document:
+            has_room = sum(each.is_scanned for each in pages) < MOST_PICTURED_PAGES
+            with closing(page):
+                pages.append(_page(page, picture_tokens if has_room else 0))
+            if sum(len(each.text) for each in pages) > _MOST_CHARACTERS:
+                _refuse(f"a PDF holds over {_MOST_CHARACTERS >> 20} MB of text", "split it")
+    except pypdfium2.PdfiumError as error:
+        if error.err_code in (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY):
+            _refuse("a PDF is encrypted, and needs a password", "save a copy that has none")
+        _refuse(DAMAGED)
+    return pages
+
+
+def _page(page: Any, picture_tokens: int) -> Page:
+    # PDFium joins a word that was split between lines, and leaves a mark in place of the hyphen.
+    text = page.get_textpage().get_text_range().replace("\ufffe", "").replace("\0", "")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").strip()
+    is_scanned = len(text) <= _STAMP_CHARACTERS and (_is_mostly_a_picture(page) if text else _has_marks(page))
+    if not (is_scanned and picture_tokens):
+        return Page(text, is_scanned, None)
+    size = capped(page.get_size(), picture_tokens)
+    drawn = page.render(scale=min(size[0] / page.get_width(), size[1] / page.get_height())).to_pil()
+    return Page(text, True, Picture.of(drawn.convert("RGB").resize(size)))
+
+
+def _has_marks(page: Any) -> bool:
+    """A blank page often has spaces on it, or a white background."""
+    return len(page.render(scale=512 / max(page.get_size())).to_pil().convert("L").getcolors()) > 1
+
+
+def _is_mostly_a_picture(page: Any) -> bool:
+    from pypdfium2.raw import FPDF_PAGEOBJ_IMAGE
+
+    bounds = (image.get_bounds() for image in page.get_objects([FPDF_PAGEOBJ_IMAGE]))
+    covered = sum((right - left) * (top - bottom) for left, bottom, right, top in bounds)
+    return bool(2 * covered > page.get_width() * page.get_height())
+
+
+def _refuse(cause: str, remedy: str = "save it again, or send its text") -> NoReturn:
+    raise RequestError(cause, remedy=remedy) from None

@@ -1,0 +1,73 @@
+"""Files on this machine as parts of a message, for the command line and Python. The gateway opens none."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritforge.host.progress import Reporter
+from tritforge.requests import documents
+from tritforge.requests.errors import RequestError
+from tritforge.requests.pictures import Picture
+from tritforge.runtime.engine import Json
+
+MOST_FILE_BYTES = 128 << 20
+MOST_TEXT_CHARACTERS = 16 << 20  # several times the longest context
+
+Piece = str | Picture
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """It is read once, since it may be a pipe."""
+
+    path: Path | None
+    data: bytes
+
+    @classmethod
+    def read(cls, path: Path) -> "Attachment":
+        with path.open("rb") as file:
+            data = file.read(MOST_FILE_BYTES + 1)
+        if len(data) > MOST_FILE_BYTES:
+            raise RequestError(f"{path} is over the limit of {MOST_FILE_BYTES >> 20} MB", remedy="split it")
+        return cls(path, data)
+
+    def contents(self, picture_tokens: int) -> documents.Contents:
+        try:
+            contents = documents.read_file(self.data, picture_tokens)
+        except RequestError as error:
+            cause = f"cannot read {self.path}: {error.cause}" if self.path else error.cause
+            raise RequestError(cause, remedy=error.remedy) from None
+        if sum(len(piece) for piece in contents.pieces if isinstance(piece, str)) > MOST_TEXT_CHARACTERS:
+            raise RequestError(
+                f"{self.path or 'a text'} is over {MOST_TEXT_CHARACTERS >> 20} MB, which no context holds",
+                remedy="split it",
+            )
+        return contents
+
+
+def pieces_of(files: Sequence[Attachment], picture_tokens: int, reporter: Reporter) -> list[Piece]:
+    """Files are named where there are several, so that a question can tell them apart."""
+    pieces: list[Piece] = []
+    for file in files:
+        contents = file.contents(picture_tokens)
+        own = list(contents.pieces)
+        if len(files) > 1 and file.path:
+            name = f"{file.path.name}:"
+            own[:1] = [f"{name}\n{own[0]}"] if isinstance(own[0], str) else [name, own[0]]
+        if contents.left_out:
+            reporter.warn(f"left out of {file.path or 'a file'}: {contents.left_out}")
+            own.append(documents.left_out_note(contents.left_out))
+        pieces += own
+    return pieces
+
+
+def content_of(pieces: Iterable[Piece | None]) -> str | list[Json]:
+    """Of a message. Texts that are neighbours become paragraphs of one, and only pictures make it a list."""
+    parts: list[Json] = []
+    for piece in pieces:
+        if isinstance(piece, Picture):
+            parts.append(piece.part)
+        elif piece and piece.strip():
+            before = [parts.pop()["text"]] if parts and "text" in parts[-1] else []
+            parts.append({"type": "text", "text": "\n\n".join([*before, piece.strip("\n")])})
+    return parts if any("image_url" in part for part in parts) else "".join(part["text"] for part in parts)
