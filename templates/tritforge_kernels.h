@@ -1,8 +1,9 @@
 // The C ABI of the kernel library. It allocates nothing, starts no threads and keeps no state.
 //
 // Weights are packed once, at load. Then, for each product, every thread calls prepare_share; all wait at
-// a barrier; and each calls run_job until no job is left. Beneath those two, a token is quantised to int8
-// and prepared for a kernel, whose exact int32 sums are scaled to floats.
+// a barrier; and each calls run_job until no job is left. If product_merges, they wait again, and each calls
+// merge_product. Beneath those, a token is quantised to int8 and prepared for a kernel, whose exact int32 sums
+// are scaled to floats.
 //
 // I2_S has one scale for a matrix, and a token gets one too. The other types have a scale for each group of
 // TF_GROUP weights in a row, and a token gets one for each group.
@@ -17,7 +18,7 @@
 extern "C" {
 #endif
 
-#define TF_ABI_VERSION   4
+#define TF_ABI_VERSION   5
 #define TF_ROW_STEP      64  // every `first_row` and `rows` is a multiple of this
 #define TF_ALIGNMENT     64  // of `packed` and `work`
 #define TF_GROUP         128
@@ -62,6 +63,12 @@ typedef struct tf_choice {
     const tf_kernel * kernel;
     int job_rows, job_tokens;  // the most that a thread should take at a time
     int prefetch;              // how many bytes ahead the weights are fetched
+    int job_columns;           // the same for I2_S; 0 for all
+    int threads;               // 0 matches any
+    // What a job does once, such as building tables and decoding weights, takes as long as so many more rows and tokens.
+    int extra_rows, extra_tokens;
+    int token_step;                         // a batch is cut at multiples of this
+    const struct tf_choice * for_few_rows;  // if not null, it takes over where jobs are too short to repay `extra_rows`
 } tf_choice;
 
 // Sends each token to `used` of a product's matrices, which follow each other. Packed, each has its rows
@@ -157,16 +164,19 @@ typedef struct tf_library {
     int abi_version;
     const char * isa;
     // Null only for an unknown layout.
-    const tf_choice * (*choose)(const char * layout, int m, int k, int n);
+    const tf_choice * (*choose)(const char * layout, int m, int k, int n, int threads);
     // Returns s, where q = round(x * s).
     float (*quantize)(int k, const float * x, int8_t * q);
-    // Without experts, it is enough for any matrices, norm and gate with the same choice.
+    // Without experts, it is enough for any matrices, norm and gate with the same choice, and for fewer threads.
     size_t (*work_size)(const tf_product * product);
     // Returns the number of jobs.
     int (*prepare_share)(const tf_product * product, int thread);
     void (*run_job)(const tf_product * product, int job, int thread);
+    // Whether jobs took only some of the columns, so that their sums are still to be added.
+    int (*product_merges)(const tf_product * product);
+    void (*merge_product)(const tf_product * product, int thread);
     // For timing: does one thread's share of the product with each of these weights, meeting the other
-    // threads as the engine does. They share `counters`: three zeros for each product.
+    // threads as the engine does. They share `counters`: four zeros for each product.
     void (*repeat_share)(const tf_product * product, int thread, const void * const * weights, int count, int * counters);
     // Null only for an unknown name.
     const tf_encoding * (*encoding)(const char * name);

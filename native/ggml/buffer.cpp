@@ -36,7 +36,7 @@ struct buffer_type final : ggml::cpu::extra_buffer_type {
         return *static_cast<buffer_type *>((ggml::cpu::extra_buffer_type *) type->context);
     }
 
-    const tf_layout & layout() const { return *kernels().choose(layout_name, 0, 0, 1)->layout; }
+    const tf_layout & layout() const { return *kernels().choose(layout_name, 0, 0, 1, 0)->layout; }
 
     size_t packed_size(const ggml_tensor * weights) const {
         return GGML_PAD(weights->ne[1], TF_ROW_STEP) * layout().row_size((int) weights->ne[0]);

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace tritforge {
 
@@ -28,6 +29,10 @@ size_t even_stride(const ggml_tensor * rows) {
 
 void run(const ggml_compute_params * params, const tf_product & product) {
     share_jobs(params, kernels().prepare_share(&product, params->ith), [&](int job) { kernels().run_job(&product, job, params->ith); });
+    if (kernels().product_merges(&product)) {
+        ggml_barrier(params->threadpool);
+        kernels().merge_product(&product, params->ith);
+    }
 }
 
 void run_in_slices(ggml_compute_params * params, tf_product product, const ggml_tensor * op) {
@@ -81,7 +86,7 @@ struct groups final : matmul {
         product.encoding = &encoding_of(kernels(), weights);
         product.packed   = (weights->flags & PACKED_GROUPS) != 0;
         const char * layout = weights->flags & GROUPS_WITH_TWOS ? TF_LAYOUT_WITH_TWOS : product.encoding->layout->name;
-        product.choice      = kernels().choose(layout, (int) weights->ne[1], product.k, product.n);
+        product.choice      = kernels().choose(layout, (int) weights->ne[1], product.k, product.n, product.threads);
     }
 
     tf_matrix matrix_of(const ggml_tensor * weights) const override { return { (int) weights->ne[1], 0.0f, weights->data, nullptr, 0 }; }
@@ -121,6 +126,22 @@ tf_product describe(const ggml_tensor * op, int threads, tf_routing & routing) {
     return product;
 }
 
+size_t work_needed(const tf_product & product) { return TF_ALIGNMENT + spare_ids_size(product) + kernels().work_size(&product); }
+
+// With the tile that serves any number of threads.
+tf_product untuned(const ggml_tensor * op, tf_product product) {
+    const int threads = std::exchange(product.threads, 0);
+    matmul_for(op)->choose(op->src[0], product);
+    product.threads = threads;
+    return product;
+}
+
+// OpenMP may start fewer threads than the work buffer was planned for, and their tile may not fit into it.
+tf_product describe_to_run(const ggml_tensor * op, const ggml_compute_params * params, tf_routing & routing) {
+    const tf_product product = describe(op, params->nth, routing);
+    return product.choice->threads && work_needed(product) > params->wsize ? untuned(op, product) : product;
+}
+
 }  // namespace
 
 bool can_stack(const ggml_tensor * first, const ggml_tensor * op) {
@@ -135,7 +156,7 @@ bool can_stack(const ggml_tensor * first, const ggml_tensor * op) {
 void compute(const ggml_compute_params * params, const stack & s) {
     const auto by_height = [](const ggml_tensor * a, const ggml_tensor * b) { return a->ne[0] < b->ne[0]; };
     tf_routing none;
-    tf_product product = describe(*std::max_element(s.products, s.products + s.count, by_height), params->nth, none);
+    tf_product product = describe_to_run(*std::max_element(s.products, s.products + s.count, by_height), params, none);
     product.work  = aligned_work(params);
     product.count = s.count;
     std::transform(s.products, s.products + s.count, product.matrices, matrix_with_result);
@@ -157,7 +178,7 @@ bool matmul::work_size(int n_threads, const ggml_tensor * op, size_t & size) {
     if (!ggml_is_empty(op)) {
         tf_routing routing;
         const tf_product product = describe(op, n_threads, routing);
-        size = TF_ALIGNMENT + spare_ids_size(product) + kernels().work_size(&product);
+        size = std::max(work_needed(product), product.choice->threads ? work_needed(untuned(op, product)) : 0);
     }
     return true;
 }
@@ -167,7 +188,7 @@ bool matmul::compute_forward(ggml_compute_params * params, ggml_tensor * op) {
     GGML_ASSERT(is_plain_product(op) && tokens->nb[0] == sizeof(float) && ggml_is_contiguous(op));
 
     tf_routing routing;
-    tf_product product = describe(op, params->nth, routing);
+    tf_product product = describe_to_run(op, params, routing);
     char * const work = aligned_work(params);
     product.work = work + spare_ids_size(product);
     if (product.routing) {
@@ -188,7 +209,7 @@ float i2s_scale(const ggml_tensor * weights, const void * data) {
 }
 
 void i2s_matmul::choose(const ggml_tensor * weights, tf_product & product) const {
-    product.choice = kernels().choose(layout, (int) weights->ne[1], product.k, product.n);
+    product.choice = kernels().choose(layout, (int) weights->ne[1], product.k, product.n, product.threads);
     product.packed = packed != nullptr;
 }
 

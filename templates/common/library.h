@@ -3,12 +3,14 @@
 
 #include "common.h"
 
-const tf_choice *   tf_choose(const char * layout, int m, int k, int n);
+const tf_choice *   tf_choose(const char * layout, int m, int k, int n, int threads);
 const tf_encoding * tf_find_encoding(const char * name);
 
 size_t tf_work_size(const tf_product * product);
 int    tf_prepare_share(const tf_product * product, int thread);
 void   tf_run_job(const tf_product * product, int job, int thread);
+int    tf_product_merges(const tf_product * product);
+void   tf_merge_product(const tf_product * product, int thread);
 void   tf_repeat_share(const tf_product * product, int thread, const void * const * weights, int count, int * counters);
 
 // tf_quantize is the other two.

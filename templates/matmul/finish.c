@@ -15,6 +15,10 @@ static inline size_t place_in_y(const job * j, const band * b, int token) {
 void tf_fetch_outputs(const job * j, int band_number, int first_token, int end) {
     const band * b = j->bands + band_number;
     for (int token = first_token; token < end; token++) {
+        if (b->sums) {
+            for (size_t line = 0; line < sizeof(int32_t) * BAND_ROWS; line += 64) prefetch_to_write(b->sums + token * BAND_ROWS, line);
+            continue;
+        }
         const size_t at = sizeof(float) * place_in_y(j, b, token);
         for (size_t line = 0; line < sizeof(float) * BAND_ROWS; line += 64) {
             prefetch_to_write(receiver(j, b)->y, at + line);
@@ -42,6 +46,10 @@ static EXPANDED void store(const job * j, const band * b, int rows, int token, c
 
 void tf_finish(const job * j, int band_number, int token, const void * totals) {
     const band * b = j->bands + band_number;
+    if (b->sums) {
+        memcpy(b->sums + token * BAND_ROWS, totals, sizeof(int32_t) * BAND_ROWS);
+        return;
+    }
     _Alignas(TF_ALIGNMENT) float values[BAND_ROWS];
     memcpy(values, totals, sizeof(values));
     if (j->token_scales) {

@@ -1,5 +1,5 @@
 // What the products of whole matrices and of experts share: their division into jobs, and their inputs.
-// A job is one range of bands times one batch of tokens.
+// A job is one range of bands times one batch of tokens. cuts.h says when it has only a part of the columns.
 #pragma once
 
 #include "kernel.h"
@@ -9,15 +9,18 @@ typedef struct {
     int full_count, last_bands;  // the ranges after these have fewer bands
 } ranges;
 
+static inline ranges equal_ranges(int bands, int most_count) {
+    const int each = steps(bands, most_count), count = steps(bands, each);
+    return (ranges){ .count = count, .bands = each, .full_count = count, .last_bands = each };
+}
+
 static inline ranges divide_bands(const tf_product * p, int bands, int most, int batches) {
     // Equal ranges, and where jobs are few, as many for each thread: none should idle through another's last.
     int count = steps(bands, most);
     while (count * batches < 4 * p->threads && count * batches % p->threads) {
         count++;
     }
-    ranges r;
-    r.bands = steps(bands, count);
-    r.count = steps(bands, r.bands);
+    ranges r = equal_ranges(bands, count);
 
     // A short product has few jobs, and cores are never equally fast. Small last jobs let them end together.
     const int tapered = p->n == 1 && p->threads > 1 && !p->routing ? smaller(r.count, p->threads) : 0;
@@ -39,7 +42,7 @@ static inline size_t band_size(const tf_product * p) { return BAND_ROWS * p->cho
 // A band of a matrix, or of one of its experts. Unless it is packed already, it is packed into `spare`.
 static inline band packed_band(const tf_product * p, const tf_matrix * matrix, int expert, int number, uint8_t * spare) {
     const uint8_t * weights = matrix->weights;
-    band b = { spare, matrix, number * BAND_ROWS, smaller(BAND_ROWS, matrix->m - number * BAND_ROWS) };
+    band b = { spare, matrix, number * BAND_ROWS, smaller(BAND_ROWS, matrix->m - number * BAND_ROWS), NULL };
     if (p->packed) {
         b.weights = weights + ((size_t) expert * steps(matrix->m, BAND_ROWS) + number) * band_size(p);
     } else if (p->encoding) {

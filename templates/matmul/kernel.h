@@ -11,6 +11,7 @@ typedef struct {
     const uint8_t * weights;
     const tf_matrix * matrix;
     int first_row, real_rows;
+    int32_t * sums;  // if the job has only some of the columns, tf_finish leaves them here: [token][BAND_ROWS]
 } band;
 
 // Some bands, which may be of several matrices, times some tokens. With a gate, the first half of the bands is

@@ -21,13 +21,17 @@ static void meet(int * arrived, int threads) {
 
 void tf_repeat_share(const tf_product * product, int thread, const void * const * weights, int count, int * counters) {
     tf_product p = *product;
-    for (int i = 0; i < count; i++, counters += 3) {
+    for (int i = 0; i < count; i++, counters += 4) {
         p.matrices[0].weights = weights[i];
         const int jobs = tf_prepare_share(&p, thread);
         meet(&counters[0], p.threads);
         for (int next = thread; next < jobs; next = p.threads + __atomic_fetch_add(&counters[1], 1, __ATOMIC_RELAXED)) {
             tf_run_job(&p, next, thread);
         }
-        meet(&counters[2], p.threads);
+        if (tf_product_merges(&p)) {
+            meet(&counters[2], p.threads);
+            tf_merge_product(&p, thread);
+        }
+        meet(&counters[3], p.threads);
     }
 }

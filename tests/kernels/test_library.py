@@ -20,7 +20,7 @@ from tritforge.host.paths import KERNEL_ABI, KERNEL_LIBRARY, Home
 from tritforge.host.progress import SILENT
 from tritforge.kernels import layer_reference, reference
 from tritforge.kernels.abi import ABI_VERSION
-from tritforge.kernels.binding import KernelLibrary
+from tritforge.kernels.binding import KernelLibrary, Product
 from tritforge.kernels.build import ensure_kernels
 from tritforge.kernels.installed import installed_isa
 from tritforge.kernels.layer_binding import Layer
@@ -63,6 +63,29 @@ def test_any_division_into_jobs_gives_the_same_floats(library, layout, m, n, thr
     weights, x = rng.integers(-1, 2, (m, 172), np.int8), rng.standard_normal((n, 172), np.float32)
     actual = library.choose(layout, Matmul(m, 172), n).product(weights, 0.7, x, threads)
     np.testing.assert_array_equal(actual, reference.product(weights, 0.7, x))
+
+
+@settings(max_examples=60)
+@given(
+    layout=st.sampled_from([*LAYOUTS, "q2_0", "q1_0"]),
+    m=st.integers(1, 1100),
+    n=st.integers(1, 100),
+    threads=st.sampled_from([2, 3, 6, 16, 24, 32, 64]),
+    job_columns=st.sampled_from([0, 0, 128, 384]),
+    gate=st.sampled_from([None, "silu"]),
+)
+def test_a_cut_for_many_threads_gives_the_bits_of_one(library, layout, m, n, threads, job_columns, gate):
+    rng, kernel = np.random.default_rng([m, n]), library.choose(layout, Matmul(0, 0), n)
+    kernel = kernel.with_jobs(job_rows=1024, job_tokens=64, job_columns=job_columns)
+    values = np.array([-1, 1] if layout == "q1_0" else [-1, 0, 1], np.int8)
+    packed = [kernel.pack(rng.choice(values, (m, 896))) for _ in range(2)]
+    x, results = rng.standard_normal((n, 896), np.float32), []
+    for count in (1, threads):
+        ys = [np.zeros((n, m), np.float32) for _ in packed]
+        Product(kernel, x, ys, count, gate=gate).run(*packed)
+        Product(kernel, x, ys[:1], count, residual=ys[0]).run(packed[1])
+        results.append(ys)
+    np.testing.assert_array_equal(*results)
 
 
 def test_the_rotation_is_the_hadamard_matrix(library):

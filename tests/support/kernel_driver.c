@@ -58,7 +58,7 @@ static int64_t answer(const tf_library * library, const char * name, const int64
     }
     if (IS("take"))             return (intptr_t) take(a[0]);
     if (IS("get"))              return fwrite(AT(0), 1, a[1], stdout);
-    if (IS("choose"))           return (intptr_t) library->choose(AT(0), INT(1), INT(2), INT(3));
+    if (IS("choose"))           return (intptr_t) library->choose(AT(0), INT(1), INT(2), INT(3), INT(4));
     if (IS("encoding"))         return (intptr_t) library->encoding(AT(0));
     if (IS("row_size"))         return ((tf_choice *) AT(0))->layout->row_size(INT(1));
     if (IS("is_regular"))       return ((tf_encoding *) AT(0))->is_regular(a[1], AT(2));
@@ -66,6 +66,7 @@ static int64_t answer(const tf_library * library, const char * name, const int64
     if (IS("quantize"))         return bits_of(library->quantize(INT(0), AT(1), AT(2)));
     if (IS("work_size"))        return library->work_size(AT(0));
     if (IS("prepare_share"))    return library->prepare_share(AT(0), INT(1));
+    if (IS("product_merges"))   return library->product_merges(AT(0));
     if (IS("attention_size"))   return library->attention_size(AT(0));
     if (IS("attention_jobs"))   return library->attention_jobs(AT(0));
     if (IS("attention_merges")) return library->attention_merges(AT(0));
@@ -77,6 +78,7 @@ static int64_t answer(const tf_library * library, const char * name, const int64
     else if (IS("pack_groups")) ((tf_encoding *) AT(0))->pack(INT(1), INT(2), AT(3), 0, INT(4), AT(5));
     else if (IS("read_row"))    ((tf_encoding *) AT(0))->read_row(INT(1), AT(2), INT(3), AT(4));
     else if (IS("run_job"))     library->run_job(AT(0), INT(1), INT(2));
+    else if (IS("merge_product")) library->merge_product(AT(0), INT(1));
     else if (IS("rotate"))      library->rotate(INT(0), a[1], AT(2), AT(3), AT(4));
     else if (IS("normalize"))   library->normalize(INT(0), AT(1), AT(2), real, AT(3));
     else if (IS("gate"))        library->gate((tf_gate) a[0], INT(1), AT(2), AT(3), AT(4));

@@ -142,6 +142,9 @@ class RemoteKernels:
             jobs = [self._call("prepare_share", there, thread) for thread in reversed(range(threads))]
             for job in reversed(range(jobs[0])):  # threads finish in any order
                 self._call("run_job", there, job, job % threads)
+            if self._call("product_merges", there):
+                for thread in reversed(range(threads)):
+                    self._call("merge_product", there, thread)
         return ys
 
     def product(self, kernel, weights, x, **options):

@@ -145,7 +145,10 @@ class Driver(RemoteKernels):
         keys = {kernel: key for key, kernel in enumerate(kernels, 1)}
         self.kernels = [kernel for kernel in kernels if not kernel.in_groups]
         self.group_kernels = [kernel for kernel in kernels if kernel.in_groups]
-        choices = [Choice(Matmul(key, 1), 1, kernel, 192, 40) for kernel, key in keys.items()]
+        # On several threads, these cut the columns of I2_S too.
+        choices = [
+            Choice(Matmul(key, 1), 1, kernel, 192, 40, job_columns=512) for kernel, key in keys.items()
+        ]
         # Experts choose for themselves: the widest kernel from three tokens on, and else the narrowest.
         by_width = sorted(self.group_kernels, key=lambda kernel: kernel.tokens)
         choices += [Choice(ANY_SHAPE, 3, kernel, 128, 64) for kernel in by_width[::-1]]

@@ -72,16 +72,20 @@ def jobs_of(model: Blueprint, batches: Sequence[int]) -> list[tuple[Matmul, int]
     return sorted(dict.fromkeys(jobs), key=lambda job: job[1])
 
 
-def time_products(
-    home: Home, subject: Subject, layouts: Sequence[str], work: Workload, reporter: Reporter
-) -> Products:
+def matrices_to_time(subject: Subject, layouts: Sequence[str], work: Workload) -> list[tuple[Matmul, int]]:
     """Generation is a batch of one token, and each prompt is one batch."""
-    path = home.bin / KERNEL_LIBRARY
-    library = KernelLibrary(path)
     batches = sorted({1 if trial.kind == "tg" else trial.tokens for trial in work.trials()})
     jobs = jobs_of(subject.model, batches)
     if set(layouts) & set(GROUP_LAYOUTS):  # a file of groups leaves other rows to llama.cpp
         jobs = [job for job in jobs if job[0].k % GROUP == 0]
+    return jobs
+
+
+def time_products(
+    home: Home, subject: Subject, layouts: Sequence[str], work: Workload, reporter: Reporter
+) -> Products:
+    path = home.bin / KERNEL_LIBRARY
+    library, jobs = KernelLibrary(path), matrices_to_time(subject, layouts, work)
     products, bandwidths = [], []
     with reporter.step(f"Timing the matrices of {subject.name}") as advance:
         for done, (shape, tokens) in enumerate(jobs, 1):
@@ -99,7 +103,7 @@ def time_products(
                         str(shape),
                         tokens,
                         layout,
-                        library.choose(layout, shape, tokens).name,
+                        library.choose(layout, shape, tokens, work.threads).name,
                         Figure.of(seconds),
                         rate.times(shape.m * shape.k * tokens / 1e9),
                         rate.times(library.packed_size(layout, shape) / bandwidths[-1])

@@ -2,7 +2,7 @@
 
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_float, c_int, c_size_t, c_void_p
 
-ABI_VERSION = 4  # the TF_ABI_VERSION that these structures mirror
+ABI_VERSION = 5  # the TF_ABI_VERSION that these structures mirror
 ALIGNMENT = 64
 MOST_MATRICES = 4
 GATES = (None, "silu", "relu2")  # in the order of tf_gate
@@ -40,9 +40,9 @@ class Choice(Structure):
         ("k", c_int),
         ("from_tokens", c_int),
         ("kernel", POINTER(Kernel)),
-        ("job_rows", c_int),
-        ("job_tokens", c_int),
-        ("prefetch", c_int),
+        *((name, c_int) for name in ("job_rows", "job_tokens", "prefetch", "job_columns", "threads")),
+        *((name, c_int) for name in ("extra_rows", "extra_tokens", "token_step")),
+        ("for_few_rows", c_void_p),
     )
 
 
@@ -129,11 +129,13 @@ class Library(Structure):
     _fields_ = (
         ("abi_version", c_int),
         ("isa", c_char_p),
-        ("choose", CFUNCTYPE(c_void_p, c_char_p, c_int, c_int, c_int)),
+        ("choose", CFUNCTYPE(c_void_p, c_char_p, c_int, c_int, c_int, c_int)),
         ("quantize", CFUNCTYPE(c_float, c_int, c_void_p, c_void_p)),
         ("work_size", CFUNCTYPE(c_size_t, POINTER(Product))),
         ("prepare_share", CFUNCTYPE(c_int, POINTER(Product), c_int)),
         ("run_job", CFUNCTYPE(None, POINTER(Product), c_int, c_int)),
+        ("product_merges", CFUNCTYPE(c_int, POINTER(Product))),
+        ("merge_product", CFUNCTYPE(None, POINTER(Product), c_int)),
         ("repeat_share", CFUNCTYPE(None, POINTER(Product), c_int, POINTER(c_void_p), c_int, c_void_p)),
         ("encoding", CFUNCTYPE(c_void_p, c_char_p)),
         ("rotate", CFUNCTYPE(None, c_int, c_size_t, c_void_p, c_void_p, c_void_p)),

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from copy import copy
 from ctypes import POINTER, c_void_p
 from pathlib import Path
 
@@ -40,6 +41,14 @@ class CompiledKernel:
         self.library, self.choice = library, choice
         self._layout = choice.layout.contents
         self.name: str = choice.kernel.contents.name.decode()
+
+    def with_jobs(self, **sizes: int) -> "CompiledKernel":
+        """The same code with other values for some fields of its row, which takes no compiler."""
+        other = copy(self)
+        other.choice = abi.Choice.from_buffer_copy(self.choice)
+        for name, value in sizes.items():
+            setattr(other.choice, name, value)
+        return other
 
     def packed_size(self, shape: Matmul) -> int:
         return int(_whole_steps(shape.m) * self._layout.row_size(shape.k))
@@ -132,7 +141,7 @@ class Product:
         gate: str | None = None,
         residual: NDArray[np.float32] | None = None,
     ) -> None:
-        self._library, self._arrays = kernel.library, (x, ys, routes, norm, residual)
+        self._library, self._arrays = kernel.library, (kernel, x, ys, routes, norm, residual)
         n, k, m = len(x), x.shape[-1], ys[0].shape[-1]
         self._fields = abi.Product(ctypes.pointer(kernel.choice), k, n, threads, packed, len(ys))
         self._fields.x, self._fields.x_stride = x.ctypes.data, x[0].size
@@ -151,11 +160,31 @@ class Product:
         self._fields.work = self._work.ctypes.data
 
     def run(self, *packed: NDArray[np.uint8]) -> None:
-        for number, weights in enumerate(packed):
-            self._fields.matrices[number].weights = weights.ctypes.data
-        jobs = [self._library.prepare_share(self._fields, thread) for thread in range(self._fields.threads)]
+        self.set_weights(*(weights.ctypes.data for weights in packed))
+        threads = range(self._fields.threads)
+        jobs = [self.prepare_share(thread) for thread in threads]
         for job in range(jobs[0]):
-            self._library.run_job(self._fields, job, job % self._fields.threads)
+            self.run_job(job, job % len(threads))
+        if self.merges:
+            for thread in threads:
+                self.merge_share(thread)
+
+    def set_weights(self, *addresses: int) -> None:
+        for number, weights in enumerate(addresses):
+            self._fields.matrices[number].weights = weights
+
+    def prepare_share(self, thread: int) -> int:
+        return int(self._library.prepare_share(self._fields, thread))
+
+    def run_job(self, job: int, thread: int) -> None:
+        self._library.run_job(self._fields, job, thread)
+
+    @property
+    def merges(self) -> bool:
+        return bool(self._library.product_merges(self._fields))
+
+    def merge_share(self, thread: int) -> None:
+        self._library.merge_product(self._fields, thread)
 
     def repeat_share(self, thread: int, addresses: Sequence[int], counters: NDArray[np.int32]) -> None:
         """Returns only once every thread has called it."""
@@ -184,15 +213,18 @@ class KernelLibrary:
     def functions(self) -> abi.Library:
         return self._library
 
-    def choose(self, layout: str, shape: Matmul, tokens: int) -> CompiledKernel:
+    def choose(self, layout: str, shape: Matmul, tokens: int, threads: int = 0) -> CompiledKernel:
+        """Without `threads`, the tiles that serve only some number of them are passed over."""
         if layout in GROUP_LAYOUTS:  # each is named after one of its encodings
-            return self.choose_for_file(layout, shape, tokens)
-        choice = abi.Choice.from_address(self._library.choose(layout.encode(), *shape, tokens))
+            return self.choose_for_file(layout, shape, tokens, threads=threads)
+        choice = abi.Choice.from_address(self._library.choose(layout.encode(), *shape, tokens, threads))
         return CompiledKernel(self._library, choice)
 
-    def choose_for_file(self, encoding: str, shape: Matmul, tokens: int, twos: bool = False) -> GroupKernel:
+    def choose_for_file(
+        self, encoding: str, shape: Matmul, tokens: int, twos: bool = False, threads: int = 0
+    ) -> GroupKernel:
         layout = abi.LAYOUT_WITH_TWOS if twos else ENCODINGS[encoding].layout
-        choice = self._library.choose(layout.encode(), *shape, tokens)
+        choice = self._library.choose(layout.encode(), *shape, tokens, threads)
         return GroupKernel(self._library, abi.Choice.from_address(choice), encoding)
 
     def packed_size(self, layout: str, shape: Matmul) -> int:

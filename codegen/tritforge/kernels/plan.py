@@ -1,5 +1,6 @@
 """Which kernels to generate, and the table that sends each matrix and batch size to one of them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -25,6 +26,7 @@ MOST_HEAD_SIZE = 256  # TF_MOST_DEPTH
 STATE_STEP = 32  # TF_STATE_STEP
 
 _TOKEN_TABLES_LEAST_ROWS = 512  # fewer do not repay building tables of ternary weights
+_TABLES_IN_ROWS = 110  # building a token table takes as long as looking up so many rows
 _ONE_TOKEN_JOB_WEIGHTS = 1 << 21  # long enough a stream that starting it costs little
 _PREFETCH = 4096  # bytes; enough to cover a trip to memory
 
@@ -65,6 +67,14 @@ class Kernel:
         return f"{family if shared else self.layout}_{tile}__{self.isa}"
 
 
+class Overhead(NamedTuple):
+    """What a job does only once, as the rows and tokens that take as long. See matmul/cuts.h."""
+
+    rows: int = 0  # building tables
+    tokens: int = 2  # fetching and decoding weights
+    token_step: int = 16
+
+
 @dataclass(frozen=True)
 class Choice:
     shape: Matmul
@@ -73,6 +83,14 @@ class Choice:
     job_rows: int
     job_tokens: int
     prefetch: int = _PREFETCH
+    job_columns: int = 0  # all
+    threads: int = 0  # any
+
+    @property
+    def overhead(self) -> Overhead:
+        if not self.kernel.token_tables:
+            return Overhead()
+        return Overhead(rows=_TABLES_IN_ROWS, tokens=4, token_step=self.kernel.tokens)
 
 
 @dataclass(frozen=True)
@@ -87,10 +105,20 @@ class Plan:
     def kernels(self) -> list[Kernel]:
         return sorted({choice.kernel.name: choice.kernel for choice in self.choices}.values())
 
-    def choices_for(self, layout: str, shape: Matmul) -> list[Choice]:
+    def choices_for(self, layout: str, shape: Matmul, threads: int = 0) -> list[Choice]:
         """From the smallest batch up."""
-        own = [choice for choice in self.choices if (choice.kernel.layout, choice.shape) == (layout, shape)]
-        return own[::-1] if own else self.choices_for(layout, ANY_SHAPE)
+        for key in ((shape, threads), (shape, 0), (ANY_SHAPE, 0)):
+            if own := [c for c in self.choices if c.kernel.layout == layout and (c.shape, c.threads) == key]:
+                break
+        return own[::-1]
+
+    def for_few_rows(self, choice: Choice) -> Choice | None:
+        """The default that multiplies, for jobs that are too short to repay tables of ternary weights."""
+        layout = choice.kernel.layout
+        if not choice.kernel.token_tables or LAYOUT_BY_NAME[layout].binary:
+            return None
+        defaults = (c for c in self.choices if c.shape == ANY_SHAPE and c.kernel.layout == layout)
+        return next((c for c in defaults if c.kernel.tokens > 1 and not c.kernel.token_tables), None)
 
 
 class Matrices(NamedTuple):
@@ -116,47 +144,58 @@ def make_plan(isa: Isa, models: Iterable[AnyMatrices]) -> Plan:
         for layout, shape in product(layouts, matmuls):
             listed[layout].setdefault(shape, tiles)
 
-    choices = [
-        choice_of(tile, isa)
-        for layout, tiles_by_shape in listed.items()
-        for shape in [*sorted(tiles_by_shape), ANY_SHAPE]
-        for tile in _own_rows(layout, isa, shape, tiles_by_shape.get(shape, ()))[::-1]
-    ]
+    choices = []
+    for layout, tiles_by_shape in listed.items():
+        for shape in [*sorted(tiles_by_shape), ANY_SHAPE]:
+            own = [t for t in tiles_by_shape.get(shape, ()) if t.subject == (layout, isa.name, shape)]
+            for threads in thread_counts(own):
+                rows = _own_rows(layout, isa, shape, own, threads)
+                choices += [replace(choice_of(tile, isa), threads=threads) for tile in rows[::-1]]
     sizes = [model.dimensions for model in planned if model.dimensions]
     heads = {each.head_dim for each in sizes if each.head_dim <= MOST_HEAD_SIZE}
     states = {each.state_size for each in sizes if each.state_size and each.state_size % STATE_STEP == 0}
     return Plan(isa, tuple(choices), tuple(sorted(heads)), tuple(sorted(states)))
 
 
-def _own_rows(layout: str, isa: Isa, shape: Matmul, tiles: Sequence[Tile]) -> list[Tile]:
+def thread_counts(tiles: Iterable[Tile]) -> list[int]:
+    """Those that some tile is reserved for, and then 0 for all others."""
+    return sorted({0, *(tile.threads or 0 for tile in tiles)}, reverse=True)
+
+
+def _own_rows(layout: str, isa: Isa, shape: Matmul, tiles: Sequence[Tile], threads: int) -> list[Tile]:
     """Kernels for groups treat all widths alike, so most matrices need no rows of their own in the table."""
-    own = tiles_in_force(layout, isa, shape, tiles)
+    own = tiles_in_force(layout, isa, shape, tiles, threads)
     if layout not in GROUP_LAYOUTS or shape == ANY_SHAPE:
         return own
     usual = [replace(tile, shape=shape) for tile in _default_tiles(layout, isa, ANY_SHAPE)]
     return [] if shape.k % GROUP or own == usual else own
 
 
-def tiles_in_force(layout: str, isa: Isa, shape: Matmul, tiles: Iterable[Tile]) -> list[Tile]:
+def tiles_in_force(
+    layout: str, isa: Isa, shape: Matmul, tiles: Iterable[Tile], threads: int = 0
+) -> list[Tile]:
     """Those of `tiles` that apply, with defaults for the batch sizes that they leave out.
 
     Smallest first, and each runs until the next begins.
     """
-    own = [tile for tile in tiles if tile.subject == (layout, isa.name, shape)]
-    endless = [tile for tile in own if not tile.to_tokens]
+    own = [t for t in tiles if t.subject == (layout, isa.name, shape) and t.threads in (None, threads)]
+    endless = [tile for tile in own if not tile.to_tokens and not tile.threads]
     first_batched = min(
         (tile.from_tokens for tile in endless if tile.from_tokens > 1), default=MOST_JOB_TOKENS
     )
     defaults = [tile for tile in _default_tiles(layout, isa, shape) if tile.from_tokens < first_batched]
     by_start = {tile.from_tokens: tile for tile in (*defaults, *endless)}
 
-    # Where two with an end overlap, the one that begins later, or else ends sooner, lies on top.
-    for tile in sorted(own, key=lambda tile: (tile.from_tokens, -(tile.to_tokens or 0))):
+    # On top lies the one for this number of threads, or else the one that begins later, or else ends sooner.
+    for tile in sorted(own, key=lambda t: (bool(t.threads), t.from_tokens, -(t.to_tokens or math.inf))):
         if tile.to_tokens:
             covered = range(tile.from_tokens, tile.to_tokens + 1)
             resumed = by_start[max(start for start in by_start if start <= covered.stop)]
             by_start = {start: other for start, other in by_start.items() if start not in covered}
             by_start |= {covered.start: tile, covered.stop: resumed}
+        elif tile.threads:
+            by_start = {start: other for start, other in by_start.items() if start < tile.from_tokens}
+            by_start[tile.from_tokens] = tile
     return [replace(by_start[start], from_tokens=start, to_tokens=None) for start in sorted(by_start)]
 
 
@@ -224,4 +263,5 @@ def choice_of(tile: Tile, isa: Isa) -> Choice:
         tile.job_rows or job_rows,
         tile.job_tokens or job_tokens,
         tile.prefetch or _PREFETCH,
+        tile.job_columns or 0,
     )

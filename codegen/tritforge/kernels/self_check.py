@@ -25,7 +25,7 @@ _ODD_WIDTH = 1372  # for the tiles that take any matrix: ends inside a block, a 
 def check_library(library: Path, plan: Plan, log: Path) -> None:
     """Raise BuildError unless every product, and the rest of a layer, gives the reference's results."""
     cases = library.with_name("self-check.json")
-    rows = [(c.kernel.layout, *c.shape, c.from_tokens, c.kernel.tokens) for c in plan.choices]
+    rows = [(c.kernel.layout, *c.shape, c.from_tokens, c.threads, c.kernel.tokens) for c in plan.choices]
     write_if_changed(cases, json.dumps([rows, plan.head_sizes, plan.state_sizes]))
     # In a process of its own: a miscompiled kernel may crash rather than miscount.
     run_logged(
@@ -51,10 +51,11 @@ def _check_choice(
     layout: str,
     shape: Matmul,
     from_tokens: int,
+    threads: int,
     tokens: int,
     random: np.random.Generator,
 ) -> None:
-    kernel = library.choose(layout, shape, from_tokens)
+    kernel = library.choose(layout, shape, from_tokens, threads)
     k = shape.k or _ODD_WIDTH
     weights = random.integers(-1, 2, (ROW_STEP + 3, k), np.int8)
     weights[0], weights[1] = 1, -1
@@ -65,6 +66,8 @@ def _check_choice(
     for n in (*range(1, min(tokens, MOST_TILE_TOKENS) + 1), len(x)):
         if not np.array_equal(kernel.product(weights, 0.3, x[:n], threads=2), expected[:n]):
             raise ArithmeticError(f"error: {kernel.name} gives wrong sums for {k} columns and {n} tokens")
+    if not np.array_equal(kernel.with_jobs(job_columns=4 * GROUP).product(weights, 0.3, x, 3), expected):
+        raise ArithmeticError(f"error: {kernel.name} gives wrong sums for parts of {k} columns")
     if not np.array_equal(kernel.product(weights, 0.3, x[:1], packed=False), expected[:1]):
         raise ArithmeticError(f"error: weights of {k} columns that are not repacked give a wrong product")
 
@@ -74,6 +77,7 @@ def _check_groups(
     layout: str,
     shape: Matmul,
     from_tokens: int,
+    threads: int,
     tokens: int,
     random: np.random.Generator,
 ) -> None:
@@ -81,7 +85,7 @@ def _check_groups(
     x = random.standard_normal((tokens + 3, k), np.float32)
     x[-1], x[-2], x[-3] = 1, -1, 0
     for encoding in (encoding for encoding in ENCODINGS.values() if encoding.layout == layout):
-        kernel = library.choose_for_file(encoding.name, shape, from_tokens)
+        kernel = library.choose_for_file(encoding.name, shape, from_tokens, threads=threads)
         file, codes, scales = reference.random_groups(encoding, m, k, random)
         expected = reference.group_product(codes, scales, x)
         for n in (*range(1, min(tokens, MOST_TILE_TOKENS) + 1), len(x)):
@@ -130,13 +134,13 @@ def _check_all(library: KernelLibrary, cases: Path) -> None:
     rows, head_sizes, state_sizes = json.loads(cases.read_bytes())
     check_layer(Layer(library), head_sizes, state_sizes, random)
     checked = set()
-    for layout, m, k, from_tokens, tokens in rows:
+    for layout, m, k, from_tokens, threads, tokens in rows:
         in_groups = layout in GROUP_LAYOUTS
-        case = (layout, library.choose(layout, Matmul(m, k), from_tokens).name, in_groups or k)
+        case = (layout, library.choose(layout, Matmul(m, k), from_tokens, threads).name, in_groups or k)
         if case not in checked:
             checked.add(case)
             (_check_groups if in_groups else _check_choice)(
-                library, layout, Matmul(m, k), from_tokens, tokens, random
+                library, layout, Matmul(m, k), from_tokens, threads, tokens, random
             )
     _check_twos(library, random)
     _check_fusion(library, random)

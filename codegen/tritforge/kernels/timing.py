@@ -58,7 +58,7 @@ class Race:
         self._weights = weights  # kept alive: the rotations are bare addresses into them
         x = np.random.default_rng(0).standard_normal((tokens, shape.k), np.float32)
         y = np.zeros((tokens, shape.m), np.float32)
-        kernels = [library.choose(layout, key, tokens) for layout, key in contestants]
+        kernels = [library.choose(layout, key, tokens, threads) for layout, key in contestants]
         self._layouts = [layout for layout, _ in contestants]
         self._rotations = {}
         for layout, kernel in zip(self._layouts, kernels, strict=True):
@@ -80,7 +80,7 @@ class Race:
     def _time(self, index: int, pool: ThreadPoolExecutor) -> float:
         product = self._products[index]
         addresses = list(islice(self._rotations[self._layouts[index]], self._repeats))
-        counters, start = np.zeros(3 * self._repeats, np.int32), Barrier(self._threads)
+        counters, start = np.zeros(4 * self._repeats, np.int32), Barrier(self._threads)
 
         def share(thread: int) -> float:
             start.wait(timeout=10)  # after Ctrl-C, another thread may never come, and C would wait for ever

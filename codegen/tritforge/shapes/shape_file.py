@@ -16,9 +16,12 @@ from tritforge.shapes.settings_keys import SETTINGS_KEYS, GivenSettings, overrid
 from tritforge.shapes.tiles import (
     ALL_LAYOUTS,
     DIRECT,
+    GROUP,
+    GROUP_LAYOUTS,
     MOST_JOB_ROWS,
     MOST_JOB_TOKENS,
     MOST_PREFETCH,
+    MOST_THREADS,
     MOST_TILE_TOKENS,
     OLD_TL_ROWS,
     ROW_STEP,
@@ -188,8 +191,10 @@ def read_tiles(field: Field, shapes: Sequence[Matmul]) -> tuple[Tile, ...]:
     tiles: dict[object, Tile] = {}
     for entry in field.items("a list of tiles"):
         tile = _tile(entry, shapes)
-        if tiles.setdefault((tile.subject, tile.from_tokens, tile.to_tokens), tile) is not tile:
-            entry.fail("a tile above has the same kernel, isa, shape and batch sizes", "remove one of them")
+        if tiles.setdefault((tile.subject, tile.from_tokens, tile.to_tokens, tile.threads), tile) is not tile:
+            entry.fail(
+                "a tile above has the same kernel, isa, shape, threads and batch sizes", "remove one of them"
+            )
     return tuple(tiles.values())
 
 
@@ -206,10 +211,12 @@ def _tile(entry: Field, shapes: Sequence[Matmul]) -> Tile:
         [
             "from_tokens",
             "to_tokens",
+            "threads",
             "method",
             "live_tables",
             "job_rows",
             "job_tokens",
+            "job_columns",
             "prefetch",
             "tuned_on",
         ],
@@ -224,6 +231,10 @@ def _tile(entry: Field, shapes: Sequence[Matmul]) -> Tile:
     tables = method == TOKEN_TABLES
     if "live_tables" in fields and not tables:
         fields["live_tables"].fail(f"expected only beside method: {TOKEN_TABLES}", "remove it, or set method")
+    if "job_columns" in fields and kernel in GROUP_LAYOUTS:
+        fields["job_columns"].fail(
+            "a row's groups are added in order, so its columns cannot be cut", "remove it"
+        )
     heights = (*TILE_ROWS, OLD_TL_ROWS) if kernel in ("tl1", "tl2") else TILE_ROWS
     tokens = (
         int(fields["tokens"].one_of(TOKEN_TABLE_TOKENS))
@@ -245,6 +256,7 @@ def _tile(entry: Field, shapes: Sequence[Matmul]) -> Tile:
         shape=shape,
         from_tokens=start,
         to_tokens=end,
+        threads=optional("threads", MOST_THREADS),
         rows=int(fields["rows"].one_of(TOKEN_TABLE_ROWS if tables else heights)),
         tokens=tokens,
         method=method,
@@ -254,5 +266,6 @@ def _tile(entry: Field, shapes: Sequence[Matmul]) -> Tile:
         prefetch=optional("prefetch", MOST_PREFETCH, 128),
         job_rows=optional("job_rows", MOST_JOB_ROWS, ROW_STEP),
         job_tokens=optional("job_tokens", MOST_JOB_TOKENS),
+        job_columns=optional("job_columns", 1 << 23, GROUP),
         tuned_on=fields["tuned_on"].text(r"[ -~]{1,120}", "a CPU's name") if "tuned_on" in fields else None,
     )

@@ -25,6 +25,7 @@ MOST_PREFETCH = 1 << 14
 ROW_STEP = 64  # TF_ROW_STEP
 MOST_JOB_ROWS = 4096
 MOST_JOB_TOKENS = 4096
+MOST_THREADS = 4096
 
 
 def live_table_counts(layout: str) -> tuple[int, ...]:
@@ -42,12 +43,15 @@ class Tile:
     from_tokens: int
     # With an end, a tile lies over the others and the defaults, and displaces none of them.
     to_tokens: int | None = field(default=None, kw_only=True)
+    # A tile for one number of threads lies over all others there, and does not exist for another number.
+    threads: int | None = field(default=None, kw_only=True)
     rows: int
     tokens: int
     method: str | None = None
     live_tables: int | None = field(default=None, kw_only=True)
     job_rows: int | None = None
     job_tokens: int | None = None
+    job_columns: int | None = field(default=None, kw_only=True)
     prefetch: int | None = field(default=None, kw_only=True)
     tuned_on: str | None = None  # absent from a tile that a person chose, which set-up then leaves alone
 

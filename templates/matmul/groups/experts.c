@@ -27,7 +27,8 @@ static division divide(const tf_product * p) {
 
     // Routing is uneven, so even where the mean is low, some experts have a batch.
     const int usual = smaller(p->n, larger(8, routes / routing->experts));
-    division d = { .few = tf_choose(layout, m, p->k, 1), .many = tf_choose(layout, m, p->k, usual) };
+    // A tile for some number of threads was timed with all of them on one matrix, so it is not asked for.
+    division d = { .few = tf_choose(layout, m, p->k, 1, 0), .many = tf_choose(layout, m, p->k, usual, 0) };
     const int most = smaller(bands, larger(d.few->job_rows, d.many->job_rows) / BAND_ROWS), most_rows = most * BAND_ROWS;
     d.x_rows    = routing->x_slot_stride ? routing->used : 1;
     d.most_busy = smaller(routing->experts, routes);
