@@ -142,6 +142,17 @@ typedef struct tf_head {
     void * work;
 } tf_head;
 
+// Keeps draft tokens out of a delta net's stored state. A log has an entry of this many floats for each token.
+#define TF_DELTA_LOG_FLOATS(size, heads, key_heads) ((size_t) ((heads) + (key_heads)) * (size) + (heads))
+
+typedef struct tf_delta_log {
+    const float * earlier;  // entries for the tokens that come between `before` and the new ones
+    int count;
+    int certain;     // of those tokens and the new ones together, the first so many are stored; 0 or at least `count`
+    float * drafts;  // gets the entries of the new tokens that are not
+    float * spare;   // room for one state, unless all are certain
+} tf_delta_log;
+
 // The gated delta net of Qwen3.5. Head h takes the query and the key of head h % key_heads.
 typedef struct tf_delta_net {
     int size, heads, key_heads, tokens, sequences;
@@ -151,6 +162,7 @@ typedef struct tf_delta_net {
     int kept;                     // at most `tokens`
     size_t kept_stride;           // floats
     float * y;                    // [sequences][tokens][heads][size]
+    const tf_delta_log * log;     // null, or else `sequences` and `kept` are 1, and `tokens` may be 0
 } tf_delta_net;
 
 // y[sequences][tokens][channels], from x[sequences][channels][TF_TAPS - 1 + tokens] and taps[channels][TF_TAPS].

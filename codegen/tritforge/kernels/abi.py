@@ -106,6 +106,16 @@ class Head(Structure):
     )
 
 
+class DeltaLog(Structure):
+    _fields_ = (
+        ("earlier", c_void_p),
+        ("count", c_int),
+        ("certain", c_int),
+        ("drafts", c_void_p),
+        ("spare", c_void_p),
+    )
+
+
 class DeltaNet(Structure):
     _fields_ = (
         *((name, c_int) for name in ("size", "heads", "key_heads", "tokens", "sequences")),
@@ -115,6 +125,7 @@ class DeltaNet(Structure):
         ("kept", c_int),
         ("kept_stride", c_size_t),
         ("y", c_void_p),
+        ("log", POINTER(DeltaLog)),
     )
 
 
