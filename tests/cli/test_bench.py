@@ -14,6 +14,7 @@ from tritforge.bench.errors import BenchError
 from tritforge.bench.figures import Figure
 from tritforge.bench.llama_bench import Dialect, Run, Trial, Workload, read_results, run_once
 from tritforge.bench.peers import Peer
+from tritforge.bench.scaling import Pieces
 from tritforge.bench.traffic import Contents
 from tritforge.cli.main import main
 from tritforge.formats.gguf_header import read_header
@@ -216,6 +217,22 @@ def test_kernels_alone(module_user, shapes, tmp_path):
     assert plot.read_bytes().startswith(b"%PDF")
 
 
+def test_scaling_is_simulated_for_each_matrix(module_user, shapes):
+    args = ("-m", "Small", "--shapes", shapes, "-p", 64, "-n", 0, "--rounds", 2, "-q", "i2_s")
+    report, table = bench(module_user, "--scaling", "2,16", *args)
+    products = report["models"][0]["products"]
+    assert [each["shape"] for each in products] == ["256x256", "512x256", "256x512"]
+    for each in products:
+        assert [share["threads"] for share in each["shares"]] == [2, 16]
+        assert each["shares"][1]["jobs"] >= 16  # which four or eight bands give only if the tokens are cut
+    assert "16 threads" in table and "simulated" in table
+
+
+def test_a_simulated_product_waits_for_its_slowest_thread_in_each_phase():
+    assert Pieces(rounding=[1, 2], jobs=[30, 10, 10, 40], merging=[]).dealt_out() == 2 + 60
+    assert Pieces(rounding=[1, 2, 1], jobs=[30, 10], merging=[5, 4, 7]).dealt_out() == 2 + 30 + 7
+
+
 @pytest.mark.parametrize(
     ("dialect", "more", "message"),
     [
@@ -244,6 +261,8 @@ def test_faults_of_a_peer(module_user, gguf, mock, dialect, more, message):
         (("--peer", "tl1=llama-bench"), 2, "another name"),
         (("--peer", "a='llama-bench"), 2, "closing quotation"),
         (("--kernels", "--depth", "4"), 2, "runs no model"),
+        (("--scaling", "8", "-t", "2"), 2, "runs on one thread"),
+        (("--scaling", "8,0"), 2, "whole number"),
         (("--kernels", "-q", "tq2_0"), 2, "our own kernels"),
         (("-m", "Falcon-E-3B", "--peer", "a=llama-bench -m one.gguf"), 1, "put {name} in its -m"),
         (("-m", "Falcon-E-1"), 1, "did you mean Falcon-E-1B"),

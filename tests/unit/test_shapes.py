@@ -139,6 +139,27 @@ def test_which_tile_runs_which_batch_sizes(spans, expected):
     assert {tile.from_tokens: tile.job_tokens for tile in in_force} == expected
 
 
+def test_a_tile_for_some_threads_lies_over_the_others_there_and_nowhere_else():
+    shape, isa = Matmul(1024, 1024), replace(ISAS["avx2"], tiles=ISAS["neon"].tiles)
+    tiles = [
+        Tile("i2_s", "avx2", shape, start, 16, 2, to_tokens=end, threads=threads, job_tokens=number)
+        for number, (start, end, threads) in enumerate([(3, 20, None), (2, 8, 4), (12, None, 4)], 1)
+    ]
+
+    def in_force(threads):
+        return {t.from_tokens: t.job_tokens for t in tiles_in_force("i2_s", isa, shape, tiles, threads)}
+
+    assert in_force(4) == {1: None, 2: 2, 9: 1, 12: 3}
+    assert in_force(8) == in_force(0) == {1: None, 2: None, 3: 1, 21: None}
+
+
+def test_the_columns_of_groups_cannot_be_cut(write):
+    cut = GOOD.replace("tokens: 2", "tokens: 2\n        job_columns: 256")
+    assert read_shape_file(write(cut))[0].tiles[-1].job_columns == 256
+    with pytest.raises(ShapeError, match=r"job_columns: .* added in order"):
+        read_shape_file(write(cut.replace("kernel: tl2", "kernel: q2_0")))
+
+
 def test_the_checkpoint_wins_with_both_numbers(write):
     catalog, said = load_catalog([write(GOOD).parent]), Recorder()
     assert recognise(catalog, replace(ACME, intermediate_size=1280), "anything", said).name == "Acme-1"

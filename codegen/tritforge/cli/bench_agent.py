@@ -54,7 +54,7 @@ def _scale(text: str) -> float:
 
 def check_flags(args: Namespace) -> None:
     """Each kind of benchmark refuses the flags of the other."""
-    for name in _OWN if args.agent is None else (*_OTHERS, "kernels", "plot"):
+    for name in _OWN if args.agent is None else (*_OTHERS, "kernels", "scaling", "plot"):
         if getattr(args, name) != args.parser.get_default(name):
             fault = "needs" if args.agent is None else "does not go with"
             args.parser.error(f"--{name.replace('_', '-')} {fault} --agent")

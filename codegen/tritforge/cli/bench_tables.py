@@ -12,7 +12,11 @@ from tritforge.bench.contest import Contest
 from tritforge.bench.figures import Figure
 from tritforge.bench.llama_bench import Workload
 from tritforge.bench.matmuls import BASELINE, Products
+from tritforge.bench.scaling import Simulation
+from tritforge.bench.subjects import Subject
+from tritforge.bench.tuning_gain import Change
 from tritforge.cli.faults import printable
+from tritforge.host.cpu import threads_in_words
 
 
 def heading(conditions: Conditions, work: Workload) -> Text:
@@ -78,6 +82,42 @@ def of_products(model: Products) -> Group:
     figures = ["Microseconds", "GMAC/s", f"x {BASELINE}", "Of bandwidth"]
     table = _table(["Tokens", "Matrix", "Kernel"], figures, rows)
     return Group(_title(model.name, model.read_bytes_per_second), table)
+
+
+def of_simulation(model: Simulation) -> Group:
+    rows = [
+        [
+            str(product.tokens),
+            product.shape,
+            product.layout,
+            f"{product.one_thread_seconds.median * 1e6:,.1f}",
+            *(_spread(share.of_perfect, ".2f") for share in product.shares),
+        ]
+        for product in model.products
+    ]
+    counts = [threads_in_words(share.threads) for share in model.products[0].shares]
+    return Group(
+        _title(model.name, None),
+        _table(["Tokens", "Matrix", "Layout"], ["Microseconds on one", *counts], rows),
+        Text(
+            "These shares of perfect scaling are simulated, and leave out barriers and the limits of memory."
+        ),
+    )
+
+
+def of_changes(subject: Subject, changes: Sequence[Change]) -> Group:
+    rows = [
+        [
+            c.layout,
+            c.test,
+            _spread(c.before, ".1f"),
+            _spread(c.after, ".1f"),
+            _spread(c.after.over(c.before), ".2f"),
+        ]
+        for c in changes
+    ]
+    name = f"{subject.name}, random weights" if subject.random_weights else subject.name
+    return Group(_title(name, None), _table(["Kernels", "Test"], ["Tokens/s before", "After", "Ratio"], rows))
 
 
 def of_replay(replay: Replay) -> Group:

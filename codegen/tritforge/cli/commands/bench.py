@@ -3,7 +3,7 @@
 import json
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from rich.console import RenderableType
 
@@ -13,6 +13,7 @@ from tritforge.bench.lineup import line_up
 from tritforge.bench.llama_bench import Workload
 from tritforge.bench.matmuls import Products, layouts_of, time_products
 from tritforge.bench.peers import Peer
+from tritforge.bench.scaling import Simulation, simulate_model
 from tritforge.bench.subjects import QUANTS, STOCK_TYPE, Subject, find_subject
 from tritforge.bench.traffic import BANDWIDTH_TOOL
 from tritforge.cli import bench_agent, bench_tables, options
@@ -85,6 +86,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "has -m, where {q1_0} and the like stand for our files and {name} for the model's name; repeatable",
     )
     parser.add_argument("--kernels", action="store_true", help="time each matrix product alone")
+    parser.add_argument(
+        "--scaling",
+        type=_thread_counts,
+        metavar="N[,N...]",
+        help="simulate each matrix product on these numbers of threads, by timing its jobs one at a time",
+    )
     parser.add_argument("--json", action="store_true", help="print every round as JSON; tables go to stderr")
     parser.add_argument(
         "--plot", type=options.path, metavar="FILE", help="draw a .png, .svg or .pdf; needs matplotlib"
@@ -95,6 +102,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _prompts(text: str) -> tuple[int, ...]:
     return tuple(size for size in dict.fromkeys(map(_tokens, text.split(","))) if size)
+
+
+def _thread_counts(text: str) -> list[int]:
+    return list(dict.fromkeys(map(options.whole_number(1, 256), text.split(","))))
 
 
 def _quants(text: str) -> list[str]:
@@ -125,10 +136,17 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         args.parser.error("-m needs a file or a name")
     if args.kernels and (args.peer or args.depth or args.embd_type or args.repetitions > 1):
         args.parser.error("--kernels runs no model, so it takes no --peer, --depth, --embd-type or -r")
+    if args.scaling and (args.peer or args.depth or args.embd_type or args.repetitions > 1):
+        args.parser.error("--scaling runs no model, so it takes no --peer, --depth, --embd-type or -r")
+    if args.scaling and (args.kernels or args.plot or args.threads):
+        args.parser.error(
+            "--scaling runs on one thread and prints its own table, so it takes no -t, --kernels or --plot"
+        )
     if args.plot:
         plot.check_plot(args.plot)
     subjects = [find_subject(Home.find(), text, args.shapes) for text in dict.fromkeys(args.model)]
-    (_kernels if args.kernels else _models)(Home.find(), subjects, work, args, reporter)
+    measure = _scaling if args.scaling else _kernels if args.kernels else _models
+    measure(Home.find(), subjects, work, args, reporter)
 
 
 def _models(
@@ -154,11 +172,7 @@ def _kernels(
     args: Namespace,
     reporter: RichReporter,
 ) -> None:
-    plans = [(subject, layouts_of(subject, args.quant_type), subject.workload(work)) for subject in subjects]
-    if not all(layouts for _, layouts, _ in plans):
-        args.parser.error(
-            f"--kernels times only our own kernels, and beside I2_S {STOCK_TYPE} is llama.cpp's"
-        )
+    plans = _products_to_time(subjects, work, args)
     conditions = find_conditions(home, work.threads, require_tools(home, [BANDWIDTH_TOOL], reporter))
     models = [time_products(home, *plan, reporter) for plan in plans]
     _show(models, [*map(bench_tables.of_products, models)], conditions, work, args.json)
@@ -166,8 +180,28 @@ def _kernels(
         plot.plot_products(args.plot, models, conditions)
 
 
+def _scaling(
+    home: Home, subjects: list[Subject], work: Workload, args: Namespace, reporter: RichReporter
+) -> None:
+    work = replace(work, threads=1)
+    plans = _products_to_time(subjects, work, args)
+    conditions = find_conditions(home, work.threads, require_tools(home, [], reporter))
+    models = [simulate_model(home, *plan, args.scaling, reporter) for plan in plans]
+    _show(models, [*map(bench_tables.of_simulation, models)], conditions, work, args.json)
+
+
+def _products_to_time(
+    subjects: list[Subject], work: Workload, args: Namespace
+) -> list[tuple[Subject, list[str], Workload]]:
+    plans = [(subject, layouts_of(subject, args.quant_type), subject.workload(work)) for subject in subjects]
+    if not all(layouts for _, layouts, _ in plans):
+        flag = "--scaling" if args.scaling else "--kernels"
+        args.parser.error(f"{flag} times only our own kernels, and beside I2_S {STOCK_TYPE} is llama.cpp's")
+    return plans
+
+
 def _show(
-    models: Sequence[contest.Contest | Products],
+    models: Sequence[contest.Contest | Products | Simulation],
     tables: Sequence[RenderableType],
     conditions: Conditions,
     work: Workload,
