@@ -80,7 +80,7 @@ target_sources(llama PRIVATE ${llama_sources})
 target_include_directories(llama PRIVATE . loader)
 set_source_files_properties(${llama_sources} TARGET_DIRECTORY llama PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-target_sources(server-context PRIVATE hooks/control-tokens.cpp hooks/server.cpp hooks/turns.cpp)
+target_sources(server-context PRIVATE hooks/control-tokens.cpp hooks/pictures.cpp hooks/server.cpp hooks/turns.cpp)
 file(GLOB prefix_sources CONFIGURE_DEPENDS prefixes/*.cpp)
 target_sources(server-context PRIVATE hooks/prefix-marks.cpp hooks/prefixes.cpp ${prefix_sources})
 set_source_files_properties(${prefix_sources} TARGET_DIRECTORY server-context PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -6,6 +6,7 @@
 
 #include "../tokenizer/escapes.h"
 #include "common.h"
+#include "server-common.h"
 #include "turns.h"
 
 #include <algorithm>
@@ -92,6 +93,7 @@ private:
 struct escaper {
     const spellings & control;
     bool              changed = false;
+    std::string       picture = {};  // stands for a picture while the template runs, since a client can learn the media marker
 
     // Escapes the first character of each token that begins within `text[0, end)`.
     void escape_tokens(std::string & text, size_t end, const token_filter & kept) {
@@ -173,7 +175,10 @@ struct escaper {
         std::string following;
         for (auto part = message.content_parts.rbegin(); part != message.content_parts.rend(); ++part) {
             const std::string trimmed = string_strip(part->text);
-            if (part->type != "media_marker") {
+            if (part->type == "media_marker") {
+                part->text = picture = picture.empty() ? "<__" + random_string() + "__>" : picture;
+                changed    = true;
+            } else {
                 escape_text(part->text, kept, following);
                 escape_text(part->name);
             }
@@ -252,6 +257,10 @@ std::string escaped_prompt(const common_chat_session & session, const common_cha
     }
     if (texts.changed) {
         restore_escapes(prompt);
+    }
+    if (!texts.picture.empty()) {
+        string_replace_all(prompt, get_media_marker(), escape(get_media_marker()));
+        string_replace_all(prompt, texts.picture, get_media_marker());
     }
     return prompt;
 }

@@ -4,7 +4,7 @@
 
 void tritforge_mark_prompt(server_task & task, const json & request, const llama_vocab * vocab) {
     constexpr size_t MOST_MARKS = 16, MOST_BYTES = 256;
-    if (!request.contains("prefix_marks") || !task.tokens.size() || task.tokens.has_mtmd) {
+    if (!request.contains("prefix_marks") || !task.tokens.size()) {
         return;
     }
     const json & marks = request.at("prefix_marks");
@@ -14,11 +14,12 @@ void tritforge_mark_prompt(server_task & task, const json & request, const llama
 
     std::string         text;
     std::vector<size_t> ends;  // of each token in the text
-    for (const llama_token token : task.tokens.get_tokens()) {
-        if (token < 0 || token >= llama_vocab_n_tokens(vocab)) {
+    for (size_t i = 0; i < task.tokens.size(); i++) {
+        const llama_token token = task.tokens[i];
+        if (token < LLAMA_TOKEN_NULL || token >= llama_vocab_n_tokens(vocab)) {
             return;  // and the task is refused
         }
-        text += common_token_to_piece(vocab, token, true);
+        text += token == LLAMA_TOKEN_NULL ? "\xFF" : common_token_to_piece(vocab, token, true);  // no mark's text matches a picture
         ends.push_back(text.size());
     }
 

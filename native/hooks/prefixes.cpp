@@ -17,7 +17,7 @@
 
 namespace tritforge::slots {
 
-constexpr int LEAST_WRITTEN = 256;  // tokens of a prompt that goes to the disk
+constexpr int LEAST_WRITTEN = 256;  // tokens of a prompt without pictures that goes to the disk
 constexpr int LEAST_ANSWER  = 64;   // tokens of an answer after which a delta net's state is kept
 
 // How far a slot has come with its task's prompt.
@@ -76,7 +76,7 @@ static void open_store(llama_context * context, common_params & params) {
 static bool uses_store(const tritforge_slot & slot) {
     const server_task * task = slot.task;
     return store && task && task->type == SERVER_TASK_TYPE_COMPLETION && task->params.cache_prompt && !task->is_child() &&
-           !task->tokens.has_mtmd && !slot.prompt->tokens.has_mtmd && task->n_tokens() > 0 && task->n_tokens() < slot.context;
+           task->n_tokens() > 0 && task->n_tokens() < slot.context;
 }
 
 static bool has_begun(const tritforge_slot & slot) { return slot.task && readings[slot.id].task == slot.task->id; }
@@ -113,7 +113,48 @@ static outline outline_of(const server_task & task) {
         if (span.role == COMMON_CHAT_ROLE_UNKNOWN) prompt.marked.push_back(at);
         if (span.role == COMMON_CHAT_ROLE_UNKNOWN && span.len) prompt.kept = std::min(prompt.kept, at);
     }
+    for (int at = 1; task.tokens.has_mtmd && at < prompt.size; at++) {
+        if (task.tokens[at - 1] == LLAMA_TOKEN_NULL && task.tokens[at] != LLAMA_TOKEN_NULL) prompt.picture_ends.push_back(at + 1);
+    }
     return prompt;
+}
+
+static void push_picture(named_tokens & named, const mtmd_input_chunk * picture) {
+    const picture_encoder &   encoder = loaded_encoder();
+    const mtmd_image_tokens * grid    = mtmd_decode_use_mrope(encoder.context) ? mtmd_input_chunk_get_tokens_image(picture) : nullptr;
+    const llama_pos           first   = named.positions()[named.size()][0];
+    std::vector<position>     positions(mtmd_input_chunk_get_n_tokens(picture));
+    for (size_t i = 0; i < positions.size(); i++) {
+        positions[i].fill(first + (llama_pos) i);
+        if (grid) {
+            const mtmd_decoder_pos at = mtmd_image_tokens_get_decoder_pos(grid, first, i);
+            positions[i] = { (llama_pos) at.t, (llama_pos) at.y, (llama_pos) at.x, (llama_pos) at.z };
+        }
+    }
+    const llama_pos span = mtmd_input_chunk_get_n_pos(picture);
+    named.push_picture(encoder.name + string_format("%s %zu %d", mtmd_input_chunk_get_id(picture), positions.size(), span), positions, first + span);
+}
+
+static named_tokens names_of(const server_tokens & tokens, const std::string & identity) {
+    named_tokens named(identity);
+    while (named.size() < (int) tokens.size()) {
+        if (tokens[named.size()] == LLAMA_TOKEN_NULL) {
+            push_picture(named, tokens.find_chunk(named.size()).get());
+        } else {
+            named.push_back(tokens[named.size()]);
+        }
+    }
+    return named;
+}
+
+static void copy_start(const server_tokens & from, size_t count, server_tokens & to) {
+    while (to.size() < count) {
+        if (from[to.size()] == LLAMA_TOKEN_NULL) {
+            to.push_back_placeholder(from.find_chunk(to.size()).get());
+        } else {
+            to.push_back(from[to.size()]);
+        }
+    }
 }
 
 static void begin(const tritforge_slot & slot) {
@@ -121,20 +162,17 @@ static void begin(const tritforge_slot & slot) {
     for (const common_adapter_lora_info & adapter : slot.prompt->lora) {
         scales += string_format("\n%a", adapter.scale);
     }
-    const llama_tokens & tokens = slot.task->tokens.get_tokens();
-    const int64_t        began  = ggml_time_us();
-    reading              own;
+    const server_tokens & tokens = slot.task->tokens;
+    const int64_t         began  = ggml_time_us();
+    reading               own;
     own.task      = slot.task->id;
-    own.with_disk = (int) tokens.size() >= LEAST_WRITTEN;
-    own.tokens    = named_tokens(identity + scales);
-    for (const llama_token token : tokens) {
-        own.tokens.push_back(token);
-    }
+    own.with_disk = (int) tokens.size() >= LEAST_WRITTEN || tokens.has_mtmd;
+    own.tokens    = names_of(tokens, identity + scales);
 
     const int held = slot.prompt->n_tokens(), common = (int) slot.prompt->tokens.get_common_prefix(slot.task->tokens);
     slot.prompt->clear();  // first, so that a failure leaves no tokens without their rows
     const resumption from = store->restore(slot.id, own.tokens, reusable_tokens(*slot.task), held, common, own.with_disk);
-    slot.prompt->tokens.insert(llama_tokens(tokens.begin(), tokens.begin() + from.tokens));
+    copy_start(tokens, from.tokens, slot.prompt->tokens);
 
     const outline prompt = outline_of(*slot.task);
     own.start = own.saved = from.tokens;
@@ -197,7 +235,12 @@ int tritforge_step_of(llama_context * context, common_params & params, const std
             marks.add(shared);
         }
     }
-    return marks.next_after(done) - done;
+    // llama.cpp reads a picture whole, and then fills the batch with the text after it.
+    int text = done;
+    while (text < slot.task->n_tokens() && slot.task->tokens[text] == LLAMA_TOKEN_NULL) {
+        text++;
+    }
+    return marks.next_after(text) - text;
 }
 
 void tritforge_save_answer(const tritforge_slot & slot) {

@@ -46,16 +46,29 @@ static bool places_bos(const common_chat_templates * templates, const std::strin
     return false;
 }
 
-llama_tokens tritforge_chat_tokens(const std::string & prompt, const common_chat_session & session,
-                                   const common_chat_templates * templates, const llama_vocab * vocab) {
-    llama_tokens tokens = common_tokenize(vocab, prompt, false, true);
+server_tokens tritforge_chat_tokens(const std::string & prompt, const std::vector<raw_buffer> & pictures, const common_chat_session & session,
+                                    const common_chat_templates * templates, const llama_vocab * vocab) {
+    server_tokens tokens;
     if (llama_vocab_get_add_bos(vocab)) {
         const std::string bos = common_token_to_piece(vocab, llama_vocab_bos(vocab), true);
         if (!(writes(session.prompt(), bos) && places_bos(templates, bos))) {
-            tokens.insert(tokens.begin(), llama_vocab_bos(vocab));
+            tokens.push_back(llama_vocab_bos(vocab));
         }
     }
+    if (pictures.empty()) {
+        tokens.insert(common_tokenize(vocab, prompt, false, true));
+    } else {
+        tritforge::tokenize_with_pictures(prompt, pictures, tokens);
+    }
     return tokens;
+}
+
+llama_tokens tritforge_token_ids(const server_tokens & tokens) {
+    llama_tokens ids(tokens.size());
+    for (size_t i = 0; i < ids.size(); i++) {
+        ids[i] = tokens[i];
+    }
+    return ids;
 }
 
 bool tritforge_ends_answer(const task_params & request, const llama_vocab * vocab, const common_chat_templates * templates,

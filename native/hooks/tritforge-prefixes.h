@@ -1,6 +1,7 @@
 // What the patched llama-server calls to use the prefix store.
 #pragma once
 
+#include "pictures.h"
 #include "server-slot-sched.h"
 
 #include <climits>
@@ -22,7 +23,12 @@ int tritforge_step_of(llama_context * context, common_params & params, const std
 // Before each batch, for each busy slot. It restores the start of a new prompt, and saves what was computed since.
 // Returns how many tokens of its prompt the slot may add to the batch.
 template <typename server_slot>
-int tritforge_prefix_step(common_params & params, std::vector<server_slot> & slots, const server_slot & slot) {
+int tritforge_prefix_step(common_params & params, std::vector<server_slot> & slots, server_slot & slot) {
+    if (slot.task->tokens.has_mtmd) {  // the encoder may be younger than the slot
+        slot.mctx                   = tritforge::loaded_encoder().context;
+        slot.prompt.tokens.has_mtmd = true;
+        common_set_adapter_lora(slot.ctx_tgt, slot.lora);  // a picture is read before the batch, which sets these
+    }
     std::vector<tritforge_slot> all;
     for (server_slot & each : slots) {
         all.push_back(tritforge_slot::of(each));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "chat.h"
+#include "pictures.h"
 #include "tritforge-prefixes.h"
 #include "tritforge-scores.h"
 
@@ -12,9 +13,12 @@ struct task_params;
 std::string tritforge_start_chat(common_chat_session & session, const common_chat_templates * templates, const llama_vocab * vocab,
                                  common_chat_templates_inputs inputs, const common_chat_session_params & params);
 
-// That prompt's ids as in training: llama.cpp would add EOS, and a second BOS where the template's is not first.
-llama_tokens tritforge_chat_tokens(const std::string & prompt, const common_chat_session & session,
-                                   const common_chat_templates * templates, const llama_vocab * vocab);
+// That prompt's tokens as in training: llama.cpp would add EOS, and a second BOS where the template's is not first.
+server_tokens tritforge_chat_tokens(const std::string & prompt, const std::vector<raw_buffer> & pictures, const common_chat_session & session,
+                                    const common_chat_templates * templates, const llama_vocab * vocab);
+
+// Each token of a picture is LLAMA_TOKEN_NULL.
+llama_tokens tritforge_token_ids(const server_tokens & tokens);
 
 // Whether this token, which the client would see as `shown`, is the last of the answer.
 bool tritforge_ends_answer(const task_params & request, const llama_vocab * vocab, const common_chat_templates * templates,

@@ -8,6 +8,7 @@
 #include "llama-memory-hybrid.h"
 #include "llama-model.h"
 
+#include <algorithm>
 #include <numeric>
 #include <typeinfo>
 
@@ -91,12 +92,12 @@ cache_layout layout_of_cache(llama_context * context) {
     return layout;
 }
 
-int count_rows(llama_context * context, llama_seq_id sequence) {
-    uint32_t fewest = llama_n_ctx_seq(context);
+int count_rows(llama_context * context, llama_seq_id sequence, const position * positions, int most) {
+    uint32_t fewest = std::min<uint32_t>(most, llama_n_ctx_seq(context));
     for (const llama_kv_cache * cache : caches_of(context)) {
         const llama_kv_cells & cells = cache->get_cells(sequence);
         uint32_t               count = 0;
-        while (count < fewest && !cells.is_empty(count) && cells.pos_get(count) == (llama_pos) count) {
+        while (count < fewest && !cells.is_empty(count) && cells.pos_get(count) == positions[count][0]) {
             count++;
         }
         fewest = count;
@@ -104,9 +105,9 @@ int count_rows(llama_context * context, llama_seq_id sequence) {
     return (int) fewest;
 }
 
-void cut_rows(llama_context * context, llama_seq_id sequence, int count) {
+void cut_rows(llama_context * context, llama_seq_id sequence, llama_pos from) {
     for (llama_kv_cache * cache : caches_of(context)) {
-        cache->seq_rm(sequence, count, -1);
+        cache->seq_rm(sequence, from, -1);
     }
 }
 
@@ -117,8 +118,8 @@ void copy_rows(llama_context * context, llama_seq_id sequence, int start, int en
     }
 }
 
-void append_rows(llama_context * context, llama_seq_id sequence, const llama_token * tokens, int from, int to,
-                 const uint8_t * rows, int start, int end) {
+void append_rows(llama_context * context, llama_seq_id sequence, const llama_token * tokens, const position * positions,
+                 int from, int to, const uint8_t * rows, int start, int end) {
     const int count = to - from;
     for (const table & into : tables_of(context, sequence)) {
         ggml_backend_tensor_set(into.tensor, rows + (from - start) * into.row_bytes, into.offset + from * into.row_bytes, count * into.row_bytes);
@@ -128,10 +129,10 @@ void append_rows(llama_context * context, llama_seq_id sequence, const llama_tok
     llama_batch_allocr allocator(context->get_model().hparams.n_pos_per_embd());
     const llama_ubatch batch = allocator.ubatch_reserve(count, 1);
     for (int i = 0; i < count; i++) {
-        for (uint32_t axis = 0; axis < batch.n_pos; axis++) {  // text has the same position on each
-            batch.pos[axis * count + i] = from + i;
+        for (uint32_t axis = 0; axis < batch.n_pos; axis++) {
+            batch.pos[axis * count + i] = positions[from + i][axis];
         }
-        batch.token[i]    = tokens[from + i];
+        batch.token[i]    = std::max(tokens[from + i], LLAMA_TOKEN_NULL);
         batch.n_seq_id[i] = 1;
         batch.seq_id[i]   = &sequence;
     }

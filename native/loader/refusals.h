@@ -13,6 +13,8 @@ constexpr char UNSUPPORTED[] = "unsupported";  // it may be sound, but this engi
 constexpr char PATTERN[]     = "tokenizer-pattern";
 constexpr char KERNELS[]     = "kernels";      // the kernel library is missing or outdated
 constexpr char MEMORY[]      = "memory";
+constexpr char ENCODER[]     = "encoder";      // of pictures
+constexpr char PICTURE[]     = "picture";
 }  // namespace refusal
 
 // The code travels in the text, because llama.cpp wraps an exception's text in new exceptions.

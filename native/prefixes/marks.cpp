@@ -38,9 +38,12 @@ std::set<int> likely_partings(const outline & prompt) {
 state_marks::state_marks(const outline & prompt, int start, int known) : marks{ start }, last(std::min(prompt.kept, prompt.size - 1)) {
     std::set<int> wanted = likely_partings(prompt);
     wanted.insert(known);
+    wanted.insert(prompt.picture_ends.begin(), prompt.picture_ends.end());
     for (const int mark : wanted) {
         while (std::min(mark, last) - *marks.rbegin() > LONGEST_GAP + LEAST_GAP) marks.insert(*marks.rbegin() + LONGEST_GAP);
         add(mark);
+        // Even a picture of few tokens is slow to encode.
+        if (start < mark && mark <= last && std::count(prompt.picture_ends.begin(), prompt.picture_ends.end(), mark)) marks.insert(mark);
     }
     // A chat of very short turns must move on too.
     const int end = firm_end(prompt);

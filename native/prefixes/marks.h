@@ -14,7 +14,8 @@ struct outline {
     int              size = 0;
     int              kept = 0;  // no other prompt will have the tokens after these
     std::vector<int> user_turns, assistant_turns;
-    std::vector<int> marked;  // by the request
+    std::vector<int> marked;        // by the request
+    std::vector<int> picture_ends;  // after the token that closes each
 };
 
 class state_marks {

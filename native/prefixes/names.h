@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,9 @@ namespace tritforge {
 
 using prefix_name = std::array<uint8_t, 16>;
 
-// A run of tokens, with the name of each of its prefixes.
+using position = std::array<int32_t, 4>;  // on each axis of M-RoPE; for text, all are the same
+
+// A run of tokens, with the name of each of its prefixes. A picture's tokens are negative, and come from its hash.
 class named_tokens {
 public:
     // `identity` says all but the tokens.
@@ -19,13 +22,22 @@ public:
 
     void push_back(int32_t token);
 
+    // `id` says all that changes the picture's embeddings. The text after it goes on from position `next`.
+    void push_picture(const std::string & id, const std::vector<position> & of_tokens, int32_t next);
+
+    // The most tokens, up to `count`, that do not end within a picture.
+    int whole(int count) const;
+
     int                 size() const { return (int) tokens.size(); }
     const int32_t *     data() const { return tokens.data(); }
     const prefix_name & name(int count) const { return names[count]; }  // of the first `count` tokens
+    const position *    positions() const { return places.data(); }       // with one more, for the next token
 
 private:
     std::vector<int32_t>     tokens;
     std::vector<prefix_name> names;
+    std::vector<position>    places = { position() };
+    std::map<int, int>       picture_starts;  // by their ends
 };
 
 }  // namespace tritforge

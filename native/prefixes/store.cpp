@@ -26,6 +26,19 @@ std::optional<found> last_state(const std::vector<tier *> & tiers, const named_t
     return std::nullopt;
 }
 
+// How far a piece that follows our first `start` tokens has the same ones. A picture's token holds only 31 bits of its hash, so
+// a part of a picture counts only if the piece's name confirms it.
+int shared_end(const entry & piece, const named_tokens & tokens, int start, int most) {
+    const int32_t *ours = tokens.data() + start, *last = tokens.data() + std::min(piece.end, most);
+    const int same = int(std::mismatch(ours, last, piece.tokens).first - tokens.data());
+    return same == piece.end && piece.name == tokens.name(same) ? same : tokens.whole(same);
+}
+
+// Whether a recurrent state has taken in just the first `count` tokens.
+bool stands_after(llama_context * context, llama_seq_id sequence, const named_tokens & tokens, int count) {
+    return count > 0 && llama_memory_seq_pos_min(llama_get_memory(context), sequence) == tokens.positions()[count - 1][0];
+}
+
 }  // namespace
 
 // Pieces that hold a start of some tokens, one after another.
@@ -51,8 +64,7 @@ struct prefix_store::chain {
             std::optional<link> longest;
             for (tier * place : tiers) {
                 for (const entry & piece : place->after(tokens.name(searched))) {
-                    const int32_t *ours = tokens.data() + searched, *last = tokens.data() + std::min(piece.end, most);
-                    const int same = int(std::mismatch(ours, last, piece.tokens).first - tokens.data());
+                    const int same = shared_end(piece, tokens, searched, most);
                     if (same > (longest ? longest->end : end)) longest = link{ { place, piece }, same };
                 }
             }
@@ -76,21 +88,22 @@ resumption prefix_store::restore(llama_seq_id sequence, const named_tokens & pro
     const auto places = tiers(with_disk);
     for (tier * place : places) place->refresh();
 
-    int rows = std::min({ common, count_rows(context, sequence), most });
+    int rows = count_rows(context, sequence, prompt.positions(), std::min(common, most));
     // The tokens after which the sequence's own state stands, if it is of use.
-    int state_at = rows == held && llama_memory_seq_pos_min(llama_get_memory(context), sequence) == held - 1 ? held : 0;
+    int state_at = rows == held && stands_after(context, sequence, prompt, held) ? held : 0;
 
     // An entry that fails is removed, so each round finds another way or a shorter one.
     for (;;) {
+        rows = prompt.whole(rows);
         chain pieces(places, rows);
         pieces.extend(prompt, most);
         const auto state = has_state() ? last_state(places, prompt, state_at, pieces.end) : std::nullopt;
         const auto bytes = state ? state->place->load(state->held) : nullptr;
         if (state && !bytes) continue;
 
-        const int end = !has_state() ? pieces.end : state ? state->held.end : state_at;
+        const int end = !has_state() ? prompt.whole(pieces.end) : state ? state->held.end : state_at;
         rows          = std::min(rows, end);
-        cut_rows(context, sequence, rows);
+        cut_rows(context, sequence, prompt.positions()[rows][0]);
         if (!load_pieces(sequence, prompt, pieces, rows, end)) continue;
         if (state && !llama_state_seq_set_data_ext(context, bytes.get(), state->held.bytes, sequence, STATE_ONLY)) {
             state->place->remove(state->held);
@@ -103,7 +116,7 @@ resumption prefix_store::restore(llama_seq_id sequence, const named_tokens & pro
         used.extend(prompt, end);
         for (const auto & link : used.links) link.place->count_use(link.held);
         if (state) state->place->count_use(state->held);
-        return { end, pieces.end };
+        return { end, prompt.whole(pieces.end) };
     }
 }
 
@@ -117,15 +130,14 @@ bool prefix_store::load_pieces(llama_seq_id sequence, const named_tokens & promp
             return false;
         }
         const int to = std::min(link.end, end);
-        append_rows(context, sequence, prompt.data(), rows, to, bytes.get(), piece.start, piece.end);
+        append_rows(context, sequence, prompt.data(), prompt.positions(), rows, to, bytes.get(), piece.start, piece.end);
         rows = to;
     }
     return true;
 }
 
 void prefix_store::save(llama_seq_id sequence, const named_tokens & tokens, int count, bool with_disk, bool with_spare) {
-    const llama_memory_t cache = llama_get_memory(context);
-    if (count_rows(context, sequence) < count || (has_state() && llama_memory_seq_pos_min(cache, sequence) != count - 1)) {
+    if (count_rows(context, sequence, tokens.positions(), count) < count || (has_state() && !stands_after(context, sequence, tokens, count))) {
         return;
     }
     if (with_disk && disk) {
