@@ -1,5 +1,6 @@
 # 1bitLLM's reproductions of the BitNet b1.58 paper, with SiLU and sub-norms.
 family: 1bitllm
+download: f32
 models:
   - name: 1bitLLM-large
     repos:

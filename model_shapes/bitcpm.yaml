@@ -1,5 +1,6 @@
 # OpenBMB's ternary MiniCPM models. Whether 3B ties its head has not been confirmed.
 family: bitcpm
+download: tq2_0
 models:
   - name: BitCPM-0.5B
     repos:

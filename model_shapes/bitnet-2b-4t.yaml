@@ -1,5 +1,6 @@
 # Microsoft's BitNet b1.58, with squared ReLU and sub-norms.
 family: bitnet-2b-4t
+download: packed
 models:
   - name: BitNet-2B-4T
     repos:

@@ -1,5 +1,6 @@
 # Microsoft's ternary embedding models, with a norm before each projection.
 family: bitnet-embedding
+download: f16  # assumed
 models:
   - name: BitNet-Embedding-270M
     repos:

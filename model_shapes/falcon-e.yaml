@@ -1,5 +1,6 @@
 # TII's Falcon-Edge models, trained ternary from the start.
 family: falcon-e
+download: packed
 models:
   - name: Falcon-E-1B
     repos:

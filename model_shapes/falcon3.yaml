@@ -1,5 +1,6 @@
 # TII's Falcon3 models, fine-tuned to 1.58 bits.
 family: falcon3
+download: packed
 models:
   - name: Falcon3-1B
     repos:

@@ -1,5 +1,6 @@
 # Llama 3 8B, fine-tuned to 1.58 bits.
 family: llama-8b
+download: packed
 models:
   - name: Llama3-8B-1.58
     repos:

@@ -1,6 +1,7 @@
 # PrismML's first ternary models, with a scale for every 128 weights.
 family: ternary-bonsai
 sampling: {temperature: 0.5, top_k: 20, top_p: 0.85, min_p: 0, presence_penalty: 0}
+tools: true
 models:
   - name: Ternary-Bonsai-1.7B
     repos:

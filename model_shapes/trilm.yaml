@@ -1,5 +1,6 @@
 # The largest of the Spectra suite's ternary models. It is published as floats, which set-up packs.
 family: trilm
+download: f16
 models:
   - name: TriLM-3.9B
     repos:

@@ -141,10 +141,12 @@ buffer_type::buffer_type(const char * layout) : name(std::string("TRITFORGE_") +
 void tritforge_add_buffer_types(std::vector<ggml_backend_buffer_type_t> & types) {
     // Never destroyed, like ggml's own: a model may be freed while the process exits.
     using namespace tritforge;
-    static auto * const ours   = new std::deque<buffer_type>(std::begin(I2_S_LAYOUTS), std::end(I2_S_LAYOUTS));
-    static auto * const groups = group_buffer_type();
+    static auto * const ours = new std::deque<buffer_type>(std::begin(I2_S_LAYOUTS), std::end(I2_S_LAYOUTS));
+    static const ggml_backend_buffer_type_t groups[] = {
+        group_buffer_type(nullptr), group_buffer_type(TERNARY_GROUP_LAYOUTS[0]), group_buffer_type(TERNARY_GROUP_LAYOUTS[1]),
+    };
     for (buffer_type & each : *ours) {
         types.push_back(&each.type);
     }
-    types.push_back(groups);
+    types.insert(types.end(), std::begin(groups), std::end(groups));
 }

@@ -4,6 +4,7 @@
 
 namespace tritforge {
 
-ggml_backend_buffer_type_t group_buffer_type();
+// With a null layout, each type of weights keeps its own.
+ggml_backend_buffer_type_t group_buffer_type(const char * layout);
 
 }  // namespace tritforge

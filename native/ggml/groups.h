@@ -5,14 +5,33 @@
 
 namespace tritforge {
 
-constexpr const char * GROUP_BUFFER = "TRITFORGE_groups";
+// Its types keep their own layouts. With `_` and a layout after it, it names the buffer type that gives them that one.
+constexpr std::string_view GROUP_BUFFER = "TRITFORGE_groups";
+
+// What the `extra` of each tensor in such a buffer points to. ggml reserves room for the largest form that a tensor may
+// take. The loader moves each up to the one before, so the unused tail never becomes resident.
+struct group_memory {
+    char *       base;
+    size_t       used;
+    const char * layout;  // that is asked for, or null
+};
 
 inline bool has_whole_groups(const ggml_tensor * weights) {
     return has_groups(weights->type) && weights->ne[0] % TF_GROUP == 0;
 }
 
+// Whether a type leaves its own layout for this one, which may be null.
+inline bool is_recoded_for(ggml_type type, const char * layout) {
+    const weight_format & format = format_of(type);
+    return layout && format.recoded && std::string_view(layout) != format.layout;
+}
+
+inline const tf_encoding & encoding_of(const tf_library & kernels, ggml_type type, bool recoded) {
+    return *kernels.encoding(recoded ? format_of(type).recoded : ggml_type_name(type));
+}
+
 inline const tf_encoding & encoding_of(const tf_library & kernels, const ggml_tensor * weights) {
-    return *kernels.encoding(ggml_type_name(weights->type));
+    return encoding_of(kernels, weights->type, weights->flags & RECODED_GROUPS);
 }
 
 // Of one matrix. Experts follow each other.

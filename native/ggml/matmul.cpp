@@ -147,7 +147,7 @@ tf_product describe_to_run(const ggml_tensor * op, const ggml_compute_params * p
 bool can_stack(const ggml_tensor * first, const ggml_tensor * op) {
     const ggml_tensor *weights = op->src[0], *tokens = op->src[1];
     const bool alike = weights->type == first->src[0]->type && tokens == first->src[1] &&
-                       !((weights->flags ^ first->src[0]->flags) & (PACKED_GROUPS | GROUPS_WITH_TWOS)) &&
+                       !((weights->flags ^ first->src[0]->flags) & (PACKED_GROUPS | GROUPS_WITH_TWOS | RECODED_GROUPS)) &&
                        !weights->extra == !first->src[0]->extra;
     return alike && matmul_for(op) && is_plain_product(op) && ggml_is_contiguous(tokens) && ggml_is_contiguous(op);
 }

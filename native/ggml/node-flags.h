@@ -12,6 +12,7 @@ constexpr int32_t OF_TERNARY_MODEL = 1 << 30;
 constexpr int32_t REGULAR_GROUPS   = 1 << 29;  // weights whose every group the loader has found fit for our kernels
 constexpr int32_t PACKED_GROUPS    = 1 << 28;  // such weights, whose `data` is in a kernel's layout
 constexpr int32_t GROUPS_WITH_TWOS = 1 << 27;  // such weights, of which some are twice their scale
+constexpr int32_t RECODED_GROUPS   = 1 << 26;  // such weights, packed into the ternary layout that is not their type's own
 constexpr int32_t OF_ENCODER       = 1 << 20;  // a node of the encoder of pictures
 
 inline const ggml_tensor * root_of(const ggml_tensor * tensor) { return tensor->view_src ? tensor->view_src : tensor; }

@@ -29,40 +29,42 @@ const tf_library & kernels() {
 // Packs a tensor a slice of rows at a time. Threads take turns to read, so the file is read in order.
 class packer {
   public:
-    packer(ggml_tensor * weights, llama_file & file) :
-        weights(weights), file(file), encoding(encoding_of(kernels(), weights)),
+    packer(ggml_tensor * weights, llama_file & file, bool recoded) :
+        weights(weights), file(file), recoded(recoded), encoding(encoding_of(kernels(), weights->type, recoded)),
         slice_rows(GGML_PAD(SLICE_BYTES / weights->nb[1] + 1, (size_t) TF_ROW_STEP)),
         slices_in_matrix((weights->ne[1] + slice_rows - 1) / slice_rows),
         slices(slices_in_matrix * weights->ne[2]) {}
 
-    // From the file's present position, and sets the tensor's flags. False, with the tensor half written, if a group
-    // is not regular.
-    bool pack() {
+    // Sets the tensor's flags. False, with the tensor half written, if a group is not regular, or if it is recoded and
+    // holds a weight of 2, which only a type's own layout has room for.
+    bool pack(size_t offset) {
+        file.seek(offset, SEEK_SET);
         std::vector<std::future<void>> helpers;
         while ((int64_t) helpers.size() + 1 < std::min({ slices, MOST_THREADS, (int64_t) std::thread::hardware_concurrency() })) {
             helpers.push_back(std::async(std::launch::async | std::launch::deferred, [this] { work(); }));
         }
         work();
         for (std::future<void> & helper : helpers) helper.get();
-        if (regular) {
-            weights->flags |= REGULAR_GROUPS | PACKED_GROUPS | (twos ? GROUPS_WITH_TWOS : 0);
+        if (fits) {
+            weights->flags |= REGULAR_GROUPS | PACKED_GROUPS | (twos ? GROUPS_WITH_TWOS : 0) | (recoded ? RECODED_GROUPS : 0);
         }
-        return regular;
+        return fits;
     }
 
   private:
     ggml_tensor * const weights;
     llama_file &        file;
+    const bool          recoded;
     const tf_encoding & encoding;
     const int64_t       slice_rows, slices_in_matrix, slices;
     std::mutex          reading;
     int64_t             next_slice = 0;
-    std::atomic<bool>   regular{ true }, twos{ false };
+    std::atomic<bool>   fits{ true }, twos{ false };
 
     void work() {
         const int k = (int) weights->ne[0];
         const std::unique_ptr<uint8_t[]> blocks(new uint8_t[slice_rows * weights->nb[1]]);
-        while (regular) {
+        while (fits) {
             std::unique_lock turn(reading);
             if (next_slice == slices) {
                 return;
@@ -74,16 +76,23 @@ class packer {
             turn.unlock();
 
             check_groups(weights, matrix * weights->nb[2] + first_row * weights->nb[1], blocks.get(), rows * weights->nb[1]);
-            if (encoding.is_regular((size_t) rows * k, blocks.get())) {
+            if (!twos && encoding.has_twos((size_t) rows * k, blocks.get())) twos = true;
+            if (encoding.is_regular((size_t) rows * k, blocks.get()) && !(twos && recoded)) {
                 const size_t at = matrix * packed_size(encoding, weights) + first_row * encoding.layout->row_size(k);
                 encoding.pack(rows, k, blocks.get(), 0, GGML_PAD(rows, TF_ROW_STEP), (uint8_t *) weights->data + at);
-                if (!twos && encoding.has_twos((size_t) rows * k, blocks.get())) twos = true;
             } else {
-                regular = false;
+                fits = false;
             }
         }
     }
 };
+
+bool pack(ggml_tensor * weights, llama_file & file, size_t offset, const char * layout) {
+    if (is_recoded_for(weights->type, layout) && packer(weights, file, true).pack(offset)) {
+        return true;
+    }
+    return packer(weights, file, false).pack(offset);
+}
 
 // A file from llama-quantize may have hundreds, so only the first is a warning.
 void report_irregular(const ggml_tensor * weights) {
@@ -117,16 +126,21 @@ void flag_regular_groups(ggml_tensor * weights, const void * data) {
 
 bool tritforge_load_groups(ggml_tensor * weights, llama_file & file, size_t offset) {
     using namespace tritforge;
-    if (!weights->buffer || strcmp(ggml_backend_buffer_name(weights->buffer), GROUP_BUFFER) != 0) {
+    if (!weights->buffer || std::string_view(ggml_backend_buffer_name(weights->buffer)).rfind(GROUP_BUFFER, 0) != 0) {
         return false;
     }
-    file.seek(offset, SEEK_SET);
-    if (!has_whole_groups(weights) || !packer(weights, file).pack()) {
+    group_memory & memory = *(group_memory *) weights->extra;
+    weights->data = memory.base + memory.used;
+    size_t size   = ggml_nbytes(weights);
+    if (has_whole_groups(weights) && pack(weights, file, offset, memory.layout)) {
+        size = weights->ne[2] * packed_size(encoding_of(kernels(), weights), weights);
+    } else {
         report_irregular(weights);
         file.seek(offset, SEEK_SET);
         file.read_raw(weights->data, ggml_nbytes(weights));
         tritforge_check_weights(weights, weights->data);
     }
+    memory.used += GGML_PAD(size, TF_ALIGNMENT);
     return true;
 }
 

@@ -33,33 +33,35 @@ bool tritforge_is_ternary(const llama_model_loader & loader) {
     return has_i2s(loader) || std::any_of(loader.weights_map.begin(), loader.weights_map.end(), is_ours);
 }
 
-static std::string i2s_layout(llama_model_loader & loader) {
+// Empty if none is named.
+static std::string named_kernel(llama_model_loader & loader) {
     using namespace tritforge;
-    std::string kernel = I2_S_LAYOUTS[0];
-    loader.get_key("tritforge.kernel", kernel, false);
-    if (std::count(std::begin(I2_S_LAYOUTS), std::end(I2_S_LAYOUTS), kernel)) {
-        return kernel;
+    std::string kernel;
+    const auto is_its_layout = [&](const weight_format & weights) { return weights.layout && kernel == weights.layout; };
+    if (loader.get_key("tritforge.kernel", kernel, false) && !std::count(std::begin(I2_S_LAYOUTS), std::end(I2_S_LAYOUTS), kernel) &&
+        std::none_of(std::begin(WEIGHT_FORMATS), std::end(WEIGHT_FORMATS), is_its_layout)) {
+        refuse_file(refusal::UNSUPPORTED, "tritforge.kernel is '" + kernel + "', and not i2_s, tl1, tl2, q2_0 or tq1_0");
     }
-    for (const weight_format & weights : WEIGHT_FORMATS) {
-        if (weights.layout && kernel == weights.layout) {
-            return I2_S_LAYOUTS[0];  // a type with groups has only one layout, so naming that chooses nothing
-        }
-    }
-    refuse_file(refusal::UNSUPPORTED, "tritforge.kernel is '" + kernel + "', and not i2_s, tl1 or tl2");
+    return kernel;
 }
 
 void tritforge_choose_buffer_types(
     llama_model_loader & loader, std::vector<std::pair<ggml_backend_dev_t, ggml_backend_buffer_type_t>> & types) {
-    const std::string chosen  = "TRITFORGE_" + i2s_layout(loader);
-    const bool        ternary = tritforge_is_ternary(loader);
+    using namespace tritforge;
+    const std::string kernel = named_kernel(loader);
+    const auto is_among = [&](const auto & layouts) { return std::count(std::begin(layouts), std::end(layouts), kernel) > 0; };
+
+    const std::string for_i2s    = "TRITFORGE_" + (is_among(I2_S_LAYOUTS) ? kernel : I2_S_LAYOUTS[0]);
+    const std::string for_groups = std::string(GROUP_BUFFER) + (is_among(TERNARY_GROUP_LAYOUTS) ? "_" + kernel : "");
+    const bool        ternary    = tritforge_is_ternary(loader);
 
     const auto unwanted = [&](const auto & entry) {
         const std::string name = ggml_backend_buft_name(entry.second);
-        if (name == tritforge::GROUP_BUFFER) {
-            return !tritforge::groups_are_ours();
+        if (name == for_groups) {
+            return !groups_are_ours();
         }
         if (name.rfind("TRITFORGE_", 0) == 0) {
-            return name != chosen;
+            return name != for_i2s;
         }
         // What ggml repacks, it rounds in one way for a token and in another for a batch. A tied head would be held twice, too.
         return ternary && (name == "CPU_REPACK" || name == "AMX" || name == "CPU_KLEIDIAI");

@@ -15,6 +15,7 @@ from random_ggufs import random_gguf
 from tritforge.formats.ggml_types import PQ2_0, PTQ1_0, Q2_0
 from tritforge.formats.gguf_header import read_header
 from tritforge.formats.groups import ENCODINGS
+from tritforge.formats.layouts import GROUP_RIVALS
 from tritforge.kernels import layer_reference
 from tritforge.verify.engine import engine_logits
 
@@ -64,6 +65,33 @@ def test_every_encoding_gives_the_logits_of_its_weights(make, logits, file, name
     stock = logits(file, env=STOCK)
     assert_alike(stock, floats)
     assert not np.array_equal(ours, stock)
+
+
+def in_layout(engine_bin, file, kernel):
+    log = file.with_suffix(".log")
+    log.unlink(missing_ok=True)
+    found = engine_logits(file, PROMPT, engine_bin, threads=2, kernel=kernel, log=log)
+    assert f"TRITFORGE_groups_{kernel} model buffer" in log.read_text()
+    return found
+
+
+@pytest.mark.parametrize(
+    ("name", "experts"), [("q2_0", 0), ("pq2_0", 3), ("tq2_0", 0), ("ptq1_0", 0), ("tq1_0", 3), ("q1_0", 0)]
+)
+def test_either_layout_gives_the_same_bits(make, engine_bin, logits, file, name, experts):
+    own = logits(suiting(make, name, tied=not experts, experts=experts).write(file, name))
+    for kernel in GROUP_RIVALS:
+        np.testing.assert_array_equal(in_layout(engine_bin, file, kernel), own, kernel)
+
+
+def test_what_cannot_take_the_compact_layout_keeps_its_own(make, engine_bin, logits, file):
+    model = with_twos(make(), TABLE, UP)
+    scales = model.tensors[DOWN].scales.copy()
+    scales[-1, -1] *= 2
+    own = logits(
+        model.changed(tensors={DOWN: Grouped(model.tensors[DOWN].codes, scales)}).write(file, "q2_0")
+    )
+    np.testing.assert_array_equal(in_layout(engine_bin, file, "tq1_0"), own)
 
 
 def test_a_large_tied_table_is_held_once_and_packed_in_slices(make, engine_bin, logits, file):

@@ -81,7 +81,7 @@ int main() {
     std::vector<ggml_backend_buffer_type_t> types = { ggml_backend_cpu_buffer_type() };
     for (auto * type = extra_types(ggml_backend_reg_dev_get(cpu, 0)); *type; type++) {
         const std::string name = ggml_backend_buft_name(*type);
-        if (name.rfind("TRITFORGE_", 0) == 0 && name != "TRITFORGE_groups") types.push_back(*type);
+        if (name.rfind("TRITFORGE_", 0) == 0 && name.rfind("TRITFORGE_groups", 0) != 0) types.push_back(*type);
     }
 
     int products = 0;

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from toolchains import TOOLCHAINS, Driver
 from tritforge.formats import i2s
-from tritforge.formats.groups import ENCODINGS
+from tritforge.formats.groups import ENCODINGS, KERNEL_ENCODINGS
 from tritforge.kernels import abi, layer_reference, reference
 from tritforge.kernels.layer_check import TOLERANCE, block_of, check_layer, random_head, stored_as
 from tritforge.kernels.plan import make_plan
@@ -133,7 +133,7 @@ def test_ties_go_to_even_and_zeros_stay_finite(driver):
 
 
 def group_cases(driver):
-    return [(k, e) for k in driver.group_kernels for e in ENCODINGS.values() if e.layout == k.layout]
+    return [(k, e) for k in driver.group_kernels for e in KERNEL_ENCODINGS.values() if e.layout == k.layout]
 
 
 @settings(max_examples=8)
@@ -299,7 +299,7 @@ def test_the_kernels_that_multiply_take_weights_of_2(driver):
     x = random.standard_normal((11, 256), np.float32)
     x[0], x[1] = 1, -1  # the largest sums, with the first row's weights
     for kernel, encoding in group_cases(driver):
-        if kernel.layout == "q2_0" and not kernel.token_tables:
+        if kernel.layout == "q2_0" and encoding.base == 4 and not kernel.token_tables:
             file, codes, scales = reference.random_groups(encoding, 70, 256, random, highest=2)
             got = driver.groups(kernel, encoding, file, x)
             np.testing.assert_array_equal(got.y, reference.group_product(codes, scales, x), kernel.name)

@@ -105,7 +105,7 @@ def test_the_makers_advice(home, name, sampling, no_think, thinks):
     if "27B" in name or "Bonsai-2-" in name:
         repo = f"prism-ml/{name}-{'GGUF' if '2.5' in name else 'gguf'}"
         expected = replace(expected, mmproj=f"{name}-mmproj-Q8_0.gguf", mmproj_repo=repo)
-    assert model_settings(home, published(name)) == expected
+    assert replace(model_settings(home, published(name)), tools=False, download=None) == expected
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,13 @@ from tritforge.checkpoint.locating import is_gguf_file
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.cli.engine_flags import take_options
-from tritforge.convert.options import NAMED_KERNELS, QUANT_TYPES, layout_of
+from tritforge.convert.options import KERNELS, NAMED_KERNELS, QUANT_TYPES, layout_of
 from tritforge.host.cpu import threads_in_words
 from tritforge.host.paths import Home, users_path
 from tritforge.kernels.installed import installed_isa
 from tritforge.runtime.run import Run, RunOptions
 from tritforge.runtime.sampling import USUAL, Sampling
 from tritforge.shapes.settings import EFFORTS
-from tritforge.shapes.tiles import LAYOUTS
 
 
 def add_model(parser: ArgumentParser) -> None:
@@ -64,9 +63,7 @@ def add_settings(parser: ArgumentParser) -> None:
         metavar="N",
         help="close the reasoning after this many tokens, and answer; default: -1 (no limit)",
     )
-    parser.add_argument(
-        "--kernel", choices=LAYOUTS, help="default: as the last set-up chose, or else the file"
-    )
+    parser.add_argument("--kernel", choices=KERNELS, help="default: those that are faster on this machine")
     parser.add_argument(
         "--rpc",
         type=options.workers,

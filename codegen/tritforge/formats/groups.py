@@ -1,8 +1,11 @@
 """Packing and unpacking the weights of each row of weight_formats.py."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
+from tritforge.formats.layouts import GROUP_RIVALS
 from tritforge.formats.weight_formats import FORMATS, SCALE_BYTES, WeightFormat
 
 Bytes = NDArray[np.uint8]
@@ -63,3 +66,12 @@ class Encoding(WeightFormat):
 
 ENCODINGS = {name: Encoding(**vars(row)) for name, row in FORMATS.items()}
 BY_TYPE_ID = {encoding.type_id: encoding for encoding in ENCODINGS.values()}
+
+KERNEL_ENCODINGS = ENCODINGS | {
+    name: replace(encoding, name=name, layout=layout)
+    for encoding in ENCODINGS.values()
+    for layout in GROUP_RIVALS
+    if encoding.layout in GROUP_RIVALS and layout != encoding.layout
+    for name in [f"{encoding.name}_in_{layout}"]
+}
+"""By the kernel library's names: each type in its own layout, and each ternary one in the other too."""

@@ -33,3 +33,4 @@ class Rivals(NamedTuple):
 
 
 I2_S_RIVALS, GROUP_RIVALS = Rivals("i2_s", "tl2"), Rivals("q2_0", "tq1_0")
+RIVALS = (I2_S_RIVALS, GROUP_RIVALS)

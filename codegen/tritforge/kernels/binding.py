@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tritforge.architectures.dimensions import Matmul
 from tritforge.errors import BuildError
 from tritforge.formats import i2s
-from tritforge.formats.groups import ENCODINGS
+from tritforge.formats.groups import KERNEL_ENCODINGS
 from tritforge.host import advice
 from tritforge.host.commands import raise_if_blocked
 from tritforge.kernels import abi
@@ -80,7 +80,7 @@ class GroupKernel(CompiledKernel):
     def __init__(self, library: abi.Library, choice: abi.Choice, encoding: str) -> None:
         super().__init__(library, choice)
         self.encoding = abi.Encoding.from_address(library.encoding(encoding.encode()))
-        self._format = ENCODINGS[encoding]
+        self._format = KERNEL_ENCODINGS[encoding]
 
     def _shape_of(self, file: NDArray[np.uint8]) -> Matmul:
         return Matmul(file.shape[-2], file.shape[-1] // self._format.block_bytes * self._format.block_weights)
@@ -223,7 +223,7 @@ class KernelLibrary:
     def choose_for_file(
         self, encoding: str, shape: Matmul, tokens: int, twos: bool = False, threads: int = 0
     ) -> GroupKernel:
-        layout = abi.LAYOUT_WITH_TWOS if twos else ENCODINGS[encoding].layout
+        layout = abi.LAYOUT_WITH_TWOS if twos else KERNEL_ENCODINGS[encoding].layout
         choice = self._library.choose(layout.encode(), *shape, tokens, threads)
         return GroupKernel(self._library, abi.Choice.from_address(choice), encoding)
 

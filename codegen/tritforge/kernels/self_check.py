@@ -8,7 +8,7 @@ import numpy as np
 
 from tritforge.architectures.dimensions import Matmul
 from tritforge.errors import BuildError
-from tritforge.formats.groups import ENCODINGS
+from tritforge.formats.groups import ENCODINGS, KERNEL_ENCODINGS
 from tritforge.host import advice
 from tritforge.host.commands import run_logged
 from tritforge.host.files import write_if_changed
@@ -84,7 +84,7 @@ def _check_groups(
     m, k = 2 * ROW_STEP + 3, 4 * GROUP  # no code depends on the width
     x = random.standard_normal((tokens + 3, k), np.float32)
     x[-1], x[-2], x[-3] = 1, -1, 0
-    for encoding in (encoding for encoding in ENCODINGS.values() if encoding.layout == layout):
+    for encoding in (encoding for encoding in KERNEL_ENCODINGS.values() if encoding.layout == layout):
         kernel = library.choose_for_file(encoding.name, shape, from_tokens, threads=threads)
         file, codes, scales = reference.random_groups(encoding, m, k, random)
         expected = reference.group_product(codes, scales, x)

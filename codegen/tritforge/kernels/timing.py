@@ -19,15 +19,18 @@ _LEAST_POOL = 256 << 20
 _SAMPLE_SECONDS = 0.004  # long enough that waking the threads does not count
 
 
+def pool_bytes() -> int:
+    # A container may see a large server's caches and have little memory of its own.
+    return min(max(_LEAST_POOL, 4 * cache_bytes()), available_memory() // 2)
+
+
 class Weights:
     """Random packed weights, several times what the caches hold. Any part of them is a valid matrix."""
 
     def __init__(self, library: KernelLibrary, layout: str, least_bytes: int) -> None:
         kernel = library.choose(layout, ANY_SHAPE, 1)
         block = kernel.pack(np.random.default_rng(0).integers(-1, 2, (64, 6144), np.int8))
-        # A container may see a large server's caches and have little memory of its own.
-        wanted = min(max(_LEAST_POOL, 4 * cache_bytes()), available_memory() // 2)
-        self._pool = aligned(math.ceil(max(wanted, least_bytes) / block.size) * block.size)
+        self._pool = aligned(math.ceil(max(pool_bytes(), least_bytes) / block.size) * block.size)
         self._pool.reshape(-1, block.size)[:] = block
 
     def rotation(self, matrix_bytes: int) -> "cycle[int]":

@@ -17,10 +17,12 @@ from tritforge.runtime.planning import plan_file
 from tritforge.runtime.prefixes import prefix_folder
 from tritforge.runtime.rpc import check_workers, resolve_workers
 from tritforge.runtime.run import Run, RunOptions
+from tritforge.shapes.tiles import LAYOUTS
 from tritforge.store.built_shapes import shape_folders
 from tritforge.store.derived import adapter_file, for_gpu
 from tritforge.store.encoders import find_encoder
 from tritforge.store.last_model import Selection
+from tritforge.store.layout_choice import choose_kernel
 from tritforge.store.model_settings import model_settings
 from tritforge.store.naming import resolve
 
@@ -43,10 +45,23 @@ def plan_run(
     gpu = making.require_gpu(home, reporter) if options.gpu else None
     selection = _select(home, model, options.quant, reporter, as_default)
     header = check_runnable(selection.path)
-    kernel = _kernel(header, options.kernel or selection.kernel, reporter)
+    kernel = _forced_kernel(header, options.kernel, reporter)
     adapters = [adapter_file(home, adapter, header, reporter) for adapter in options.adapters]
-    making.require_tools(home, tools, reporter)
+    isa = making.require_tools(home, tools, reporter)
     check_workers(workers)  # again: a build takes minutes
+    if workers or gpu:  # a race here would say little about them
+        kernel = kernel or selection.kernel
+    elif not kernel:
+        kernel = choose_kernel(
+            home,
+            header,
+            selection,
+            reporter,
+            isa=isa,
+            threads=options.threads,
+            context=options.context,
+            conversations=options.parallel or 1,
+        )
 
     settled = replace(options, kernel=kernel, workers=workers, adapters=adapters)
     settings = model_settings(home, header)
@@ -67,8 +82,9 @@ def _select(
     return making.select(home, named, None if named and named.tag else quant, reporter, as_default)
 
 
-def _kernel(header: Header, kernel: str | None, reporter: Reporter) -> str | None:
-    if kernel and (layout := layout_of(header, kernel)) not in (None, kernel):
-        reporter.warn(f"the {kernel} kernels are for I2_S files, and this one runs on {layout}")
+def _forced_kernel(header: Header, kernel: str | None, reporter: Reporter) -> str | None:
+    if kernel and layout_of(header, kernel) not in (None, kernel):
+        suited = "I2_S files" if kernel in LAYOUTS else "ternary files with a scale for each group"
+        reporter.warn(f"the {kernel} kernels are for {suited}, so they cannot run this one")
         return None
     return kernel

@@ -106,7 +106,12 @@ def _identity(bin_dir: Path, run: Run) -> str:
 def _memory_limit(run: Run) -> int:
     """Half of what full contexts would leave free, and at least the room that was planned for checkpoints."""
     cache = cache_of(run.model)
-    left = available_memory() - weight_bytes(run.model) - BUFFERS - run.parallel * cache.nbytes(run.room)
+    left = (
+        available_memory()
+        - weight_bytes(run.model, run.kernel)
+        - BUFFERS
+        - run.parallel * cache.nbytes(run.room)
+    )
     planned = run.parallel * (run.checkpoints or 0) * cache.checkpoint_bytes
     return max(0, min(_MEMORY_GB * _GB, max(left // 2, planned + planned // 8)))
 

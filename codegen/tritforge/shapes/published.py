@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 
 from tritforge.architectures import rotation
 from tritforge.formats.gguf_header import Header
+from tritforge.formats.layouts import GROUP_RIVALS
 from tritforge.formats.weight_formats import FORMATS, is_binary
 from tritforge.shapes.tiles import LAYOUTS
 
@@ -44,7 +45,8 @@ class Published:
     @property
     def layouts(self) -> tuple[str, ...]:
         of_each = (LAYOUTS if name == I2_S else (FORMATS[name].layout,) for name in self.weights)
-        return tuple(dict.fromkeys(layout for layouts in of_each for layout in layouts))
+        own = [layout for layouts in of_each for layout in layouts]
+        return tuple(dict.fromkeys([*own, *GROUP_RIVALS] if set(own) & set(GROUP_RIVALS) else own))
 
     @property
     def low_bit_head(self) -> bool:

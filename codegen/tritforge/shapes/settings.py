@@ -1,4 +1,4 @@
-"""How a model wants to be run."""
+"""How a model wants to be run, and what is told of it before its download."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,5 +15,7 @@ class ModelSettings:
     context: int | None = None  # of a conversation, in place of the usual
     thinks: bool = False  # it may reason at length, so its answers get no default limit
     effort: str | None = None  # None leaves it to the template
+    tools: bool = False  # its published chat template takes them
+    download: str | None = None  # what its first repository holds, if not the smallest of its types
     mmproj: str | None = None  # the file of its encoder of pictures
     mmproj_repo: str | None = None

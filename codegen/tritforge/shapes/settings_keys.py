@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tritforge.architectures.dimensions import LIMITS, MAX_CONTEXT
+from tritforge.shapes.published import WEIGHT_TYPES
 from tritforge.shapes.settings import EFFORTS
 from tritforge.shapes.yaml_fields import Field
 
@@ -11,7 +12,8 @@ GivenSettings = Mapping[str, Any]
 """Some of the fields of ModelSettings: those that were given."""
 
 _SAMPLINGS = ("sampling", "sampling_no_think")
-SETTINGS_KEYS = (*_SAMPLINGS, "context", "thinks", "effort")
+SETTINGS_KEYS = (*_SAMPLINGS, "context", "thinks", "effort", "tools", "download")
+_DOWNLOADS = ("packed", "f16", "f32", *WEIGHT_TYPES)
 
 _RANGES = {
     "temperature": (0, 10),
@@ -27,10 +29,11 @@ def read_settings(fields: Mapping[str, Field]) -> GivenSettings:
     given: dict[str, Any] = {key: _sampling(fields[key]) for key in _SAMPLINGS if key in fields}
     if "context" in fields:
         given["context"] = fields["context"].number(MAX_CONTEXT)
-    if "thinks" in fields:
-        given["thinks"] = fields["thinks"].flag()
+    given |= {key: fields[key].flag() for key in ("thinks", "tools") if key in fields}
     if "effort" in fields:
         given["effort"] = fields["effort"].one_of(EFFORTS)
+    if "download" in fields:
+        given["download"] = fields["download"].one_of(_DOWNLOADS)
     return given
 
 

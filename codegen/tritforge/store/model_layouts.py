@@ -6,14 +6,13 @@ from contextlib import suppress
 from tritforge.convert.options import group_matmuls, layout_of
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header, read_header
-from tritforge.formats.layouts import LAYOUT_BY_NAME
+from tritforge.formats.layouts import GROUP_RIVALS, RIVALS
 from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
-from tritforge.shapes.tiles import GROUP_LAYOUTS, LAYOUTS
-from tritforge.store.last_model import recall_all
+from tritforge.shapes.tiles import LAYOUTS
+from tritforge.store.last_model import Selection, recall_all
+from tritforge.store.layout_choice import known_kernel, known_speeds
 from tritforge.store.shape_of import NamedModel
-
-_TERNARY_GROUPS = tuple(name for name in GROUP_LAYOUTS if not LAYOUT_BY_NAME[name].binary)
 
 
 def choose_layouts(home: Home, model: NamedModel, asked: Sequence[str], reporter: Reporter) -> list[str]:
@@ -39,23 +38,26 @@ def _in_use(home: Home, model: NamedModel) -> Sequence[str]:
     for selection in recall_all(home):
         if model.path and model.path.resolve() in (selection.path.resolve(), selection.path.parent.resolve()):
             with suppress(ModelError):  # its file may be gone
-                if layouts := _of_file(read_header(selection.path), selection.kernel):
+                if layouts := _of_file(home, read_header(selection.path), selection):
                     return layouts
     if model.files:
         by_preference = sorted(model.files, key=lambda header: not header.has_i2s)
-        return next(filter(None, (_of_file(header, None) for header in by_preference)), ())
-    return model.layouts[:1]
+        return next(filter(None, (_of_file(home, each, Selection(each.path)) for each in by_preference)), ())
+    speeds = known_speeds(home)
+    raced = [speeds.winner(rivals) for rivals in RIVALS if speeds and model.layouts[0] in rivals]
+    return raced or model.layouts[:1]
 
 
 def _possible(model: NamedModel) -> Sequence[str]:
-    """Set-up converts a checkpoint or I2_S to any ternary type, but runs a file of groups as it is."""
+    """Set-up converts a checkpoint or I2_S to any ternary type, but a file of groups keeps its groups."""
     if set(model.layouts) & set(LAYOUTS):
-        return (*LAYOUTS, *_TERNARY_GROUPS)
+        return (*LAYOUTS, *GROUP_RIVALS)
     if model.files:
         return [layout for header in model.files for layout in group_matmuls(header)]
-    return model.layouts if model.by_name else (*model.layouts, *_TERNARY_GROUPS)
+    return model.layouts if model.by_name else (*model.layouts, *GROUP_RIVALS)
 
 
-def _of_file(header: Header, kernel: str | None) -> Sequence[str]:
+def _of_file(home: Home, header: Header, selection: Selection) -> Sequence[str]:
+    kernel = known_kernel(home, header, selection)
     layout = layout_of(header, kernel)
-    return [layout] if layout and header.has_i2s else list(group_matmuls(header))
+    return [layout] if layout and header.has_i2s else list(group_matmuls(header, kernel))

@@ -3,6 +3,8 @@
 //   Q2_0    | d | 16 bytes |  twice a group      TQ2_0   | 64 bytes | d |            two groups
 //   PQ2_0   | d | 32 bytes |                     PTQ1_0  | 16 | 8 | 2 bytes | d |
 //   Q1_0    | d | 16 bytes |                     TQ1_0   | 32 | 16 | 4 bytes | d |   two groups
+//
+// Each ternary type has a layout of its own, of about its size, and can also be packed into the other ternary one.
 
 #include "../packing.h"
 
@@ -22,10 +24,12 @@ static inline void two_bit_block(panel rows, int scale, int first_half, int seco
 }
 
 static void from_pq2_0(panel rows, uint8_t * block) { two_bit_block(rows, 0, 2, 18, block); }
+static void first_of_tq2_0(panel rows, uint8_t * block) { two_bit_block(rows, 64, 0, 16, block); }
+static void second_of_tq2_0(panel rows, uint8_t * block) { two_bit_block(rows, 64, 32, 48, block); }
 
 static void from_tq2_0(panel rows, uint8_t * block) {
-    two_bit_block(rows, 64, 0, 16, block);
-    two_bit_block(rows, 64, 32, 48, block + BAND_PANELS * tf_q2_0_layout.block_size);
+    first_of_tq2_0(rows, block);
+    second_of_tq2_0(rows, block + BAND_PANELS * tf_q2_0_layout.block_size);
 }
 
 static void from_q2_0(panel rows, uint8_t * block) {
@@ -39,6 +43,31 @@ static void from_q2_0(panel rows, uint8_t * block) {
             memset(block + SCALES_SIZE + quad * QUAD_BYTES + 4 * row, FOUR_ZEROS, 4);
         }
     }
+}
+
+// Writes a block of tq1_0, where `from` would write one of q2_0.
+static void through_quads(pack_blocks * from, panel rows, uint8_t * block) {
+    uint8_t      wide[SCALES_SIZE + QUADS_SIZE];
+    signed_strip weights[BLOCK];
+    from(rows, wide);
+    for (int quad = 0; quad < 8; quad++) {
+        strip four[4];
+        memcpy(four, wide + SCALES_SIZE + quad * QUAD_BYTES, QUAD_BYTES);
+        transpose_bytes(4, four);  // twice undoes once
+        transpose_bytes(4, four);
+        _Pragma("GCC unroll 16")
+        for (int i = 0; i < 16; i++) weights[16 * quad + i] = (signed_strip) (four[i / 4] >> i % 4 * 2 & 3) - 1;
+    }
+    memcpy(block, wide, SCALES_SIZE);
+    write_triples(weights, block + SCALES_SIZE);
+}
+
+static void from_q2_0_in_tq1_0(panel rows, uint8_t * block) { through_quads(from_q2_0, rows, block); }
+static void from_pq2_0_in_tq1_0(panel rows, uint8_t * block) { through_quads(from_pq2_0, rows, block); }
+
+static void from_tq2_0_in_tq1_0(panel rows, uint8_t * block) {
+    through_quads(first_of_tq2_0, rows, block);
+    through_quads(second_of_tq2_0, rows, block + BAND_PANELS * tf_tq1_0_layout.block_size);
 }
 
 static void from_q1_0(panel rows, uint8_t * block) {
@@ -56,7 +85,20 @@ static inline void read_digits(const strip * bytes, int count, int digits, signe
     }
 }
 
-static inline void base_3_blocks(panel rows, int groups, uint8_t * block) {
+// Takes a strip of -1, 0 and 1 for each column.
+static inline void write_quads(const signed_strip * weights, uint8_t * codes) {
+    for (int quad = 0; quad < 8; quad++) {
+        strip four[4];
+        for (int j = 0; j < 4; j++) {
+            const signed_strip * w = weights + 16 * quad + 4 * j;
+            four[j] = (strip) (w[0] + 1) | (strip) (w[1] + 1) << 2 | (strip) (w[2] + 1) << 4 | (strip) (w[3] + 1) << 6;
+        }
+        transpose_bytes(4, four);
+        memcpy(codes + quad * QUAD_BYTES, four, QUAD_BYTES);
+    }
+}
+
+static EXPANDED void base_3_blocks(panel rows, int groups, const block_layout * layout, uint8_t * block) {
     const int    size = 26 * groups;
     strip        bytes[52];
     signed_strip weights[2 * BLOCK];
@@ -64,14 +106,20 @@ static inline void base_3_blocks(panel rows, int groups, uint8_t * block) {
     read_digits(bytes, 16 * groups, 5, weights);
     read_digits(bytes + 16 * groups, 8 * groups, 5, weights + 80 * groups);
     read_digits(bytes + 24 * groups, 2 * groups, 4, weights + 120 * groups);
-    for (int group = 0; group < groups; group++, block += BAND_PANELS * tf_tq1_0_layout.block_size) {
+    for (int group = 0; group < groups; group++, block += BAND_PANELS * layout->block_size) {
         copy_scales(rows, size, block);
-        write_triples(weights + group * BLOCK, block + SCALES_SIZE);
+        if (layout == &tf_q2_0_layout) {
+            write_quads(weights + group * BLOCK, block + SCALES_SIZE);
+        } else {
+            write_triples(weights + group * BLOCK, block + SCALES_SIZE);
+        }
     }
 }
 
-static void from_ptq1_0(panel rows, uint8_t * block) { base_3_blocks(rows, 1, block); }
-static void from_tq1_0(panel rows, uint8_t * block) { base_3_blocks(rows, 2, block); }
+static void from_ptq1_0(panel rows, uint8_t * block) { base_3_blocks(rows, 1, &tf_tq1_0_layout, block); }
+static void from_tq1_0(panel rows, uint8_t * block) { base_3_blocks(rows, 2, &tf_tq1_0_layout, block); }
+static void from_ptq1_0_in_q2_0(panel rows, uint8_t * block) { base_3_blocks(rows, 1, &tf_q2_0_layout, block); }
+static void from_tq1_0_in_q2_0(panel rows, uint8_t * block) { base_3_blocks(rows, 2, &tf_q2_0_layout, block); }
 
 static void pack(const group_encoding * encoding, pack_blocks * from, int m, int k, const uint8_t * file,
                  int first_row, int count, uint8_t * packed) {
@@ -167,8 +215,17 @@ ENCODING(ptq1_0, tq1_0, always,          never,          128, 28, IN_TURN);
 ENCODING(tq1_0,  tq1_0, always,          never,          256, 54, IN_TURN);
 ENCODING(q1_0,   q1_0,  always,          never,          128, 18, IN_TURN);
 
+ENCODING(q2_0_in_tq1_0,  tq1_0, q2_0_is_regular, q2_0_has_twos,  128, 36, IN_TURN);
+ENCODING(pq2_0_in_tq1_0, tq1_0, always,          pq2_0_has_twos, 128, 34, IN_TURN);
+ENCODING(tq2_0_in_tq1_0, tq1_0, always,          tq2_0_has_twos, 256, 66, PLANES_UP);
+ENCODING(ptq1_0_in_q2_0, q2_0,  always,          never,          128, 28, IN_TURN);
+ENCODING(tq1_0_in_q2_0,  q2_0,  always,          never,          256, 54, IN_TURN);
+
 const tf_encoding * tf_find_encoding(const char * name) {
-    static const group_encoding * const all[] = { &q2_0, &pq2_0, &tq2_0, &ptq1_0, &tq1_0, &q1_0 };
+    static const group_encoding * const all[] = {
+        &q2_0, &pq2_0, &tq2_0, &ptq1_0, &tq1_0, &q1_0,
+        &q2_0_in_tq1_0, &pq2_0_in_tq1_0, &tq2_0_in_tq1_0, &ptq1_0_in_q2_0, &tq1_0_in_q2_0,
+    };
     for (size_t i = 0; i < sizeof(all) / sizeof(all[0]); i++) {
         if (strcmp(all[i]->public.name, name) == 0) return &all[i]->public;
     }

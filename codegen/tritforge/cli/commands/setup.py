@@ -6,6 +6,7 @@ from itertools import groupby
 from tritforge.cli import options
 from tritforge.cli.building import add_build, build_options
 from tritforge.cli.console import RichReporter
+from tritforge.convert.options import NAMED_KERNELS
 from tritforge.convert.preparing import Conversion
 from tritforge.engine.installed import gpu_library
 from tritforge.formats.gguf_header import read_header
@@ -103,7 +104,7 @@ def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> No
 
 
 def _next_command(selection: Selection) -> str:
-    kernel = ["--kernel", selection.kernel] if selection.kernel else []
+    kernel = ["--kernel", selection.kernel] if selection.kernel in NAMED_KERNELS else []
     header = read_header(selection.path)
     task = ["-cnv"] if header.has_chat_template and not embeds(header) else ["-p", "Once upon a time"]
     return advice.command_line("run", "-m", selection.path, *kernel, *task)

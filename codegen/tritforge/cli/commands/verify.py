@@ -7,6 +7,7 @@ from tritforge.checkpoint.locating import is_gguf_file
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
 from tritforge.convert.model import open_model
+from tritforge.convert.options import KERNELS
 from tritforge.convert.recipe import converted_files, origin_of
 from tritforge.convert.runnable import check_runnable
 from tritforge.engine.installed import SERVER
@@ -16,7 +17,6 @@ from tritforge.host.cpu import usable_cores
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.pipeline import require_tools
-from tritforge.shapes.tiles import LAYOUTS
 from tritforge.store.built_shapes import shape_folders
 from tritforge.store.naming import resolve
 from tritforge.verify.comparison import VectorVerdict, Verdict, open_weights, verify
@@ -41,7 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="or MODEL:TAG; default: each file that set-up wrote for the checkpoint; without -md, a file is "
         "checked by its own weights",
     )
-    parser.add_argument("--kernel", choices=LAYOUTS, help="default: the one that the file names")
+    parser.add_argument("--kernel", choices=KERNELS, help="default: the file's own")
     options.add_threads(parser)
     options.add_ternarize(parser)
 
