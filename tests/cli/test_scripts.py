@@ -54,6 +54,8 @@ def test_piped_input_and_files_come_before_the_question_however_they_were_saved(
     expected = turn_of(ready, "one\ntwo\n\nSummarise")
     assert turn_of(ready, "Summarise", stdin="one\ntwo\n") == expected
     assert turn_of(ready, "Summarise", "-f", "a.txt") == expected
+    (ready.cwd / "a.txt").write_text("one\r\ntwo", "utf-16")
+    assert turn_of(ready, "Summarise", "-f", "a.txt") == expected
     assert turn_of(ready, "Summarise", stdin="one\rtwo\r") == expected
     assert turn_of(ready, "Summarise") != expected
 
@@ -65,7 +67,7 @@ def test_piped_input_and_files_come_before_the_question_however_they_were_saved(
         (["What", "is", "it"], 2, "put a question in quotes"),
         ([" "], 2, "the question is empty"),
         (["Why?", "-f", "none.txt"], 1, "none.txt: No such file"),
-        (["Why?", "-f", "wide.txt"], 1, "wide.txt is not UTF-8 text; save it as UTF-8"),
+        (["Why?", "-f", "latin.txt"], 1, "latin.txt: a file is not UTF-8 text.*; save it as UTF-8"),
         (["Why?", "-f", "huge.txt"], 1, "is over 16 MB"),
         (["-p", "Sum up", "-f", "wide.txt"], 2, "-f goes with a question"),
         (["Why?", "--schema", "wide.txt"], 2, "wide.txt is not valid JSON"),
@@ -90,6 +92,7 @@ def test_piped_input_and_files_come_before_the_question_however_they_were_saved(
 )
 def test_mistakes_are_named(ready, words, status, message):
     (ready.cwd / "wide.txt").write_text("text", "utf-16")
+    (ready.cwd / "latin.txt").write_text("café", "latin-1")
     with (ready.cwd / "huge.txt").open("wb") as huge:
         huge.truncate(MOST_INPUT_BYTES + 1)
     result = run(ready, *words, status=status)

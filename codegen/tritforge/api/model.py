@@ -5,6 +5,7 @@ import secrets
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import groupby
 from threading import Lock
 from typing import Any, Literal, TypedDict, overload
 
@@ -18,6 +19,7 @@ from tritforge.host.paths import Home, users_path
 from tritforge.host.progress import Collector
 from tritforge.requests.reading import read_request
 from tritforge.requests.replies import Piece, Reply
+from tritforge.runs.attachments import Attachment, content_of, pieces_of
 from tritforge.runs.client import Client, LimitNames
 from tritforge.runs.plan import plan_run
 from tritforge.runtime.run import RunOptions
@@ -25,6 +27,7 @@ from tritforge.runtime.traits import embeds
 from tritforge.shapes.settings import EFFORTS
 
 _Json = Mapping[str, Any]
+_Messages = str | Sequence[_Json] | Sequence[str | bytes | os.PathLike[str]]
 _GENERATED_TOKENS = 128
 
 
@@ -129,7 +132,7 @@ class Model:
     @overload
     def chat(
         self,
-        messages: str | Sequence[_Json],
+        messages: _Messages,
         *,
         stream: Literal[False] = False,
         **settings: Unpack[_ChatSettings],
@@ -137,16 +140,24 @@ class Model:
 
     @overload
     def chat(
-        self, messages: str | Sequence[_Json], *, stream: Literal[True], **settings: Unpack[_ChatSettings]
+        self, messages: _Messages, *, stream: Literal[True], **settings: Unpack[_ChatSettings]
     ) -> Stream: ...
 
     def chat(
-        self, messages: str | Sequence[_Json], *, stream: bool = False, **settings: Unpack[_ChatSettings]
+        self, messages: _Messages, *, stream: bool = False, **settings: Unpack[_ChatSettings]
     ) -> Answer | Stream:
-        """Answer OpenAI-style messages, or one question. A stream that is dropped stops the work."""
+        """Answer OpenAI-style messages, or one question: a text, or a list of texts and files.
+
+        A stream that is dropped stops the work.
+        """
         if stream and settings.get("tools"):
             raise ModelError("a stream gives only text, and would lose tool calls", remedy="leave out stream")
-        turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        turns: object = messages
+        match messages:
+            case [*given] if not any(isinstance(each, bytes | os.PathLike) for each in given):
+                turns = [_with_files(message, self._client) for message in given]
+            case str() | [*_]:
+                turns = [_with_files({"role": "user", "content": messages}, self._client)]
         return self._answer({"messages": turns}, settings, _ChatSettings.__optional_keys__, stream)
 
     @overload
@@ -202,6 +213,35 @@ class Model:
         for name in Answer.__annotations__:
             setattr(answer, name, getattr(reply, name))
         return answer
+
+
+def _with_files(message: Any, client: Client) -> Any:
+    """In a list of parts, a path or bytes is a file, and a str is always text."""
+    match message:
+        case {"content": [*parts]} if not all(isinstance(part, Mapping) for part in parts):
+            try:
+                return {**message, "content": _content(parts, client)}
+            except OSError as error:
+                raise from_os_error(error) from error
+    return message
+
+
+def _content(parts: Sequence[object], client: Client) -> list[Any]:
+    content: list[Any] = []
+    for is_ours, group in groupby(parts, lambda part: isinstance(part, str | bytes | os.PathLike)):
+        if not is_ours:
+            content += group
+            continue
+        pieces = pieces_of(list(map(_attachment, group)), client.run.picture_tokens, client.reporter)
+        own = content_of(pieces)
+        content += [{"type": "text", "text": own}] if isinstance(own, str) else own
+    return content
+
+
+def _attachment(part: Any) -> Attachment | str:
+    if isinstance(part, os.PathLike):
+        return Attachment.read(users_path(part))
+    return Attachment(None, part) if isinstance(part, bytes) else str(part)
 
 
 def _text(value: object) -> str:

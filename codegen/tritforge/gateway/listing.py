@@ -25,6 +25,10 @@ async def names(models: ManyModels, call: Call) -> Response:
             "created": 0,
             "owned_by": "tritforge",
             "status": {"value": models.status(name)},
+            "architecture": {
+                "input_modalities": ["text", "image"] if run.picture_tokens else ["text"],
+                "output_modalities": ["text"],
+            },
             "context_length": trained_tokens(run.model),
         }
         for name, run in models.runs.items()

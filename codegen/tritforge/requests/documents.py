@@ -41,6 +41,10 @@ def left_out_note(cause: str) -> str:
     return f"[Left out: {cause}.]"
 
 
+def is_picture_or_pdf(data: bytes) -> bool:
+    return bool(kind_of(data)) or b"%PDF-" in data[:_HEADER_BYTES]
+
+
 def read_file(data: bytes, picture_tokens: int) -> Contents:
     """`picture_tokens` caps each picture, and is 0 for a model that does not see."""
     if kind_of(data):

@@ -11,9 +11,9 @@ from tritforge.requests.pictures import Picture
 from tritforge.runtime.engine import Json
 
 MOST_FILE_BYTES = 128 << 20
-MOST_TEXT_CHARACTERS = 16 << 20  # several times the longest context
+MOST_TEXT_BYTES = 16 << 20  # several times the longest context
 
-Piece = str | Picture
+Item = str | Picture
 
 
 @dataclass(frozen=True)
@@ -32,26 +32,29 @@ class Attachment:
         return cls(path, data)
 
     def contents(self, picture_tokens: int) -> documents.Contents:
+        if len(self.data) > MOST_TEXT_BYTES and not documents.is_picture_or_pdf(self.data):
+            raise RequestError(
+                f"{self.path or 'a text'} is over {MOST_TEXT_BYTES >> 20} MB, which no context holds",
+                remedy="split it",
+            )
         try:
-            contents = documents.read_file(self.data, picture_tokens)
+            return documents.read_file(self.data, picture_tokens)
         except RequestError as error:
             cause = f"cannot read {self.path}: {error.cause}" if self.path else error.cause
             raise RequestError(cause, remedy=error.remedy) from None
-        if sum(len(piece) for piece in contents.pieces if isinstance(piece, str)) > MOST_TEXT_CHARACTERS:
-            raise RequestError(
-                f"{self.path or 'a text'} is over {MOST_TEXT_CHARACTERS >> 20} MB, which no context holds",
-                remedy="split it",
-            )
-        return contents
 
 
-def pieces_of(files: Sequence[Attachment], picture_tokens: int, reporter: Reporter) -> list[Piece]:
+def pieces_of(files: Sequence[Attachment | str], picture_tokens: int, reporter: Reporter) -> list[Item]:
     """Files are named where there are several, so that a question can tell them apart."""
-    pieces: list[Piece] = []
+    pieces: list[Item] = []
+    has_several = sum(isinstance(file, Attachment) for file in files) > 1
     for file in files:
+        if isinstance(file, str):
+            pieces.append(file)
+            continue
         contents = file.contents(picture_tokens)
         own = list(contents.pieces)
-        if len(files) > 1 and file.path:
+        if has_several and file.path:
             name = f"{file.path.name}:"
             own[:1] = [f"{name}\n{own[0]}"] if isinstance(own[0], str) else [name, own[0]]
         if contents.left_out:
@@ -61,7 +64,7 @@ def pieces_of(files: Sequence[Attachment], picture_tokens: int, reporter: Report
     return pieces
 
 
-def content_of(pieces: Iterable[Piece | None]) -> str | list[Json]:
+def content_of(pieces: Iterable[Item | None]) -> str | list[Json]:
     """Of a message. Texts that are neighbours become paragraphs of one, and only pictures make it a list."""
     parts: list[Json] = []
     for piece in pieces:

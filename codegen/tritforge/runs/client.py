@@ -43,7 +43,7 @@ class Client:
         self._start = partial(Engine, home.bin, reporter=reporter, log=log or EngineLog(home.log(Log.RUN)))
         self.engine, self.limits = self._start(run), limits or LimitNames()
         self._abilities: rules.Abilities | None = None
-        self._home, self._reporter = home, reporter
+        self._home, self.reporter = home, reporter
         self._seeing: Engine | None = None  # the one that has loaded the encoder
 
     @property
@@ -107,7 +107,7 @@ class Client:
     def prepare_encoder(self) -> None:
         """Before a request with pictures. For the first, this can take a download."""
         if encoder := self.run.encoder:
-            file = obtain_encoder(self._home, encoder, self._reporter)
+            file = obtain_encoder(self._home, encoder, self.reporter)
             if self._seeing is not self.engine and not self.run.gpu:
                 require_memory_for(file)
             self._seeing = self.engine

@@ -25,7 +25,7 @@ _SHARE_FOR_CONTEXT, _SHARE_FOR_CONVERSATIONS, _SHARE_TO_SPARE = 0.8, 0.5, 0.25
 _STEP = 1024
 _FEWEST_TOKENS = 4096  # also more than a template puts around a question
 _LONGEST_BATCH = 4096  # whose buffers grow with its square
-_USUAL_TOKEN_BYTES = 4
+USUAL_TOKEN_BYTES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +112,7 @@ def models_that_fit(models: Sequence[tuple[Header, int]]) -> int:
 def _demand(settings: ModelSettings, job: Job, answer_tokens: int) -> tuple[int, int, int]:
     """The tokens that are likely to be enough, those that are wanted, and those for memory to spare."""
     usual = settings.context or AGENT_TOKENS
-    likely, most = job.input_bytes // _USUAL_TOKEN_BYTES, job.input_bytes + -job.input_bytes % _STEP
+    likely, most = job.input_bytes // USUAL_TOKEN_BYTES, job.input_bytes + -job.input_bytes % _STEP
     if not (job.answers_once or job.each_line):
         return usual + likely, usual + most, (settings.context or 2 * AGENT_TOKENS) + most
     answer = usual if answer_tokens < 0 else _FEWEST_TOKENS + answer_tokens + -answer_tokens % _STEP

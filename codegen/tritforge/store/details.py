@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from tritforge.checkpoint import names
 from tritforge.convert.model import projection_type
 from tritforge.convert.options import layout_of
 from tritforge.convert.recipe import recipe_of
@@ -21,6 +22,7 @@ from tritforge.runtime.traits import embeds, trained_tokens
 from tritforge.shapes.settings import ModelSettings
 from tritforge.store import hub
 from tritforge.store.built_shapes import shape_folders
+from tritforge.store.encoders import find_encoder
 from tritforge.store.inventory import Stored
 from tritforge.store.last_model import Selection, last_use, recall
 from tritforge.store.model_settings import model_settings
@@ -48,6 +50,7 @@ def summary(home: Home, model: Stored) -> dict[str, Any]:
         "path": str(model.path.absolute()),
         "repo": hub.origin(model.path),
         "types": list(dict.fromkeys(map(_type_of_file, model.ggufs))),
+        "encoders": names.encoder_names(file.name for file in model.files),
         "bytes": sum(file.stat().st_size for file in model.files),
         "last_used": used and datetime.fromtimestamp(used).astimezone().isoformat(timespec="seconds"),
         "default": default in model.selections,
@@ -70,6 +73,8 @@ def details(home: Home, selection: Selection, header: Header) -> dict[str, Any]:
         "chat": bool(template) and not embeds(header),
     }
     can |= {"think": settings.thinks, "tools": "tools" in template}
+    encoder = find_encoder(home, header, settings)
+    can["see"] = encoder is not None
     return {
         "file": str(header.path.absolute()),
         "repo": hub.origin(header.path.parent),
@@ -81,6 +86,8 @@ def details(home: Home, selection: Selection, header: Header) -> dict[str, Any]:
         "trained_context": trained_tokens(header),
         "default_context": run_sizes(header, settings).context,
         "can": [name for name, able in can.items() if able],
+        "encoder": encoder
+        and {"file": str(encoder.path), "bytes": encoder.nbytes or None, "present": encoder.path.is_file()},
         "sampling": {} if embeds(header) else _sampling(header, settings),
         "chat_template": template or None,
     }

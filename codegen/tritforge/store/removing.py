@@ -35,7 +35,7 @@ def remove_model(home: Home, path: Path) -> Removal:
     """`path` is a model's folder, or one of its files. Callers hold the lock."""
     is_whole = path.is_dir()
     folder = path if is_whole else path.parent
-    parts = None if is_whole else _parts(path)
+    parts = None if is_whole else _with_idle_encoders(folder, _parts(path))
     downloads = _downloads(folder, parts)
     ours = [file for file, is_ours in downloads.items() if is_ours] + _written_files(home, folder, parts)
     unchecked = [file for file, is_ours in downloads.items() if is_ours is None and file not in ours]
@@ -74,6 +74,14 @@ def _parts(file: Path) -> set[str]:
     with suppress(ModelError):
         return {part.name for part in read_header(file).files}
     return {file.name}
+
+
+def _with_idle_encoders(folder: Path, parts: set[str]) -> set[str]:
+    """An encoder goes with the last of the files that it serves."""
+    rest = [file.name for file in names.list_files(folder).values() if file.name not in parts]
+    return (
+        parts if names.gguf_names(rest) or names.weight_names(rest) else parts | {*names.encoder_names(rest)}
+    )
 
 
 def _downloads(folder: Path, only: set[str] | None) -> dict[Path, bool | None]:

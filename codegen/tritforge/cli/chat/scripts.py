@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from pathlib import Path
 from queue import Empty, Queue
 from threading import Thread
 
@@ -19,28 +18,19 @@ from tritforge.requests.errors import AnswerError, TooLongError
 from tritforge.requests.reasoning import why_closed
 from tritforge.requests.replies import Reply
 from tritforge.requests.request import Request
+from tritforge.runs.attachments import Item, content_of
 from tritforge.runs.client import Client
 from tritforge.runs.conversation import Conversation
 from tritforge.runs.embedding import Embedder
 from tritforge.runtime.engine import Json
 
 
-def attachments(files: Sequence[Path], with_input: bool) -> list[str]:
-    """Files are named where there are several, so that a question can tell them apart."""
-    texts = [streams.read_text(file) for file in files]
-    if len(files) > 1:
-        texts = [f"{file.name}:\n{text}" for file, text in zip(files, texts, strict=True)]
-    if with_input and sys.stdin and not os.isatty(0):
-        texts.append(streams.read_text(None))
-    return texts
+def piped_text() -> str | None:
+    return streams.read_text(None) if sys.stdin and not os.isatty(0) else None
 
 
-def joined(*parts: str | None) -> str:
-    return "\n\n".join(part.strip("\n") for part in parts if part and part.strip())
-
-
-def question(text: str) -> Json:
-    return {"role": "user", "content": text}
+def question(text: str, attached: Sequence[Item] = ()) -> Json:
+    return {"role": "user", "content": content_of([*attached, text]) if attached else text}
 
 
 def continue_prompt(client: Client, request: Request, display: Display) -> None:
@@ -96,12 +86,16 @@ def embed_each_line(embedder: Embedder, reporter: Reporter) -> None:
     _require_none(failed)
 
 
-def answer_each_line(empty: Conversation, start: str, display: Display) -> None:
+def answer_each_line(empty: Conversation, start: Sequence[Item], display: Display) -> None:
     """A line that cannot be answered still gets its line, so that the rest stay in step."""
     failed = []
     # With the break after it, the question cannot be found again within a line.
-    last = start + "\n\n" if start else (empty.system or {}).get("content", "").strip()
-    shared = [*empty.settings.shared, last]
+    if not (content := content_of(start)):
+        last = (empty.system or {}).get("content", "").strip()
+    else:
+        last = content if isinstance(content, str) else content[-1].get("text", "")
+        last += "\n\n" if last else ""
+    shared = [*empty.settings.shared, last] if last else [last]
     empty = replace(empty, settings=replace(empty.settings, shared=shared, rest_is_used_once=True))
     for number, result in enumerate(_answers(empty, start), 1):
         if isinstance(result, EngineError):
@@ -124,7 +118,7 @@ def _require_none(failed: Sequence[int]) -> None:
         )
 
 
-def _answers(empty: Conversation, start: str) -> Iterator[Reply | EngineError]:
+def _answers(empty: Conversation, start: Sequence[Item]) -> Iterator[Reply | EngineError]:
     """In the order of the input's lines, of which several are answered at once."""
 
     def answer(line: str | EngineError) -> Reply | EngineError:
@@ -133,7 +127,7 @@ def _answers(empty: Conversation, start: str) -> Iterator[Reply | EngineError]:
         reply = Reply(stop="end")
         try:
             if line.strip():
-                list(replace(empty, turns=[]).answer(question(joined(start, line)), reply))
+                list(replace(empty, turns=[]).answer(question(line, start), reply))
         except (TooLongError, AnswerError) as error:
             return error
         return reply

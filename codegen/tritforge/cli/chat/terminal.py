@@ -14,14 +14,16 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
-from tritforge.cli.chat.display import Display
+from tritforge.cli.chat.display import Display, ctrl_c_stops_only_this
 from tritforge.cli.chat.sampling import SETTINGS
 from tritforge.cli.chat.scripts import question, take_turn
 from tritforge.errors import EngineError, TritforgeError, from_os_error
 from tritforge.host.paths import users_path
+from tritforge.host.progress import SILENT
 from tritforge.requests import reasoning, rules
 from tritforge.requests.replies import Reply
 from tritforge.requests.request import Request
+from tritforge.runs.attachments import Attachment, pieces_of
 from tritforge.runs.conversation import Conversation
 from tritforge.runs.saved_chats import SavedChats
 from tritforge.runtime.engine import Json
@@ -41,8 +43,14 @@ class TerminalChat:
         self._chat, self._display, self._say = conversation, display, display.reporter.note
         self._last: Reply | None = None
         self._files = SavedChats()
+        self._attached: list[Attachment] = []  # to the next message
         self._commands: dict[str, tuple[Callable[[str], None], str, str]] = {
             "/help": (self._help, "", "Show this list."),
+            "/attach": (
+                self._attach,
+                "[FILE]",
+                'Add a text, picture or PDF to the next message. "" drops them.',
+            ),
             "/clear": (self._clear, "", "Forget the conversation, and keep the system prompt."),
             "/system": (self._system, "[TEXT]", 'Show or set the system prompt. "" removes it.'),
             "/set": (self._set, "[NAME VALUE]", "Show or change the settings."),
@@ -89,7 +97,32 @@ class TerminalChat:
                 )
             self._commands[name][0](command[2] or "")
         elif text := _unquoted(line):
-            self._answer(question(text))
+            self._ask(text)
+
+    def _ask(self, text: str) -> None:
+        """Files stay attached until a turn has been taken with them."""
+        turn = question(text, pieces_of(self._attached, self._chat.client.run.picture_tokens, SILENT))
+        try:
+            self._answer(turn)
+        finally:
+            if any(taken is turn for taken in self._chat.turns[-2:]):
+                self._attached = []
+            elif self._attached:
+                self._say('The files stay attached; /attach "" drops them.')
+
+    def _attach(self, rest: str) -> None:
+        if rest == '""':
+            self._attached = []
+        elif rest:
+            path = _file("/attach", rest)
+            # A terminal writes a backslash before each space of a file that is dragged onto it.
+            path = path if path.exists() else _file("/attach", re.sub(r"\\([^\w.\\])", r"\1", rest))
+            with ctrl_c_stops_only_this():
+                file = Attachment.read(path)
+                pieces_of([file], self._chat.client.run.picture_tokens, self._display.reporter)
+                self._attached.append(file)
+        names = ", ".join(str(file.path) for file in self._attached)
+        self._say(f"The next message comes with {names}." if names else "No file is attached.")
 
     def _answer(self, turn: Json) -> None:
         self._last = take_turn(self._chat, turn, self._display, in_chat=True)
@@ -104,6 +137,7 @@ class TerminalChat:
 
     def _clear(self, rest: str) -> None:
         self._chat.restart([self._chat.system] if self._chat.system else [])
+        self._attached = []
         self._say("The conversation is cleared.")
 
     def _system(self, rest: str) -> None:

@@ -33,6 +33,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     table.columns[0].overflow = "fold"
     for row in rows:
         used = row["last_used"][:16].replace("T", " ") if row["last_used"] else "never"
-        cells = row["name"], ", ".join(row["types"]) or "not set up", size_in_words(row["bytes"]), used
+        held = [*row["types"], "encoder"] if row["encoders"] else row["types"]
+        cells = row["name"], ", ".join(held) or "not set up", size_in_words(row["bytes"]), used
         table.add_row(*(Text(printable(cell)) for cell in cells), "default" * row["default"])
     console().print(table)

@@ -15,14 +15,18 @@ from tritforge.cli.console import RichReporter, console
 from tritforge.host import advice
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
+from tritforge.host.progress import SILENT
+from tritforge.requests.pictures import Picture
 from tritforge.requests.reading import read_schema
 from tritforge.requests.request import Request
+from tritforge.runs.attachments import Attachment, Item, content_of, pieces_of
 from tritforge.runs.client import Client, LimitNames
 from tritforge.runs.conversation import Conversation
 from tritforge.runs.embedding import Embedder
 from tritforge.runs.plan import plan_run
+from tritforge.runtime.encoder import picture_cap
 from tritforge.runtime.run import NO_LIMIT, Run, RunOptions
-from tritforge.runtime.sizing import Job
+from tritforge.runtime.sizing import USUAL_TOKEN_BYTES, Job
 from tritforge.runtime.traits import embeds, trained_tokens
 from tritforge.store.naming import may_name_a_model
 
@@ -60,7 +64,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=options.path,
         action="append",
         default=[],
-        help="put this text file before the question; repeatable",
+        help="put this text, picture or PDF before the question; repeatable",
     )
     parser.add_argument(
         "--each-line", action="store_true", help="answer each line of the input on its own, with one line"
@@ -95,18 +99,23 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     asks = question is not None or bool(args.file)
     chats = asks or args.each_line or args.conversation or args.prompt is None
     wanted = _options(args, flags, chats)
-    attached = scripts.attachments(args.file, asks and not (args.each_line or args.conversation))
-    turn = scripts.joined(*attached, question)
-    if asks and not turn:
+    # Files are read as if the model saw, so that one that is wrong costs no download.
+    files = list(map(Attachment.read, args.file))
+    attached = pieces_of(files, picture_cap(flags), SILENT)
+    piped = scripts.piped_text() if asks and not (args.each_line or args.conversation) else None
+    texts = [text for text in (*attached, piped) if isinstance(text, str)]
+    pictures = [piece for piece in attached if isinstance(piece, Picture)]
+    if asks and not (pictures or content_of([*texts, question])):
         args.parser.error("the question is empty")
     job = Job(
-        input_bytes=len(f"{args.prompt or ''}{turn}".encode()),
+        input_bytes=len(f"{args.prompt or ''}{content_of([*texts, question])}".encode())
+        + USUAL_TOKEN_BYTES * sum(picture.tokens for picture in pictures),
         answers_once=(asks or not chats) and not (args.conversation or args.each_line),
         each_line=args.each_line,
     )
     settings = Request(
         stop=args.stop,
-        shared=attached,
+        shared=texts,
         choices=args.choices or (),
         schema=None if args.schema is None else read_schema(args.schema),
     )
@@ -116,6 +125,8 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         return _embed(
             home, args, replace(run, context=wanted.context or trained_tokens(run.model)), asks, reporter
         )
+    attached = pieces_of(files, run.picture_tokens if pictures else picture_cap(flags), reporter)
+    turn = [piece for piece in (*attached, piped, question) if piece]
     run_options.announce(home, run, reporter)
     display = Display(reporter, as_json=args.json, waits=settings.has_fixed_form)
     if chats:
@@ -159,7 +170,7 @@ def _chat(
     args: Namespace,
     run: Run,
     settings: Request,
-    turn: str,
+    turn: list[Item],
     display: Display,
     unescape: Callable[[str], str],
 ) -> None:
@@ -174,7 +185,7 @@ def _chat(
         if args.each_line:
             return scripts.answer_each_line(chat, turn, display)
         if turn:
-            scripts.take_turn(chat, scripts.question(turn), display, in_chat=goes_on)
+            scripts.take_turn(chat, scripts.question("", turn), display, in_chat=goes_on)
         if is_typed:
             from tritforge.cli.chat.terminal import TerminalChat  # slow to import
 

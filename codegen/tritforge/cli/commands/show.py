@@ -2,6 +2,7 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from tritforge.cli import options
 from tritforge.cli.console import RichReporter
@@ -26,6 +27,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print them as JSON, with the chat template")
 
 
+def _encoder(file: str, bytes: int | None, present: bool) -> str:
+    size = f" ({size_in_words(bytes)})" if bytes else ""
+    return f"{file}{size}" if present else f"{Path(file).name}{size}, which the first picture downloads"
+
+
 def main(args: Namespace, reporter: RichReporter) -> None:
     home = Home.find()
     if args.model:
@@ -47,6 +53,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         "Type": f"{found['type']}, on {found['kernels']} kernels",
         "Context": f"{found['default_context']} tokens by default; trained on {found['trained_context']}",
         "Can": ", ".join(found["can"]),
+        "Encoder": found["encoder"] and _encoder(**found["encoder"]),
         "Sampling": ", ".join(f"{name} {value:g}" for name, value in found["sampling"].items()),
     }
     for label, value in lines.items():
