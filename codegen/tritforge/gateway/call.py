@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from tritforge.gateway.dialects.base import Dialect
 from tritforge.gateway.faults import HttpError
 from tritforge.gateway.models import Models
 from tritforge.host.network import LOOPBACK
+from tritforge.requests.media import refuse_links
 from tritforge.runs.client import Client
 from tritforge.runtime.engine import Json
 
@@ -27,6 +29,8 @@ _Result = TypeVar("_Result")
 MOST_BODY_BYTES = 16 << 20  # several times the longest context
 MOST_BODY_BYTES_WITH_PICTURES = 64 << 20  # clients send every photo of a conversation again, at full size
 
+_JSON_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+_PAGE_TOOLS = ("/tools", "/cors-proxy")  # they take no media, and are off unless the server's owner says so
 _STREAM_NAME = "x-conversation-id"  # by which the chat page takes a stream up again
 # The engine gets its own key, and no sign of a browser. The rest belong to one connection.
 _NOT_PASSED = frozenset(
@@ -88,6 +92,8 @@ class Call:
         """Pass the request on with its own query and headers."""
         if not {".", ".."}.isdisjoint(path.split("/")):  # they could lead to a route that has rules
             refuse_route()
+        if path not in _PAGE_TOOLS and _JSON_OBJECT.match(data):
+            refuse_links(self.json())
         query = self.http.scope["query_string"].decode("latin-1")
         target = f"{path}?{query}" if query else path
         return await self._open(

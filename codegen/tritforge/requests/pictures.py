@@ -5,6 +5,7 @@ import io
 import math
 import re
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
@@ -69,7 +70,7 @@ def read_picture(data: bytes, most_tokens: int) -> Picture:
     from PIL import GifImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
     # Not Image.open, whose own limit on pixels is the whole process's.
-    readers = {
+    readers: dict[str, Callable[[io.BytesIO], Image]] = {
         "PNG": PngImagePlugin.PngImageFile,
         "JPEG": JpegImagePlugin.JpegImageFile,
         "WebP": WebPImagePlugin.WebPImageFile,
