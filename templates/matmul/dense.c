@@ -40,7 +40,7 @@ static division lay_out(const tf_product * p, cut c) {
     d.prepared    = aligned(d.kernel->prepared_size(d.part_blocks, c.batch));
     d.normed      = aligned(sizeof(float) * p->k);
     d.bands       = aligned(sizeof(band) * most);
-    d.scratch     = aligned(d.kernel->scratch_size(c.batch, most * BAND_ROWS));
+    d.scratch     = aligned(d.kernel->scratch_size(d.part_blocks, c.batch, most * BAND_ROWS));
     d.packed      = p->packed || in_place(p) ? 0 : most * band_size(p);
     return d;
 }
@@ -101,6 +101,11 @@ static void prepare_token(const tf_product * p, const division * d, int token, i
     }
 }
 
+// The prepared tokens of the thread's last job. They are noted where its normed token was.
+static const void ** last_tokens(const tf_product * p, const division * d, int thread) {
+    return (const void **) ((uint8_t *) p->work + thread_at(d, thread));
+}
+
 // Threads share out blocks rather than tokens, so that one token keeps them all busy.
 static int prepare_share(const tf_product * p, int thread) {
     const division d = divide(p);
@@ -111,6 +116,7 @@ static int prepare_share(const tf_product * p, int thread) {
         prepare_token(p, &d, (int) (piece / blocks), first, first + count, (float *) ((uint8_t *) p->work + thread_at(&d, thread)));
         piece += count;
     }
+    memset(last_tokens(p, &d, thread), 0, sizeof(void *));
     return d.cut.ranges.count * d.batches * d.cut.parts;
 }
 
@@ -150,13 +156,15 @@ static void run_job(const tf_product * p, int number, int thread) {
             bands[i].sums = sums_of(p, &d, part, band_number, batch * c->batch);
         }
     }
+    const void * prepared = work + prepared_at(&d, batch, part), ** last = last_tokens(p, &d, thread);
     const job j = {
         .product = p, .layout = layout, .blocks = blocks_of(&d, part),
         .n = tokens_of(p, &d, batch), .first_token = batch * c->batch,
         .bands = bands, .band_count = count * c->together, .prefetch = c->choice->prefetch,
         .token_scales = p->encoding ? NULL : (const float *) work + batch * c->batch,
-        .prepared = work + prepared_at(&d, batch, part), .scratch = scratch,
+        .prepared = prepared, .scratch = scratch, .same_tokens = *last == prepared,
     };
+    *last = prepared;
     d.kernel->run(&j);
 }
 

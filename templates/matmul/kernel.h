@@ -26,6 +26,7 @@ typedef struct {
     const float * token_scales;  // without groups
     const void * prepared;
     void * scratch;
+    int same_tokens;  // the scratch is as this thread's last job left it, and that had the same `prepared`
 } job;
 
 struct tf_kernel {
@@ -33,7 +34,7 @@ struct tf_kernel {
     size_t (*prepared_size)(int blocks, int n);
     // Takes one block of one token, in the order of the packed columns. With groups, it stands for q times scale.
     void (*prepare)(int blocks, int n, int token, int block, const int8_t * q, float scale, void * prepared);
-    size_t (*scratch_size)(int n, int rows);
+    size_t (*scratch_size)(int blocks, int n, int rows);
     void (*run)(const job * j);
 };
 

@@ -13,7 +13,7 @@
 //   strip:    | row 0: 1 byte | row 1: 1 byte | ... |
 //
 // In quads and pairs, byte j of a row holds columns 4j to 4j + 3, from the low bits up, each as its weight + 1.
-// In bits it holds columns 8j to 8j + 7. A nibble of triples is |9a + 3b + c|, for the columns of triple_column.
+// In bits it holds columns 8j to 8j + 7. A nibble of triples is |a + 3b + 9c|, for the columns of triple_column.
 // A file whose bytes have another order is packed as it is, and the activations move instead.
 //
 // Masking one of a byte's four planes out of a quad leaves four codes for each row, in one 32-bit lane. They
@@ -37,15 +37,23 @@
 
 #define TRIPLES 40
 
-// Triple j < 30 is the first three of every four columns, and the others share the fourths.
+// A triple's weights for each value of its nibble, if its sign is plus.
+#define FIRST_WEIGHTS  0, 1, -1, 0, 1, -1,  0,  1, -1, 0, 1, -1, 0, 1
+#define SECOND_WEIGHTS 0, 0,  1, 1, 1, -1, -1, -1,  0, 0, 0,  1, 1, 1
+#define THIRD_WEIGHTS  0, 0,  0, 0, 0,  1,  1,  1,  1, 1, 1,  1, 1, 1
+
+// Four strips hold eight triples, which cover six fours of columns. Triples 2 to 7 are the first three columns of
+// each, and triples 0 and 1 share the fourths. Strips 2i and 2i + 1 fill one vector, and never need each other.
+static inline int triple_strip(int triple) { return triple / 4 * 2 + triple % 2; }
+static inline int triple_nibble(int triple) { return triple / 2 % 2; }
 static inline int triple_column(int triple, int place) {
-    return triple < 30 ? 4 * triple + place : 4 * (triple - 30 + 10 * place) + 3;
+    const int first = triple / 8 * 24, own = triple % 8;
+    return first + (own < 2 ? 4 * (own + 2 * place) + 3 : 4 * (own - 2) + place);
 }
 
-// Strips 2i and 2i + 1 fill one vector, so their signs lie in neighbouring strips, from the high bit down.
-// The last eight signs lie in the two halves of one strip.
-static inline int sign_strip(int triple) { return triple < 32 ? 22 + triple / 16 * 2 + triple / 2 % 2 : 26; }
-static inline int sign_bit(int triple) { return 0x80 >> (triple / 4 % 4 * 2 + triple % 2 + triple / 32 * (triple / 2 % 2) * 4); }
+// Signs lie in neighbouring strips too, from the high bit down. The last eight lie in the two halves of one strip.
+static inline int sign_strip(int triple) { return triple < 32 ? 22 + triple / 16 * 2 + triple % 2 : 26; }
+static inline int sign_bit(int triple) { return 0x80 >> (triple / 2 % 8 + triple / 32 * (triple % 2) * 4); }
 
 // Which columns byte j of a file's block holds, from the low bits up.
 typedef enum {
@@ -59,6 +67,8 @@ typedef struct {
     size_t block_size;
     // A block's weights as quads, which are either its own or written to `buffer`.
     const uint8_t * (*quads)(const uint8_t * block, uint8_t * buffer);
+    // Writes a ternary block's codes as 32 strips, whose bytes are four codes in base 3. Strips 4i to 4i + 3 go to to + places[i].
+    void (*base_3)(const uint8_t * codes, uint8_t * to, const size_t * places);
 } block_layout;
 
 extern const block_layout tf_i2_s_layout, tf_tl1_layout, tf_tl2_layout, tf_q2_0_layout, tf_tq1_0_layout, tf_q1_0_layout;

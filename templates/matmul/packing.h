@@ -31,9 +31,9 @@ static inline void write_triples(const signed_strip * weights, uint8_t * codes) 
     _Pragma("GCC unroll 40")
     for (int triple = 0; triple < TRIPLES; triple++) {
         signed_strip value = { 0 };
-        for (int place = 0; place < 3; place++) value += value + value + weights[triple_column(triple, place)];
+        for (int place = 2; place >= 0; place--) value += value + value + weights[triple_column(triple, place)];
         const signed_strip negative = (signed_strip) (value < 0);
-        strips[triple / 2] |= (strip) ((value ^ negative) - negative) << triple % 2 * 4;
+        strips[triple_strip(triple)] |= (strip) ((value ^ negative) - negative) << triple_nibble(triple) * 4;
         strips[sign_strip(triple)] |= (strip) negative & (uint8_t) sign_bit(triple);
     }
     for (int i = 0; i < 8; i++) strips[TRIPLES / 2 + i / 4] |= (strip) (weights[3 * TRIPLES + i] + 1) << i % 4 * 2;

@@ -44,7 +44,7 @@ static division divide(const tf_product * p) {
     const tf_kernel * few = d.few->kernel, * many = d.many->kernel;
     d.prepared    = aligned(sizeof(band) * most);
     d.scratch     = d.prepared + aligned(larger_size(few->prepared_size(groups, batch), many->prepared_size(groups, batch)));
-    d.packed      = d.scratch + aligned(larger_size(few->scratch_size(batch, most_rows), many->scratch_size(batch, most_rows)));
+    d.packed      = d.scratch + aligned(larger_size(few->scratch_size(groups, batch, most_rows), many->scratch_size(groups, batch, most_rows)));
     d.thread_size = d.packed + (p->packed ? 0 : most * band_size(p));
     return d;
 }

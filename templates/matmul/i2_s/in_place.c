@@ -83,15 +83,15 @@ static void prepare(int blocks, int n, int token, int block, const int8_t * q, f
     memcpy((int8_t *) prepared + prepared_size(blocks, token) + block * BLOCK, q, BLOCK);
 }
 
-static size_t scratch_size(int n, int rows) {
-    (void) rows;
+static size_t scratch_size(int blocks, int n, int rows) {
+    (void) blocks, (void) rows;
     return sizeof(int32_t) * n * (BAND_ROWS + 1);
 }
 
 static void run(const job * j) {
     const int8_t * tokens = j->prepared;
     int32_t * sums = j->scratch, * starts = sums + j->n * BAND_ROWS;
-    memset(sums, 0, scratch_size(j->n, 0));
+    memset(sums, 0, scratch_size(j->blocks, j->n, 0));
     for (int piece = 0; piece < j->n * j->blocks; piece++) starts[piece / j->blocks] -= sum_of_block(tokens + piece * BLOCK);
 
     for (int number = 0; number < j->band_count; number++) {

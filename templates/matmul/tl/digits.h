@@ -153,3 +153,9 @@ static inline void widen(row_sums sums, int doubled, int32_t * const * wide) {
     for (int row = 0; row < PANEL_ROWS; row++) to[row] += sums.row[row] * (1 + doubled);
 }
 #endif
+
+// The signs of this triple and of those that follow it in its strips, for next_sign.
+static inline bytes read_signs(const uint8_t * const * w, int triple) {
+    const int at = sign_strip(triple) * PANEL_ROWS;
+    return triple < 32 ? read_strips(w, at) : read_halves(w, at, triple % 2);
+}
