@@ -13,7 +13,7 @@ from tritforge.host.cpu import cpu_features
 
 
 class Starts(NamedTuple):
-    """The batch size from which each method is the default. Smaller batches run one token at a time."""
+    """The batch size from which each method is the default. Smaller batches run as single tokens do."""
 
     direct: int | None = None
     unpacking: int | None = None
@@ -25,6 +25,7 @@ class DefaultTiles(NamedTuple):
 
     batch: tuple[int, int]  # about what the registers hold
     ternary: Starts
+    triples: Starts  # a few tokens share the look-ups, which saves turning a block into quads
     binary: Starts  # looking up bits is faster than multiplying them, but for a dot-product instruction
     one_token: tuple[int, int] = (32, 1)
     token_tables: tuple[int, int] = (16, 16)  # the tokens fill a vector with 16-bit sums
@@ -85,6 +86,7 @@ _ROWS = (
             batch=(32, 8),
             token_tables=(16, 32),
             ternary=Starts(direct=2, unpacking=33),
+            triples=Starts(direct=5, unpacking=33),
             binary=Starts(unpacking=8, token_tables=24),
         ),
     ),
@@ -103,6 +105,7 @@ _ROWS = (
             batch=(32, 8),
             token_tables=(16, 32),
             ternary=Starts(direct=2, unpacking=17, token_tables=28),
+            triples=Starts(direct=9, unpacking=17, token_tables=28),
             binary=Starts(token_tables=28),
         ),
     ),
@@ -122,6 +125,7 @@ _ROWS = (
         tiles=DefaultTiles(
             batch=(16, 6),
             ternary=Starts(direct=2, unpacking=17),
+            triples=Starts(direct=4, unpacking=17),
             binary=Starts(unpacking=8, token_tables=13),
         ),
     ),
@@ -137,8 +141,9 @@ _ROWS = (
         multiply="x86.c.j2",
         tiles=DefaultTiles(
             batch=(16, 6),
-            ternary=Starts(direct=2, unpacking=11, token_tables=13),
-            binary=Starts(token_tables=13),
+            ternary=Starts(direct=2, unpacking=10, token_tables=11),
+            triples=Starts(unpacking=9, token_tables=10),
+            binary=Starts(token_tables=9),
         ),
     ),
     Isa(
@@ -156,6 +161,7 @@ _ROWS = (
         tiles=DefaultTiles(
             batch=(16, 4),
             ternary=Starts(direct=2, unpacking=4),
+            triples=Starts(unpacking=4),
             binary=Starts(unpacking=8),
         ),
     ),
@@ -174,6 +180,7 @@ _ROWS = (
         tiles=DefaultTiles(
             batch=(16, 4),
             ternary=Starts(direct=2, unpacking=6),
+            triples=Starts(unpacking=5),
             binary=Starts(unpacking=8),
         ),
     ),
@@ -190,6 +197,7 @@ _ROWS = (
         tiles=DefaultTiles(
             batch=(16, 3),
             ternary=Starts(direct=2, unpacking=6, token_tables=16),
+            triples=Starts(unpacking=9, token_tables=16),
             binary=Starts(token_tables=16),
         ),
     ),
@@ -203,6 +211,7 @@ _ROWS = (
         tiles=DefaultTiles(
             batch=(16, 4),
             ternary=Starts(unpacking=2, token_tables=8),
+            triples=Starts(unpacking=5, token_tables=8),
             binary=Starts(token_tables=8),
         ),
     ),

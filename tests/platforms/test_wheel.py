@@ -102,7 +102,7 @@ def test_it_runs_on_older_cpus(installed, cpu, backend, isa):
 
 @pytest.mark.skipif(HERE.architecture != "x86_64", reason="names x86 features")
 @pytest.mark.parametrize(
-    ("features", "isa"), [("sse2 sse4_2", "portable"), ("avx2", "portable"), ("avx2 fma f16c", "avx2")]
+    ("features", "isa"), [("sse2 sse4_2", "portable"), ("avx2", "portable"), ("avx2 bmi2 fma f16c", "avx2")]
 )
 def test_set_up_takes_the_kernels_that_the_cpu_has(installed, features, isa):
     script = f"""

@@ -31,7 +31,7 @@ EMULATED_CPU = {
     if isa.architecture in (machine, None)
 }
 INTRINSICS = {"x86_64": "immintrin.h", "aarch64": "arm_neon.h"}
-_NEED_INTRINSICS = ("/arithmetic.h", "/strips.h", "/digits.h", "packing.h", "tile.h")
+_NEED_INTRINSICS = ("/arithmetic.h", "/strips.h", "/digits.h", "/tables.h", "packing.h", "tile.h")
 SIMDE = Path("/usr/include/simde/x86/avx512.h")
 SIMDE_AS_IMMINTRIN = f"""\
 #define SIMDE_NO_NATIVE

@@ -50,7 +50,7 @@ def test_a_new_row_is_all_that_a_template_needs(monkeypatch):
         dot_product=True,
         multiply="x86.c.j2",
         extends="avx_vnni",
-        tiles=DefaultTiles(batch=(16, 5), ternary=Starts(unpacking=8), binary=Starts()),
+        tiles=DefaultTiles(batch=(16, 5), ternary=Starts(unpacking=8), triples=Starts(), binary=Starts()),
     )
     monkeypatch.setitem(ISAS, row.name, row)
     sources = render(make_plan(row, []))

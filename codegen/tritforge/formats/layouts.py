@@ -9,17 +9,16 @@ class Layout(NamedTuple):
     binary: bool = False
     # What a nibble holds, where single tokens are looked up by nibbles. Otherwise they are multiplied.
     code: str | None = None
-    one_at_a_time: int = 1  # up to so many tokens, turning a block into quads does not pay
 
 
 LAYOUT_BY_NAME = {
     layout.name: layout
     for layout in (
         Layout("i2_s"),
-        Layout("tl1", code="pairs", one_at_a_time=2),
-        Layout("tl2", code="triples", one_at_a_time=4),
+        Layout("tl1", code="pairs"),
+        Layout("tl2", code="triples"),
         Layout("q2_0", group_bytes=34),
-        Layout("tq1_0", group_bytes=29, code="triples", one_at_a_time=4),
+        Layout("tq1_0", group_bytes=29, code="triples"),
         Layout("q1_0", group_bytes=18, code="bits", binary=True),
     )
 }

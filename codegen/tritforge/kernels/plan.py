@@ -19,7 +19,7 @@ from tritforge.shapes.tiles import (
     TOKEN_TABLES,
     Tile,
 )
-from tritforge.targets import Isa
+from tritforge.targets import Isa, Starts
 
 ANY_SHAPE = Matmul(0, 0)
 MOST_HEAD_SIZE = 256  # TF_MOST_DEPTH
@@ -220,7 +220,8 @@ def methods_of(layout: str, isa: Isa, shape: Matmul) -> Methods:
 
 def _default_tiles(name: str, isa: Isa, shape: Matmul) -> list[Tile]:
     layout, methods = LAYOUT_BY_NAME[name], methods_of(name, isa, shape)
-    starts = isa.tiles.binary if layout.binary else isa.tiles.ternary
+    by_code: dict[str | None, Starts] = {"triples": isa.tiles.triples, "bits": isa.tiles.binary}
+    starts = by_code.get(layout.code, isa.tiles.ternary)
     repays_tables = layout.binary or shape == ANY_SHAPE or shape.m >= _TOKEN_TABLES_LEAST_ROWS
     by_start = {1: methods.one_token}
     for start, tile in (
@@ -229,7 +230,7 @@ def _default_tiles(name: str, isa: Isa, shape: Matmul) -> list[Tile]:
         (starts.token_tables if repays_tables else None, methods.token_tables),
     ):
         if start:
-            by_start[max(start, layout.one_at_a_time + 1)] = tile
+            by_start[start] = tile
     return [replace(by_start[start], from_tokens=start) for start in sorted(by_start)]
 
 
@@ -247,15 +248,16 @@ def _kernel_of(tile: Tile, isa: Isa) -> Kernel:
 def choice_of(tile: Tile, isa: Isa) -> Choice:
     """The tile's kernel, and its job sizes with the defaults filled in."""
     kernel = _kernel_of(tile, isa)
+    few_tokens = 8 if kernel.looks_up_nibbles else 16  # a thread keeps tables for each
     if kernel.token_tables:  # tables are built once a job: many rows repay it
         job_rows, job_tokens = 3072, 64
     elif tile.tokens > 1:  # weights are decoded once a job: many tokens repay it
         job_rows, job_tokens = 2 * ROW_STEP, 256
     elif kernel.in_groups:
-        job_rows, job_tokens = 1024, 16
+        job_rows, job_tokens = 1024, few_tokens
     else:
         steps = _ONE_TOKEN_JOB_WEIGHTS // (tile.shape.k or 4096) // ROW_STEP
-        job_rows, job_tokens = min(max(steps, 2), 16) // 2 * 2 * ROW_STEP, 16
+        job_rows, job_tokens = min(max(steps, 2), 16) // 2 * 2 * ROW_STEP, few_tokens
     return Choice(
         tile.shape,
         tile.from_tokens,
