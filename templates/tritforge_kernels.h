@@ -165,11 +165,16 @@ typedef struct tf_delta_net {
     const tf_delta_log * log;     // null, or else `sequences` and `kept` are 1, and `tokens` may be 0
 } tf_delta_net;
 
-// y[sequences][tokens][channels], from x[sequences][channels][TF_TAPS - 1 + tokens] and taps[channels][TF_TAPS].
+// The SiLU of a convolution along the tokens, each channel by itself.
 typedef struct tf_convolution {
     int channels, tokens, sequences;
-    const float * x, * taps;
-    float * y;
+    const float * before;  // [sequences][channels][TF_TAPS - 1]: the inputs that came before x
+    const float * x;       // [sequences][tokens][channels]
+    const float * taps;    // [channels][TF_TAPS]
+    float * y;             // as x
+    float * after;         // [sequences][channels][kept]: the last inputs
+    int kept;
+    size_t after_channel_stride, after_sequence_stride;  // floats
 } tf_convolution;
 
 typedef struct tf_library {

@@ -2,7 +2,6 @@
 
 #include "attention.h"
 #include "group-buffer.h"
-#include "delta-net.h"
 #include "head.h"
 #include "huge-pages.h"
 #include "kernel-library.h"
@@ -62,7 +61,6 @@ struct buffer_type final : ggml::cpu::extra_buffer_type {
             case GGML_OP_FLASH_ATTN_EXT: return attention_for(op);
             case GGML_OP_RMS_NORM:       return norm_for(op);
             case GGML_OP_GLU:            return gate_for(op);
-            case GGML_OP_SSM_CONV:       return convolution_for(op);
             default:                     return nullptr;
         }
     }

@@ -1,4 +1,4 @@
-// The gated delta net of Qwen3.5, and the convolution before it, on our kernels.
+// The gated delta net of Qwen3.5 on our kernels.
 //
 // The graph gathers the state from its cache, updates a copy and copies that back. Here it is read and
 // written once, in the cache.
@@ -94,23 +94,7 @@ const float * old_states(const ggml_cgraph * graph, int index) {
     return (const float *) state->data;
 }
 
-struct convolution final : without_work {
-    bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
-        const tf_convolution c = {
-            (int) op->ne[0], (int) op->ne[1], (int) op->ne[2], (const float *) op->src[0]->data, (const float *) op->src[1]->data, (float *) op->data,
-        };
-        kernels().convolve(&c, params->ith, params->nth);
-        return true;
-    }
-};
-
 }  // namespace
-
-ggml::cpu::tensor_traits * convolution_for(const ggml_tensor * op) {
-    static convolution instance;
-    const bool usual = op->src[1]->ne[0] == TF_TAPS && op->ne[0] % TF_STATE_STEP == 0;
-    return usual && is_plain_floats(op) && is_plain_floats(op->src[0]) && is_plain_floats(op->src[1]) ? &instance : nullptr;
-}
 
 int fuse_delta_net(const ggml_cgraph * graph, int index, const ggml_compute_params * params) {
     ggml_tensor * node = graph->nodes[index];

@@ -4,9 +4,6 @@
 
 namespace tritforge {
 
-// Null for an operation that this does not compute.
-ggml::cpu::tensor_traits * convolution_for(const ggml_tensor * op);
-
 // As tritforge_fuse, for a gated delta net and the copies of its state.
 int fuse_delta_net(const ggml_cgraph * graph, int index, const ggml_compute_params * params);
 

@@ -48,6 +48,31 @@ void keep_queries(ggml_tensor ** rope, ggml_tensor ** end) {
     }
 }
 
+// Moves a convolution and its SiLU up to the node that joins their state and tokens, so that the three can run as one.
+// The SiLU keeps the memory of both, and the joining node notes how many of its last columns others read.
+void gather_convolution(ggml_tensor ** concat, ggml_tensor ** end) {
+    ggml_tensor * const  joined = *concat;
+    ggml_tensor ** const last   = concat + std::min(FARTHEST, end - 1 - concat);
+    ggml_tensor ** const sums   = std::find_if(concat, last, [](const ggml_tensor * op) { return op->op == GGML_OP_SSM_CONV; });
+    if (sums == last || sums[0]->src[0] != joined || sums[0]->src[1]->op != GGML_OP_NONE ||
+        sums[1]->op != GGML_OP_UNARY || ggml_get_unary_op(sums[1]) != GGML_UNARY_OP_SILU || sums[1]->src[0] != sums[0]) {
+        return;
+    }
+    int64_t kept = 0;
+    for (ggml_tensor ** node = concat; node != sums; node++) {
+        if ((*node)->src[0] == joined) {
+            const int64_t column = (*node)->op == GGML_OP_VIEW ? (*node)->view_offs % joined->nb[1] / joined->nb[0] : 0;
+            kept = std::max(kept, joined->ne[0] - column);
+        }
+    }
+    if (kept > 0) {  // or the state is stored later, and from columns that are not known here
+        joined->op_params[1]           = (int32_t) kept;
+        sums[1]->src[GGML_MAX_SRC - 2] = joined->src[0];
+        sums[1]->src[GGML_MAX_SRC - 1] = joined->src[1];
+        std::rotate(concat + 1, sums, sums + 2);
+    }
+}
+
 }  // namespace
 
 ggml_cgraph * tritforge_mark_graph(ggml_cgraph * graph) {
@@ -62,6 +87,8 @@ ggml_cgraph * tritforge_mark_graph(ggml_cgraph * graph) {
             node = gather_products(node, end);
         } else if ((*node)->op == GGML_OP_ROPE) {
             keep_queries(node, end);
+        } else if ((*node)->op == GGML_OP_CONCAT) {
+            gather_convolution(node, end);
         }
     }
     return graph;

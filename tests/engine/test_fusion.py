@@ -60,6 +60,7 @@ FUSIONS = {
         f"MUL {PRODUCT}": 17,  # the signs and the transform
         f"{PRODUCT} {PRODUCT}": 3,
         "GET_ROWS": 3,  # of a state, which then stays in the cache
+        "CONCAT SSM_CONV SILU CPY": 3,
         "GATED_DELTA_NET CPY": 3,
         f"{PRODUCT} {PRODUCT} {PRODUCT}": 1,
         CACHES: 1,
@@ -71,6 +72,7 @@ FUSIONS = {
     "bonsai-27b": {
         " ".join(4 * [PRODUCT]): 3,
         "GET_ROWS": 3,
+        "CONCAT SSM_CONV SILU CPY": 3,
         "GATED_DELTA_NET CPY": 3,
         QKV: 1,
         CACHES: 1,

@@ -132,7 +132,9 @@ class DeltaNet(Structure):
 class Convolution(Structure):
     _fields_ = (
         *((name, c_int) for name in ("channels", "tokens", "sequences")),
-        *((name, c_void_p) for name in ("x", "taps", "y")),
+        *((name, c_void_p) for name in ("before", "x", "taps", "y", "after")),
+        ("kept", c_int),
+        *((name, c_size_t) for name in ("after_channel_stride", "after_sequence_stride")),
     )
 
 

@@ -82,10 +82,14 @@ class Layer:
             self._library.delta_net(fields, thread, threads)
         return y, after
 
-    def convolve(self, x: Floats, taps: Floats, threads: int) -> Floats:
-        sequences, channels, tokens = len(x), x.shape[1], x.shape[2] - taps.shape[1] + 1
-        y = _unwritten(sequences, tokens, channels)
-        fields = abi.Convolution(channels, tokens, sequences, *map(address, (x, taps, y)))
+    def convolve(
+        self, before: Floats, x: Floats, taps: Floats, kept: int, threads: int
+    ) -> tuple[Floats, Floats]:
+        """Returns y, and each channel's last `kept` inputs."""
+        sequences, tokens, channels = x.shape
+        y, after = _unwritten(*x.shape), _unwritten(sequences, channels, kept)
+        arrays = map(address, (before, x, taps, y, after))
+        fields = abi.Convolution(channels, tokens, sequences, *arrays, kept, kept, channels * kept)
         for thread in range(threads):
             self._library.convolve(fields, thread, threads)
-        return y
+        return y, after

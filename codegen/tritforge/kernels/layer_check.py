@@ -26,6 +26,7 @@ def check_layer(
     _check_head(layer, random)
     for size in (*state_sizes, _ODD_STATE_SIZE):
         _check_delta_net(layer, size, random)
+    _check_convolution(layer, random)
 
 
 def stored_as(type_name: str, values: Floats) -> tuple[Stored, Floats]:
@@ -123,7 +124,17 @@ def _check_delta_net(layer: Layer, size: int, random: np.random.Generator) -> No
         np.abs(y - expected).max() < TOLERANCE and np.abs(after - states[:0:-1]).max() < TOLERANCE,
         f"the delta net is wrong for heads of {size} values",
     )
-    x, taps = random.standard_normal((2, size, 40), np.float32), random.standard_normal((size, 4), np.float32)
-    _require(
-        np.array_equal(layer.convolve(x, taps, 2), reference.convolve(x, taps)), "the convolution is wrong"
-    )
+
+
+def _check_convolution(layer: Layer, random: np.random.Generator) -> None:
+    taps = random.standard_normal((1120, 4), np.float32)
+    for tokens, kept in ((1, 3), (9, 7)):
+        joined = random.standard_normal((2, len(taps), 3 + tokens), np.float32)
+        y, after = layer.convolve(
+            joined[..., :3].copy(), joined[..., 3:].swapaxes(1, 2).copy(), taps, kept, 2
+        )
+        _require(
+            np.array_equal(y, reference.convolve(joined, taps))
+            and np.array_equal(after, joined[..., -kept:]),
+            "the convolution is wrong",
+        )

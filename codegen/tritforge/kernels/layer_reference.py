@@ -79,9 +79,9 @@ def delta_net(
 
 
 def convolve(x: Floats, taps: Floats) -> Floats:
-    """From [sequences, channels, earlier tokens and tokens] to [sequences, tokens, channels]."""
+    """From [sequences, channels, earlier tokens and tokens] to [sequences, tokens, channels], with SiLU."""
     tokens = x.shape[2] - taps.shape[1] + 1
     y = np.zeros((*x.shape[:2], tokens), np.float32)
     for tap, weights in enumerate(taps.T):
         y += x[..., tap : tap + tokens] * weights[:, None]
-    return y.swapaxes(1, 2)
+    return gate("silu", y, np.ones_like(y)).swapaxes(1, 2)
