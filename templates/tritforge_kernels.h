@@ -24,6 +24,7 @@ extern "C" {
 #define TF_GROUP         128
 #define TF_MOST_MATRICES 4
 #define TF_MOST_DEPTH    256  // of an attention head
+#define TF_CHUNK         128  // cells of a cache that are packed together
 #define TF_STATE_STEP    32   // a delta net's heads and channels are a multiple of this
 #define TF_TAPS          4    // of the convolution before a delta net
 
@@ -121,15 +122,23 @@ typedef struct tf_rows {
     size_t token_stride, head_stride, sequence_stride;
 } tf_rows;
 
+// One head's keys or values, packed for attention: a chunk after another. Bytes of zero are rows of zeros.
+typedef struct tf_cache {
+    void * data;
+    tf_type type;  // of the rows that go in and come out: F16 or Q8_0
+    int depth, has_values;
+} tf_cache;
+
 // y[sequences][tokens][heads][depth] = softmax(scale * q . k + mask) . v
 typedef struct tf_attention {
     int depth, heads, kv_heads, tokens, keys, sequences, threads;
     float scale;
     tf_rows q;     // F32
     tf_rows k, v;  // F16 or Q8_0
-    tf_rows mask;  // F16: a value for each key, and the same for all heads
+    tf_rows mask;  // F16: a value for each key, and the same for all heads. With no data, every key is seen.
     float * y;
     void * work;
+    int packed;  // each head of k and v is a tf_cache's data. If not, each job packs what it reads.
 } tf_attention;
 
 // y[n][m] = x[n][k] times the transpose of weights[m][k], which lie as ggml has them. k is whole blocks of the type.
@@ -204,6 +213,12 @@ typedef struct tf_library {
     // The RMS norm, times weights unless they are null.
     void (*normalize)(int k, const float * x, const float * weights, float epsilon, float * y);
     void (*gate)(tf_gate gate, int count, const float * x, const float * up, float * y);
+
+    // Rows are `stride` bytes apart. Writing rounds F16 a little, but changes no row that was read.
+    // Threads may write to different heads or chunks at once.
+    size_t (*chunk_size)(tf_type type, int depth);
+    void (*write_cache)(const tf_cache * cache, int first, int count, const void * rows, size_t stride);
+    void (*read_cache)(const tf_cache * cache, int first, int count, void * rows, size_t stride);
 
     // Threads call `attend` for every job. If attention_merges, they then meet, and each calls merge_share.
     size_t (*attention_size)(const tf_attention * attention);

@@ -2,6 +2,8 @@
 
 #include "attention.h"
 
+#include "cache-buffer.h"
+#include "cache-marks.h"
 #include "jobs.h"
 #include "kernel-library.h"
 #include "nodes.h"
@@ -16,10 +18,11 @@ tf_rows rows_of(const ggml_tensor * tensor) {
 }
 
 tf_attention describe(const ggml_tensor * op, int threads) {
-    const ggml_tensor *q = op->src[0], *k = op->src[1];
+    const ggml_tensor *q = op->src[0], *k = op->src[1], *v = op->src[2], *mask = op->src[3];
+    const auto cache = is_packed(k) ? packed_heads : rows_of;
     return {
         (int) q->ne[0], (int) q->ne[2], (int) k->ne[2], (int) q->ne[1], (int) k->ne[1], (int) q->ne[3], threads,
-        ggml_get_op_params_f32(op, 0), rows_of(q), rows_of(k), rows_of(op->src[2]), rows_of(op->src[3]), (float *) op->data, nullptr,
+        ggml_get_op_params_f32(op, 0), rows_of(q), cache(k), cache(v), mask ? rows_of(mask) : tf_rows{}, (float *) op->data, nullptr, is_packed(k),
     };
 }
 
@@ -48,20 +51,11 @@ struct attention final : ggml::cpu::tensor_traits {
     }
 };
 
-bool is_our_cache(const ggml_tensor * cache) { return cache->type == GGML_TYPE_F16 || cache->type == GGML_TYPE_Q8_0; }
-
 }  // namespace
 
 ggml::cpu::tensor_traits * attention_for(const ggml_tensor * op) {
     static attention instance;
-    const ggml_tensor *q = op->src[0], *k = op->src[1], *v = op->src[2], *mask = op->src[3];
-    const bool plain = mask && mask->ne[2] == 1 && !op->src[4] && !op->src[5] &&  // no sinks, no gathered rows
-                       ggml_get_op_params_f32(op, 1) == 0.0f && ggml_get_op_params_f32(op, 2) == 0.0f;  // no ALiBi, no cap
-    if (!plain || q->type != GGML_TYPE_F32 || !is_our_cache(k) || !is_our_cache(v) || mask->type != GGML_TYPE_F16) {
-        return nullptr;
-    }
-    const bool sequences = k->ne[3] == q->ne[3] && (mask->ne[3] == 1 || mask->ne[3] == q->ne[3]);
-    return sequences && ggml_are_same_shape(k, v) && q->ne[0] <= TF_MOST_DEPTH ? &instance : nullptr;
+    return is_plain_attention(op) ? &instance : nullptr;
 }
 
 }  // namespace tritforge

@@ -1,6 +1,7 @@
 // Buffer types that hold I2_S tensors in a kernel's layout, repacked as they are loaded.
 
 #include "attention.h"
+#include "cache-buffer.h"
 #include "group-buffer.h"
 #include "head.h"
 #include "huge-pages.h"
@@ -143,6 +144,7 @@ void tritforge_add_buffer_types(std::vector<ggml_backend_buffer_type_t> & types)
     static const ggml_backend_buffer_type_t groups[] = {
         group_buffer_type(nullptr), group_buffer_type(TERNARY_GROUP_LAYOUTS[0]), group_buffer_type(TERNARY_GROUP_LAYOUTS[1]),
     };
+    types.push_back(cache_buffer_type());
     for (buffer_type & each : *ours) {
         types.push_back(&each.type);
     }

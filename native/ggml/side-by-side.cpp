@@ -2,6 +2,7 @@
 
 #include "side-by-side.h"
 
+#include "cache-buffer.h"
 #include "nodes.h"
 #include "ops.h"
 
@@ -38,8 +39,9 @@ int fuse_independent(const ggml_cgraph * graph, int index, const ggml_compute_pa
         return 0;
     }
     const auto compute = first->op == GGML_OP_ROPE ? ggml_compute_forward_rope : ggml_compute_forward_set_rows;
-    compute(params, first);
-    compute(params, second);
+    for (ggml_tensor * op : { first, second }) {
+        (is_packed(op) ? compute_on_packed : compute)(params, op);
+    }
     return next - index;
 }
 

@@ -3,6 +3,7 @@
 #include "tritforge-load.h"
 
 #include "../ggml/node-flags.h"
+#include "packed-caches.h"
 
 #include <algorithm>
 
@@ -78,7 +79,9 @@ void gather_convolution(ggml_tensor ** concat, ggml_tensor ** end) {
 ggml_cgraph * tritforge_mark_graph(ggml_cgraph * graph) {
     ggml_tensor ** const first = ggml_graph_nodes(graph), ** const end = first + ggml_graph_n_nodes(graph);
     ask_for_f32_sums(first, end);
-    if (std::none_of(first, end, is_low_bit_product)) {
+    const bool is_low_bit_model = std::any_of(first, end, is_low_bit_product);
+    mark_caches(first, end, is_low_bit_model);
+    if (!is_low_bit_model) {
         return graph;
     }
     std::for_each(first, end, [](ggml_tensor * node) { node->flags |= OF_TERNARY_MODEL; });

@@ -49,6 +49,18 @@ static inline words widen_halves(const void * from) {
 #endif
 }
 
+static inline words widen_bytes(const void * from) {
+#if defined(__AVX512F__)
+    return (words) _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *) from));
+#elif defined(__AVX2__)
+    return (words) _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *) from));
+#else
+    uint8_t __attribute__((vector_size(LANES))) given;
+    memcpy(&given, from, sizeof(given));
+    return __builtin_convertvector(given, words);
+#endif
+}
+
 static inline floats from_bf16(const void * from) { return (floats) (widen_halves(from) << 16); }
 
 static inline floats from_f16(const void * from) {

@@ -22,6 +22,13 @@ void tf_rotate(int block, size_t count, const float * x, const float * signs, fl
 void tf_normalize(int k, const float * x, const float * weights, float epsilon, float * y);
 void tf_apply_gate(tf_gate gate, int count, const float * x, const float * up, float * y);
 
+size_t tf_chunk_size(tf_type type, int depth);
+void   tf_write_cache(const tf_cache * cache, int first, int count, const void * rows, size_t stride);
+void   tf_read_cache(const tf_cache * cache, int first, int count, void * rows, size_t stride);
+
+typedef struct attention_kernel attention_kernel;
+const attention_kernel * tf_choose_attention(int depth);
+
 size_t tf_attention_size(const tf_attention * attention);
 int    tf_attention_jobs(const tf_attention * attention);
 void   tf_attend(const tf_attention * attention, int job, int thread);

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from ggml_graphs import Ggml
 from tritforge.formats.ggml_types import F16, Q4_0, Q8_0
 from tritforge.kernels import reference
+from tritforge.kernels.layer_check import ATTENTION_TOLERANCE, attention_error
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +77,20 @@ def test_attention(ggml, sequences, kv_heads, group, tokens, keys, depth, sharpn
         inputs = map(ggml.floats, (q, k, v, mask))
         result = ggml.flash_attn_ext(ggml.context, *inputs, c_float(scale), c_float(0), c_float(0))
         results.append(ggml.compute(result, expected.shape, threads))
-    np.testing.assert_allclose(results[0], expected, atol=5e-6 + 1e-5 * sharpness)
+    assert attention_error(results[0], expected) < ATTENTION_TOLERANCE * max(1, sharpness)
+    np.testing.assert_array_equal(*results)
+
+
+def test_attention_without_a_mask_sees_every_key(ggml):
+    rng = np.random.default_rng(0)
+    q = rng.standard_normal((1, 2, 150, 72), np.float32)
+    k, v = rng.standard_normal((2, 1, 2, 150, 72)).astype(np.float16)
+    results = []
+    for mask in (None, np.zeros((1, 1, 150, 150), np.float16)):
+        ggml.start()
+        inputs = *map(ggml.floats, (q, k, v)), None if mask is None else ggml.floats(mask)
+        result = ggml.flash_attn_ext(ggml.context, *inputs, c_float(0.1), c_float(0), c_float(0))
+        results.append(ggml.compute(result, (150, 2, 72), 2))
     np.testing.assert_array_equal(*results)
 
 

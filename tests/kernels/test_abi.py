@@ -57,6 +57,7 @@ def test_constants(tmp_path):
         "TF_ABI_VERSION": abi.ABI_VERSION,
         "TF_ALIGNMENT": abi.ALIGNMENT,
         "TF_MOST_MATRICES": abi.MOST_MATRICES,
+        "TF_CHUNK": abi.CHUNK,
         "TF_GROUP": KERNEL_GROUP,
         "TF_ROW_STEP": ROW_STEP,
         "TF_MOST_DEPTH": plan.MOST_HEAD_SIZE,

@@ -11,7 +11,15 @@ from toolchains import TOOLCHAINS, Driver
 from tritforge.formats import i2s
 from tritforge.formats.groups import ENCODINGS, KERNEL_ENCODINGS
 from tritforge.kernels import abi, layer_reference, reference
-from tritforge.kernels.layer_check import TOLERANCE, block_of, check_layer, random_head, stored_as
+from tritforge.kernels.layer_check import (
+    ATTENTION_TOLERANCE,
+    TOLERANCE,
+    attention_error,
+    block_of,
+    check_layer,
+    random_head,
+    stored_as,
+)
 from tritforge.kernels.plan import make_plan
 from tritforge.shapes.tiles import MOST_TILE_TOKENS, live_table_counts
 from tritforge.targets import ISAS
@@ -230,11 +238,53 @@ def test_attention_gives_a_token_the_same_bits_in_any_batch(
     mask = np.where((age >= 0) & (age < window), 0, -np.inf).astype(np.float16)
 
     batch = driver.attention(q, k, v, mask, 0.1, 1)
-    np.testing.assert_allclose(
-        batch, layer_reference.attention(q, k_floats, v_floats, mask, 0.1), atol=TOLERANCE
-    )
+    expected = layer_reference.attention(q, k_floats, v_floats, mask, 0.1)
+    assert attention_error(batch, expected) < ATTENTION_TOLERANCE
     np.testing.assert_array_equal(driver.attention(q, k, v, mask, 0.1, 5), batch)
     np.testing.assert_array_equal(driver.attention(q[:, -1:], k, v, mask[:, -1:], 0.1, 3), batch[:, -1:])
+    packed = driver.pack(k, False, depth), driver.pack(v, True, depth)
+    np.testing.assert_array_equal(driver.attention(q, *packed, mask, 0.1, 2), batch)
+
+
+@pytest.mark.parametrize("has_values", [False, True])
+def test_a_row_that_was_read_from_the_cache_is_written_unchanged(driver, has_values):
+    random = np.random.default_rng(5)
+    rows = random.standard_normal((1, 400, 1, 96))
+    rows /= np.linalg.norm(rows, axis=3, keepdims=True)
+    # Keys about as long as fits, and then every size from F16's least to its greatest.
+    rows[0, :200] *= 16 * random.uniform(0.9998, 1.0002, (200, 1, 1))
+    rows[0, 200:] *= 2 ** np.linspace(-25, 16.9, 200)[:, None, None]
+    rows[0, 200], rows[0, 300, 0, 5] = 0, -900
+    rows = rows.clip(-65504, 65504).astype(np.float16)
+
+    def through_the_cache(rows):
+        return driver.unpack(driver.pack(("F16", rows), has_values, 96), rows)
+
+    once, exact = through_the_cache(rows), rows.astype(np.float64)
+    assert (np.abs(once - exact) <= np.abs(exact).max(axis=3, keepdims=True) / 2**12).all()
+    np.testing.assert_array_equal(through_the_cache(once), once)
+
+
+@pytest.mark.parametrize("type_name", ["F16", "Q8_0"])
+@pytest.mark.parametrize("size", [1, 1.999, 60000])
+def test_the_largest_sums_of_attention_do_not_overflow(driver, type_name, size):
+    k, v = np.zeros((1, 128, 1, 256), np.float32), np.full((1, 128, 1, 256), size, np.float32)
+    k[0, 0], v[0, 0] = size, -size
+    q = np.ones((1, 1, 2, 256), np.float32)
+    q[0, 0, 1] = 0  # the first query lies along the first key, and the second weighs all values alike
+    (k, k_floats), (v, v_floats) = stored_as(type_name, k), stored_as(type_name, v)
+    mask = np.zeros((1, 1, 128), np.float16)
+    expected = layer_reference.attention(q, k_floats, v_floats, mask, 1)
+    assert attention_error(driver.attention(q, k, v, mask, 1.0, 1), expected) < ATTENTION_TOLERANCE
+
+
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_attention_hides_no_value_that_is_not_finite(driver, side, value):
+    caches = np.ones((2, 1, 3, 1, 64), np.float16)
+    caches[side, 0, 1, 0, 9] = value
+    q, mask = np.ones((1, 1, 1, 64), np.float32), np.zeros((1, 1, 3), np.float16)
+    assert not np.isfinite(driver.attention(q, ("F16", caches[0]), ("F16", caches[1]), mask, 1, 1)).any()
 
 
 @settings(max_examples=10)

@@ -67,6 +67,7 @@ static int64_t answer(const tf_library * library, const char * name, const int64
     if (IS("work_size"))        return library->work_size(AT(0));
     if (IS("prepare_share"))    return library->prepare_share(AT(0), INT(1));
     if (IS("product_merges"))   return library->product_merges(AT(0));
+    if (IS("chunk_size"))       return library->chunk_size((tf_type) a[0], INT(1));
     if (IS("attention_size"))   return library->attention_size(AT(0));
     if (IS("attention_jobs"))   return library->attention_jobs(AT(0));
     if (IS("attention_merges")) return library->attention_merges(AT(0));
@@ -82,6 +83,8 @@ static int64_t answer(const tf_library * library, const char * name, const int64
     else if (IS("rotate"))      library->rotate(INT(0), a[1], AT(2), AT(3), AT(4));
     else if (IS("normalize"))   library->normalize(INT(0), AT(1), AT(2), real, AT(3));
     else if (IS("gate"))        library->gate((tf_gate) a[0], INT(1), AT(2), AT(3), AT(4));
+    else if (IS("write_cache")) library->write_cache(AT(0), INT(1), INT(2), AT(3), a[4]);
+    else if (IS("read_cache"))  library->read_cache(AT(0), INT(1), INT(2), AT(3), a[4]);
     else if (IS("attend"))      library->attend(AT(0), INT(1), INT(2));
     else if (IS("merge_share")) library->merge_share(AT(0), INT(1));
     else if (IS("run_head"))    library->run_head(AT(0), INT(1));

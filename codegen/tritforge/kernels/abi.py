@@ -5,6 +5,7 @@ from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_float, c_int, c_si
 ABI_VERSION = 5  # the TF_ABI_VERSION that these structures mirror
 ALIGNMENT = 64
 MOST_MATRICES = 4
+CHUNK = 128
 GATES = (None, "silu", "relu2")  # in the order of tf_gate
 TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q6_K")  # and of tf_type
 LAYOUT_WITH_TWOS = "q2_0 with twos"
@@ -90,12 +91,17 @@ class Rows(Structure):
     )
 
 
+class Cache(Structure):
+    _fields_ = (("data", c_void_p), *((name, c_int) for name in ("type", "depth", "has_values")))
+
+
 class Attention(Structure):
     _fields_ = (
         *((name, c_int) for name in ("depth", "heads", "kv_heads", "tokens", "keys", "sequences", "threads")),
         ("scale", c_float),
         *((name, Rows) for name in ("q", "k", "v", "mask")),
         *((name, c_void_p) for name in ("y", "work")),
+        ("packed", c_int),
     )
 
 
@@ -154,6 +160,9 @@ class Library(Structure):
         ("rotate", CFUNCTYPE(None, c_int, c_size_t, c_void_p, c_void_p, c_void_p)),
         ("normalize", CFUNCTYPE(None, c_int, c_void_p, c_void_p, c_float, c_void_p)),
         ("gate", CFUNCTYPE(None, c_int, c_int, c_void_p, c_void_p, c_void_p)),
+        ("chunk_size", CFUNCTYPE(c_size_t, c_int, c_int)),
+        ("write_cache", CFUNCTYPE(None, POINTER(Cache), c_int, c_int, c_void_p, c_size_t)),
+        ("read_cache", CFUNCTYPE(None, POINTER(Cache), c_int, c_int, c_void_p, c_size_t)),
         ("attention_size", CFUNCTYPE(c_size_t, POINTER(Attention))),
         ("attention_jobs", CFUNCTYPE(c_int, POINTER(Attention))),
         ("attend", CFUNCTYPE(None, POINTER(Attention), c_int, c_int)),

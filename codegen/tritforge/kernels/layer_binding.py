@@ -1,5 +1,8 @@
 """The rest of a layer through ctypes. The threads' shares are done one after another."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +12,15 @@ from tritforge.kernels.binding import KernelLibrary, address, aligned
 
 Stored = tuple[str, NDArray[np.generic]]
 """The name of one of ggml's types, and rows in that type."""
+
+
+class Packed(NamedTuple):
+    """A cache as attention reads it."""
+
+    type_name: str
+    heads: NDArray[np.generic]  # [sequences, 1, heads, bytes]
+    has_values: bool
+    depth: int
 
 
 def _rows(type_name: str, array: NDArray[np.generic]) -> abi.Rows:
@@ -41,13 +53,42 @@ class Layer:
         self._library.gate(abi.GATES.index(name), x.size, address(x), address(up), address(y))
         return y
 
+    def pack(self, cache: Stored, has_values: bool, depth: int) -> Packed:
+        (type_name, rows), (sequences, cells, heads, _) = cache, cache[1].shape
+        size = self._library.chunk_size(abi.TYPES.index(type_name), depth) * -(-cells // abi.CHUNK)
+        packed = Packed(type_name, np.zeros((sequences, 1, heads, size), np.uint8), has_values, depth)
+        self._move(self._library.write_cache, packed, rows)
+        return packed
+
+    def unpack(self, packed: Packed, like: NDArray[np.generic]) -> NDArray[np.generic]:
+        rows = np.zeros_like(like)
+        self._move(self._library.read_cache, packed, rows)
+        return rows
+
+    def _move(self, function: Callable[..., None], packed: Packed, rows: NDArray[np.generic]) -> None:
+        heads, plain = _rows(packed.type_name, packed.heads), _rows(packed.type_name, rows)
+        for sequence, head in np.ndindex(len(rows), rows.shape[2]):
+            there, here = (
+                each.data + sequence * each.sequence_stride + head * each.head_stride
+                for each in (heads, plain)
+            )
+            cache = abi.Cache(there, heads.type, packed.depth, packed.has_values)
+            function(cache, 0, rows.shape[1], here, plain.token_stride)
+
     def attention(
-        self, q: Floats, k: Stored, v: Stored, mask: NDArray[np.float16], scale: float, threads: int
+        self,
+        q: Floats,
+        k: Stored | Packed,
+        v: Stored | Packed,
+        mask: NDArray[np.float16],
+        scale: float,
+        threads: int,
     ) -> Floats:
-        (sequences, tokens, heads, depth), (_, keys, kv_heads, _) = q.shape, k[1].shape
+        (sequences, tokens, heads, depth), kv_heads, keys = q.shape, k[1].shape[2], mask.shape[2]
         y, inputs = _unwritten(*q.shape), (("F32", q), k, v, ("F16", mask[:, :, None]))
         sizes = (depth, heads, kv_heads, tokens, keys, sequences, threads)
-        fields = abi.Attention(*sizes, scale, *(_rows(*each) for each in inputs), address(y))
+        fields = abi.Attention(*sizes, scale, *(_rows(each[0], each[1]) for each in inputs), address(y))
+        fields.packed = isinstance(k, Packed)
         work = aligned(self._library.attention_size(fields))
         fields.work = address(work)
         for job in range(self._library.attention_jobs(fields)):

@@ -12,6 +12,7 @@ from tritforge.kernels.layer_binding import Layer, Stored
 
 _ODD_HEAD_SIZE, _ODD_STATE_SIZE = 44, 96  # for the code that takes any size
 TOLERANCE = 2e-5  # float32 against double precision, for values of about 1
+ATTENTION_TOLERANCE = 1e-3  # relative, for 16-bit numbers; F16 itself rounds by up to half of this
 # Where a block's F16 scales are, and the deviation of its weights under scales of 1.
 _K_QUANT_SCALES = {"Q4_K": (slice(0, 2), 300), "Q6_K": (slice(-1, None), 1400)}
 
@@ -34,6 +35,12 @@ def stored_as(type_name: str, values: Floats) -> tuple[Stored, Floats]:
     kind = gguf.GGMLQuantizationType[type_name]
     rows = gguf.quantize(values, kind)
     return (type_name, rows), gguf.dequantize(rows, kind).astype(np.float32)
+
+
+def attention_error(found: Floats, expected: reference.Doubles) -> float:
+    """That of the worst head of any token, relative to its length."""
+    lengths = np.linalg.norm(expected, axis=-1)
+    return float((np.linalg.norm(found - expected, axis=-1) / np.maximum(lengths, 1e-30)).max())
 
 
 def block_of(type_name: str) -> int:
@@ -85,13 +92,18 @@ def _check_attention(layer: Layer, depth: int, random: np.random.Generator) -> N
             stored_as(type_name, cache)
             for cache in random.standard_normal((2, 1, keys, 1, depth), np.float32)
         )
+        packed = layer.pack(k, False, depth), layer.pack(v, True, depth)
+        read = [(type_name, layer.unpack(each, k[1])) for each in packed]
         for group in (1, 2, 3, 4):  # each has code of its own for one token
             q = random.standard_normal((1, tokens, group, depth), np.float32)
             batch = layer.attention(q, k, v, halves, depth**-0.5, 1)
-            error = np.abs(batch - reference.attention(q, k_floats, v_floats, halves, depth**-0.5)).max()
-            alone = layer.attention(q[:, :1], k, v, halves[:, :1], depth**-0.5, 2)
+            error = attention_error(batch, reference.attention(q, k_floats, v_floats, halves, depth**-0.5))
+            alone = layer.attention(q[:, :1], packed[0], packed[1], halves[:, :1], depth**-0.5, 2)
+            restored = layer.attention(q, read[0], read[1], halves, depth**-0.5, 2)
             _require(
-                error < TOLERANCE and np.array_equal(alone, batch[:, :1]),
+                error < ATTENTION_TOLERANCE
+                and np.array_equal(alone, batch[:, :1])
+                and np.array_equal(restored, batch),
                 f"attention is wrong for heads of {depth} values in {type_name}",
             )
 

@@ -48,9 +48,7 @@ def render(plan: Plan) -> dict[str, str]:
     sources[f"head__{isa.name}.c"] = expand("head/kernel.c.j2", isa=isa)
     for depth in (*plan.head_sizes, "any"):
         name = f"attention_{depth}__{isa.name}"
-        sources[f"{name}.c"] = expand(
-            "attention/kernel.c.j2", name=name, depth=depth, registers=isa.registers
-        )
+        sources[f"{name}.c"] = expand("attention/kernel.c.j2", name=name, depth=depth, isa=isa)
     for size in (*plan.state_sizes, "any"):
         name = f"delta_net_{size}__{isa.name}"
         sources[f"{name}.c"] = expand("delta_net/kernel.c.j2", name=name, size=size)
