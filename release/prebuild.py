@@ -1,4 +1,4 @@
-"""Builds what a platform wheel holds into a folder: every tool, and kernels for every instruction set.
+"""Builds what a platform wheel holds into a folder: the tools, all kernels and the chat page.
 
     python release/prebuild.py FOLDER [SYSTEM ARCHITECTURE]
 
@@ -14,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "codegen"))
 from tritforge.cli.console import RichReporter
 from tritforge.cli.faults import reporting_faults
 from tritforge.engine.build import EngineOptions, compile_targets
+from tritforge.engine.chat_page import SHIPPED, ensure_chat_page
 from tritforge.engine.installed import ALL_TOOLS
 from tritforge.engine.source import ensure_source
 from tritforge.host.compilers import Compilers
@@ -79,6 +80,7 @@ def copy_licences(source: Path, compilers: Compilers, folder: Path) -> None:
 
 
 def prebuild(home: Home, folder: Path, target: Platform, reporter: Reporter) -> None:
+    page = ensure_chat_page(home, reporter)  # first, since Node.js may be missing
     compilers = obtain_compilers(home, reporter) if target == HERE else zig_compilers(home, target, reporter)
     compile_runtime(home, compilers, "c", reporter)
     options = EngineOptions(cmake_arguments(target), platform=target)
@@ -88,6 +90,7 @@ def prebuild(home: Home, folder: Path, target: Platform, reporter: Reporter) -> 
     folder.mkdir(parents=True, exist_ok=True)
     for file in files:
         shutil.copy(file, folder)
+    shutil.copytree(page, folder / SHIPPED.name)  # with its licences
     copy_licences(ensure_source(home, None, reporter), compilers, folder / "licenses")
     isas = build_kernels(home, folder, target, compilers, reporter)
     names = [file.name for file in files]

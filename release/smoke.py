@@ -1,4 +1,4 @@
-"""Tries an installed platform wheel with no compiler, git or cmake on the PATH: `python release/smoke.py`."""
+"""Tries an installed platform wheel with no build tool on the PATH: `python release/smoke.py`."""
 
 import json
 import os
@@ -42,12 +42,18 @@ def smoke(folder: Path) -> None:
             body = json.dumps({"messages": [{"role": "user", "content": QUESTION}]}).encode()
             with build_opener(ProxyHandler({})).open(f"{url}/v1/chat/completions", body) as response:
                 expect(json.load(response)["choices"][0]["message"]["content"], ANSWER)
+            for name, words in (("", b"<!doctype html>"), ("licenses.txt", b"SIL OPEN FONT LICENSE")):
+                with build_opener(ProxyHandler({})).open(f"{url}/{name}") as response:
+                    expect(words in response.read(), True)
         finally:
             server.terminate()
-    expect(sorted(path.name for path in folder.glob("*/build/*") if path.name in ("engine", "zig")), [])
+    expect(
+        sorted(path.name for path in folder.glob("*/build/*") if path.name in ("engine", "zig", "chat-page")),
+        [],
+    )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         smoke(Path(scratch))
-    print("The wheel converts, chats, serves and verifies.")
+    print("The wheel converts, chats, serves its page and verifies.")

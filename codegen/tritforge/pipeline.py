@@ -13,6 +13,7 @@ from tritforge.convert.preparing import Conversion, prepare
 from tritforge.engine import build as engine
 from tritforge.engine import shipped as shipped_engine
 from tritforge.engine.build import EngineOptions
+from tritforge.engine.chat_page import ensure_chat_page
 from tritforge.engine.gpu import ensure_backend
 from tritforge.engine.installed import FIRST_TOOLS, is_usable, sources_digest
 from tritforge.errors import ModelError
@@ -180,6 +181,11 @@ def require_tools(home: Home, tools: Sequence[str], reporter: Reporter) -> str:
         isa = installed_isa(home) or _install(home, _kernels(home, options, reporter), options)[0].isa.name
         _engine(home, tools, options, reporter)
     return isa
+
+
+def require_chat_page(home: Home, reporter: Reporter) -> Path:
+    with exclusive(home, reporter):
+        return ensure_chat_page(home, reporter)
 
 
 def rebuild_kernels(home: Home, selection: Selection | None, reporter: Reporter) -> None:

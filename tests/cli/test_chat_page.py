@@ -8,17 +8,18 @@ from bundled import FRANCE, PARIS
 from side_builds import TEST_HOME
 from toolchains import require
 from tritforge import pipeline
-from tritforge.engine import chat_page
+from tritforge.host.outputs import Output
 from tritforge.host.progress import SILENT
 
 pytestmark = pytest.mark.ui
 
 
 @pytest.fixture
-def host(engine_bin, request):
-    """The page goes into the checkout's build, where it is kept, before a user gets a copy of that."""
-    pipeline.require_tools(TEST_HOME, [chat_page.TARGET], SILENT)
-    return request.getfixturevalue("user")
+def host(user):
+    """The page goes into the checkout's build, where it is kept, and the user gets a copy."""
+    page = pipeline.require_chat_page(TEST_HOME, SILENT)
+    shutil.copytree(page, user.home.output(Output.CHAT_PAGE) / page.name)
+    return user
 
 
 def test_a_chat_on_the_page(host, tmp_path):

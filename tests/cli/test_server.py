@@ -15,10 +15,12 @@ from bundled import CHATS, CONFIDENT, FRANCE, PARIS
 from gguf_samples import republish
 from sanitizers import assert_clean, put_sanitized_server
 from tool_calls import TEMPLATE_WITH_TOOLS, WEATHER
+from tritforge.engine.source import PIN
 from tritforge.errors import EngineError
 from tritforge.gateway.access import Access
 from tritforge.host.commands import STOP_SIGNALS
 from tritforge.host.network import Address
+from tritforge.host.outputs import Output
 
 QUESTION, ANSWER = [{"role": "user", "content": FRANCE.strip()}], PARIS.strip()
 KEY = "s3cret-k3y"
@@ -68,7 +70,8 @@ def test_it_listens_on_loopback_and_runs_our_kernels(server, client):
     assert (gateway, engine.ip) == (("127.0.0.1", server.port), "127.0.0.1")
     assert "i2_s kernels on" in server.said()
     assert [model.id for model in client.models.list()] == ["tiny-ternary-chat"]
-    assert server.ask("/").status == 404
+    without_page = server.ask("/")
+    assert (without_page.status, b"tritforge serve --ui" in without_page.data) == (404, True)
 
 
 def test_chats_have_the_ids_and_the_replies_of_training(client):
@@ -330,9 +333,35 @@ def test_a_server_that_cannot_start_says_why(ready, tmp_path):
     )
 
 
+@pytest.mark.parametrize("flags", [(), ("--all", "--", "--api-prefix", "/x")])
+def test_a_built_page_is_served_without_the_key_and_nothing_else_is(user, first_build, flags):
+    shutil.copytree(first_build.parent / "models", user.home.models)
+    page = user.home.output(Output.CHAT_PAGE) / PIN.sha256[:12]
+    (page / "_app/immutable").mkdir(parents=True)
+    (page / "index.html").write_text("hello", "utf-8")
+    (page / "_app/immutable/a.js").write_text("1", "utf-8")
+    (page.parent / "private.txt").write_text("secret", "utf-8")
+    prefix = "/x" if "/x" in flags else ""
+    with user.serve(*flags, env={"TRITFORGE_API_KEY": "k"}) as server:
+        index, script = server.ask(f"{prefix}/"), server.ask(f"{prefix}/_app/immutable/a.js")
+        assert (index.data, index.headers["cache-control"]) == (b"hello", "no-cache")
+        assert index.headers["content-security-policy"] == "frame-ancestors 'self'"
+        assert (script.data, "javascript" in script.headers["content-type"]) == (b"1", True)
+        assert server.ask(f"{prefix}/props").status == 401
+        assert server.ask(f"{prefix}/../private.txt").status in (401, 404)
+        assert len(server.engines) == (0 if "--all" in flags else 1)
+        assert f"the chat page at {server.shown}/" in " ".join(server.said().split())
+    if not flags:
+        with user.serve("--no-ui") as server:
+            assert server.ask("/").status == 404
+        (user.cwd / "own").mkdir()
+        (user.cwd / "own/index.html").write_text("mine", "utf-8")
+        with user.serve("--ui", "--", "--path", "own") as server:
+            assert server.ask("/").data == b"mine"
+
+
 @pytest.mark.posix
 def test_the_chat_page_without_node_is_refused_at_once(user):
-    shutil.rmtree(user.home.bin)  # which may have the page already
     said = user.tritforge("serve", "--port", 0, "--ui", env={"PATH": ""}, status=1).stderr
     assert "install Node.js" in said
 

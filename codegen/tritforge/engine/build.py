@@ -10,7 +10,6 @@ from pathlib import Path
 import cmake
 import ninja
 
-from tritforge.engine import chat_page
 from tritforge.engine.installed import Built, built_tools, is_usable, read_stamp, sources_digest
 from tritforge.engine.source import ensure_source
 from tritforge.host.commands import run_logged
@@ -79,8 +78,6 @@ def compile_targets(
     """Return the programs and libraries that the build then holds. `remedy` replaces the usual ones."""
     flags, settings = _settings(compilers, options)
     source = ensure_source(home, options.archive, reporter)
-    if chat_page.TARGET in targets:
-        chat_page.ensure_chat_page(home, source, reporter)
     # CMake remembers paths and old options, so each set of them has its own folder.
     folder = home.output(Output.ENGINE_OBJECTS) / digest(
         source, NATIVE, cmake.CMAKE_BIN_DIR, cpu_signature(), settings

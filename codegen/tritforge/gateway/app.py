@@ -19,6 +19,7 @@ from tritforge.gateway.dialects.openai import Chat, LlamaCompletion
 from tritforge.gateway.dialects.responses import Responses
 from tritforge.gateway.faults import HttpError
 from tritforge.gateway.models import ManyModels
+from tritforge.gateway.page import Page
 from tritforge.requests import rules
 from tritforge.requests.reading import check_engine_fields
 
@@ -54,7 +55,7 @@ _OLLAMA = {
 }
 
 
-def make_app(gateway: Gateway, prefix: str = "") -> ASGIApp:
+def make_app(gateway: Gateway, page: Page, prefix: str = "") -> ASGIApp:
     routes = []
 
     def add(
@@ -88,7 +89,7 @@ def make_app(gateway: Gateway, prefix: str = "") -> ASGIApp:
         add("GET", "/tokenizer_info", tokens.tokenizer_info)
         add("POST", "/tokenize", tokens.tokenize)
         add("POST", "/detokenize", tokens.detokenize)
-    add("GET", "/{path:path}", _pass_through, checks_key=False)
+    add("GET", "/{path:path}", partial(_get, page), checks_key=False)
     for method in ("POST", "DELETE"):
         add(method, "/{path:path}", _pass_through)
 
@@ -101,25 +102,27 @@ async def _not_found(call: Call) -> Response:
     refuse_route()
 
 
+async def _get(page: Page, call: Call) -> Response:
+    return page.response(call.http.path_params["path"]) or await _pass_through(call)
+
+
 async def _pass_through(call: Call) -> Response:
-    """A request without our key goes on without the engine's, which then serves only /health and pages."""
+    """A request without our key goes on without the engine's, which then serves only /health."""
     path, models = "/" + call.http.path_params["path"], call.gateway.models
     has_key, model = call.gateway.access.has_key(call.http.headers), call.http.query_params.get("model")
     if isinstance(models, ManyModels):
         with suppress(HttpError):
             model = model or call.json().get("model")
-        has_page = models.runs[models.last_used].chat_page
-        if not has_key and (model or not has_page):  # a stranger must not load a model of their choice
+        if not has_key:  # a stranger must not load a model
             refuse_key()
         if path == "/props" and not model:
-            return listing.props(models) if has_key else refuse_key()
+            return listing.props(models)
         if (
             model
             and call.http.query_params.get("autoload") == "false"
             and models.status(models.find(model)) != "loaded"
         ):
             raise HttpError(400, "that model is not loaded", remedy="leave out autoload=false")
-        model = model or (models.last_used if has_page else None)
     client = await call.client(model)
     if path == "/infill":
         rules.require_text_model(client.run)

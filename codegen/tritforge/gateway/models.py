@@ -63,10 +63,6 @@ class ManyModels:
             return "unloaded"
         return "loaded" if loaded.client.done() else "loading"
 
-    @property
-    def last_used(self) -> str:
-        return next(reversed(self._loaded), next(iter(self.runs)))
-
     def find(self, name: object) -> str:
         if isinstance(name, str) and name not in self.runs:
             name = name.removesuffix(":latest")  # which Ollama's clients add

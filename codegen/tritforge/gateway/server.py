@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import time
+from pathlib import Path
 from threading import Thread
 
 import uvicorn
@@ -12,20 +13,23 @@ from tritforge.gateway.access import Access
 from tritforge.gateway.app import make_app
 from tritforge.gateway.call import Gateway
 from tritforge.gateway.models import Models
+from tritforge.gateway.page import Page
 from tritforge.gateway.transport import EngineTransport
 from tritforge.host.network import Address
 
 
 class Server:
-    def __init__(self, models: Models, access: Access, address: Address, prefix: str = "") -> None:
-        """Return once it answers."""
+    def __init__(
+        self, models: Models, access: Access, address: Address, prefix: str = "", page: Path | None = None
+    ) -> None:
+        """Return once it answers. `page` is the folder of the chat page."""
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         self._socket = socket.create_server(address, family=family, dualstack_ipv6=address.host == "::")
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a reply's body would wait
         self.address = Address(address.host, self._socket.getsockname()[1])
         gateway = Gateway(models, access, EngineTransport())
         config = uvicorn.Config(
-            make_app(gateway, prefix),
+            make_app(gateway, Page(page), prefix),
             interface="asgi3",
             http="httptools",
             ws="none",

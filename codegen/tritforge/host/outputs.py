@@ -8,7 +8,7 @@ class Output(Enum):
 
     ARCHIVE = "build/downloads/llama_cpp_python-{}.tar.gz"
     ARCHIVE_STAGE = "build/downloads/pip"
-    CHAT_PAGE_STAGE = "build/chat-page"
+    CHAT_PAGE = "build/chat-page"
     CODEGEN = "build/codegen"
     CROSS_BUILD = "build/cross"
     ENGINE_OBJECTS = "build/engine"

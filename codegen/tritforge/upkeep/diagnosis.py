@@ -17,7 +17,7 @@ from tritforge.convert.checksum import ChangedFileError, check_sound
 from tritforge.convert.options import layout_of
 from tritforge.convert.runnable import check_runnable
 from tritforge.engine import installed as engine
-from tritforge.engine.chat_page import find_npm
+from tritforge.engine.chat_page import find_chat_page, find_npm
 from tritforge.errors import TritforgeError, from_os_error
 from tritforge.host import advice, macos, zig
 from tritforge.host.commands import first_error
@@ -63,7 +63,7 @@ def diagnose(home: Home, shape_folders: Sequence[Path] = ()) -> dict[str, Findin
         "compiler": _compiler,
         "git": lambda: Finding(shutil.which("git") or "not installed, and not needed"),
         "gpu": lambda: _gpu(home),
-        "node": lambda: Finding(find_npm() or "not installed; only `serve --ui` needs it"),
+        "node": lambda: _node(home),
         "kernels": lambda: _kernels(home),
         "engine": lambda: _engine(home),
         "shapes": lambda: Finding(
@@ -93,6 +93,11 @@ def _system() -> Finding:
             found, "warning", "this Python runs under Rosetta, which is slow; install one for arm64"
         )
     return Finding(found)
+
+
+def _node(home: Home) -> Finding:
+    need = "and not needed" if find_chat_page(home) else "and needed only to build the chat page"
+    return Finding(find_npm() or f"not installed, {need}")
 
 
 def _compiler() -> Finding:

@@ -3,17 +3,17 @@
 import os
 import sys
 import time
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from tritforge.cli import engine_flags, options, run_options
 from tritforge.cli.console import RichReporter
 from tritforge.cli.gateway_flags import take_gateway_flags
 from tritforge.cli.listening import until_stopped
-from tritforge.engine import chat_page
-from tritforge.engine.installed import SERVER, is_usable
+from tritforge.engine.chat_page import find_chat_page
 from tritforge.errors import ModelError
 from tritforge.gateway.access import KEY_VARIABLE
 from tritforge.host import advice
@@ -23,6 +23,7 @@ from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.runs.client import Client
 from tritforge.runs.plan import plan_run
+from tritforge.runtime.engine_flags import spelled, take_value
 from tritforge.runtime.engine_log import ServerLog
 from tritforge.runtime.run import Run, RunOptions
 from tritforge.runtime.sizing import DEFAULT_CONVERSATIONS, models_that_fit
@@ -69,7 +70,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         help=f"requests to answer at once, each with -c tokens of its own; default: {DEFAULT_CONVERSATIONS}, "
         "or fewer where long contexts would not fit the memory",
     )
-    parser.add_argument("--ui", action="store_true", help="also serve llama.cpp's chat page; needs Node.js")
+    parser.add_argument(
+        "--ui",
+        action=BooleanOptionalAction,
+        help="show llama.cpp's chat page at /, which Node.js builds once; default: if it is built",
+    )
 
 
 def main(args: Namespace, reporter: RichReporter) -> None:
@@ -82,11 +87,11 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         )
     flags = list(args.engine_flags)
     access, prefix, most_loaded = take_gateway_flags(args, flags)
+    own_page = _take_own_page(args, flags)
     wanted = replace(
         run_options.options_of(args, flags, served=True),
         system=args.prompt,
         usual_max_tokens=_ANSWER_TOKENS,
-        chat_page=args.ui,
     )
     address = Address(args.host, args.port).resolved()
     access.check_for(address)
@@ -94,14 +99,13 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         _take_off_the_command_line(args.api_key)
     vacant(address)
 
-    home, tools = Home.find(), [SERVER, chat_page.TARGET] if args.ui else [SERVER]
-    if args.ui and not is_usable(home, tools):
-        chat_page.require_npm()
-    runs = (
-        _plan_all(home, wanted, tools, reporter)
-        if args.all
-        else [_plan_one(home, args, wanted, tools, reporter)]
-    )
+    home = Home.find()
+    is_off = args.ui is False or any(spelled(word) in ("--no-ui", "--no-webui") for word in flags)
+    page = None if is_off else own_page or _chat_page(home, args.ui, reporter)
+    runs = _plan_all(home, wanted, reporter) if args.all else [_plan_one(home, args, wanted, reporter)]
+    runs = [replace(run, chat_page=bool(page) and not embeds(run.model)) for run in runs]
+    if not own_page and not any(run.chat_page for run in runs):
+        page = None
     address = vacant(address)  # again: a build takes minutes
 
     from tritforge.gateway.models import ManyModels, Models, OneModel  # slow to import
@@ -120,13 +124,13 @@ def main(args: Namespace, reporter: RichReporter) -> None:
 
     url = f"http://{address.from_here}{prefix}"
     ready = f"the API is at {url}/v1" + ("/embeddings" if not args.all and embeds(runs[0].model) else "")
-    if args.ui:
+    if page:
         ready += f", and the chat page at {url}/"
     if not address.is_loopback:
         ready += f"; other machines reach it on port {address.port}, with the key"
     with (
         until_stopped(url, ready, None if args.verbose else log.path, reporter) as announce,
-        closing(Server(models, access, address, prefix)),
+        closing(Server(models, access, address, prefix, page)),
         closing(models),
     ):
         announce()
@@ -135,12 +139,27 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         raise models.client.engine.failure()
 
 
-def _plan_one(
-    home: Home, args: Namespace, wanted: RunOptions, tools: list[str], reporter: RichReporter
-) -> Run:
-    run = plan_run(home, args.model, wanted, reporter, tools=tools, as_default=True)
+def _take_own_page(args: Namespace, flags: list[str]) -> Path | None:
+    """llama-server's way to name a folder that is served in place of the chat page."""
+    named = take_value(["--path"], flags) or os.environ.get("LLAMA_ARG_STATIC_PATH")
+    folder = options.path(named) if named else None
+    if folder and not folder.is_dir():
+        args.parser.error(f"argument --path: {folder} is not a folder")
+    return folder
+
+
+def _chat_page(home: Home, builds: bool | None, reporter: RichReporter) -> Path | None:
+    if (page := find_chat_page(home)) or not builds:
+        return page
+    from tritforge.pipeline import require_chat_page  # slow to import
+
+    return require_chat_page(home, reporter)
+
+
+def _plan_one(home: Home, args: Namespace, wanted: RunOptions, reporter: RichReporter) -> Run:
+    run = plan_run(home, args.model, wanted, reporter, as_default=True)
     if embeds(run.model):
-        given = {"-p": args.prompt is not None, "--ui": args.ui}
+        given = {"-p": args.prompt is not None, "--ui": bool(args.ui)}
         run_options.refuse_for_embeddings(args, run, given, "post texts to /v1/embeddings")
     run_options.announce(home, run, reporter)
     if args.parallel is None and run.parallel < DEFAULT_CONVERSATIONS:
@@ -151,7 +170,7 @@ def _plan_one(
     return run
 
 
-def _plan_all(home: Home, wanted: RunOptions, tools: list[str], reporter: RichReporter) -> list[Run]:
+def _plan_all(home: Home, wanted: RunOptions, reporter: RichReporter) -> list[Run]:
     runs: list[Run] = []
     for stored in stored_models(home):
         try:
@@ -159,9 +178,7 @@ def _plan_all(home: Home, wanted: RunOptions, tools: list[str], reporter: RichRe
                 raise ModelError("it is not set up", remedy=f"run {advice.set_up(('-md', stored.path))}")
             if any(run.name == stored.name for run in runs):
                 raise ModelError("its name is taken", remedy="rename it")
-            runs.append(
-                replace(plan_run(home, stored.selection, wanted, reporter, tools=tools), name=stored.name)
-            )
+            runs.append(replace(plan_run(home, stored.selection, wanted, reporter), name=stored.name))
         except ModelError as fault:
             reporter.warn(f"{stored.path} is not offered: {fault}")
     if not runs:
