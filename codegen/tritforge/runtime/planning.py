@@ -56,7 +56,6 @@ def plan_file(
         max_tokens=max(NO_LIMIT, max_tokens),
         chats=options.chats,
         served=options.served,
-        chat_page=options.chat_page,
         verbose=options.verbose,
         extra=options.extra,
     )

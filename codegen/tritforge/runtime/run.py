@@ -47,7 +47,6 @@ class RunOptions:
     usual_max_tokens: int = NO_LIMIT  # unless the model thinks
     chats: bool = True  # or its template need not be sound
     served: bool = False  # to other programs, so llama.cpp's variables for a server apply
-    chat_page: bool = False
     verbose: bool = False
     extra: Sequence[str] = ()  # for llama-server, as they are
 
