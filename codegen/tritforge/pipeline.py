@@ -19,12 +19,12 @@ from tritforge.engine.installed import FIRST_TOOLS, is_usable, sources_digest
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header, read_header
 from tritforge.host.compilers import Compilers, find_compilers
-from tritforge.host.cpu import fast_cores
+from tritforge.host.cpu import fast_cores, usable_cores
 from tritforge.host.file_states import state_of
 from tritforge.host.files import digest, write_if_changed
 from tritforge.host.gpus import choose_backend
 from tritforge.host.locking import locked
-from tritforge.host.outputs import Output
+from tritforge.host.outputs import Log, Output
 from tritforge.host.paths import KERNEL_LIBRARY, Home
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.stamps import Stamp
@@ -39,6 +39,7 @@ from tritforge.kernels.tuning.threads import search_threads
 from tritforge.kernels.workshop import Workshop
 from tritforge.runtime.programs import fits_in_memory, ready_isa
 from tritforge.shapes.catalog import load_catalog, recognise
+from tritforge.shapes.fingerprint import Fingerprint
 from tritforge.shapes.published import Published
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import GROUP_LAYOUTS, LAYOUTS, Tile
@@ -53,7 +54,7 @@ from tritforge.store.partials import note_folder
 from tritforge.store.sources import obtain
 from tritforge.store.staleness import is_stale
 from tritforge.targets import Isa, choose_isa
-from tritforge.verify import token_check, trial
+from tritforge.verify import fingerprint_check, token_check, trial
 from tritforge.verify.engine import PROGRAM as LOGITS_PROGRAM
 
 
@@ -122,10 +123,13 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
             home, workshop, options, Matrices(matmuls, tiles, _alike(searched or LAYOUTS), model.dimensions)
         )
 
-        tools = [*FIRST_TOOLS, *[LOGITS_PROGRAM] * trial.may_have_arm_layout(header)]
+        fingerprints = fingerprint_check.candidates(workshop.catalog, gguf.path)
+        tools = list(FIRST_TOOLS)
+        if fingerprints or trial.may_have_arm_layout(header):
+            tools.append(LOGITS_PROGRAM)
         new_engine = _engine(home, tools, options, reporter)
         selection = Selection(gguf.path, layout if layout != layout_of(header, None) else None, quant)
-        _check(home, model, header, selection.kernel, reporter)
+        _check(home, model, header, selection.kernel, fingerprints, reporter)
         model_settings(home, header)  # so that the first run finds them cached
         remember(home, selection, request.as_default)
         with suppress(ModelError):
@@ -285,14 +289,21 @@ def _obtain(home: Home, request: ModelRequest, reporter: Reporter) -> Path:
     )
 
 
-def _check(home: Home, model: Model, header: Header, kernel: str | None, reporter: Reporter) -> None:
+def _check(
+    home: Home,
+    model: Model,
+    header: Header,
+    kernel: str | None,
+    fingerprints: Sequence[Fingerprint],
+    reporter: Reporter,
+) -> None:
     """Once for each file and build, unless there is something to warn of."""
     files = header.path.resolve(), state_of(header.files)
     stamps = [
         stamp.read(home.bin).get(key)
         for stamp, key in ((Stamp.ENGINE, "settings"), (Stamp.KERNELS, "recipe"))
     ]
-    passed = home.output(Output.MODEL_CHECKS) / digest(files, kernel, sources_digest(), stamps)
+    passed = home.output(Output.MODEL_CHECKS) / digest(files, kernel, sources_digest(), stamps, fingerprints)
     if passed.exists():
         return
     fits = fits_in_memory(header)
@@ -306,5 +317,29 @@ def _check(home: Home, model: Model, header: Header, kernel: str | None, reporte
     sound = token_check.check_tokens(home, header.path, model.tokenizer_folder, reporter) and fits
     if can_try and trial.may_have_arm_layout(header):
         sound &= trial.check_perplexity(home, header, reporter)
+    if can_try and (fingerprint := fingerprint_check.find_fingerprint(fingerprints, header.path)):
+        sound &= _matches(home, fingerprint, header.path, kernel, reporter)
     if sound:
         write_if_changed(passed, "")
+
+
+def _matches(
+    home: Home, fingerprint: Fingerprint, file: Path, kernel: str | None, reporter: Reporter
+) -> bool:
+    match = fingerprint_check.compare(
+        fingerprint,
+        file,
+        home.bin,
+        threads=usable_cores(),
+        log=home.log(Log.CHECK),
+        reporter=reporter,
+        kernel=kernel,
+    )
+    if match.ok:
+        reporter.note(f"{file.name} {match.verdict}.")
+    else:
+        differences = "; ".join(match.differences)
+        reporter.warn(
+            f"{file.name} {match.verdict}: {differences}. Please {fingerprint_check.how_to_report()}"
+        )
+    return match.ok

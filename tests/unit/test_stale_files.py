@@ -10,7 +10,7 @@ from damage import edit_in_place
 from gguf_samples import republish, tensor_bytes
 from tiny_models import build
 from tritforge.architectures.dimensions import Dimensions
-from tritforge.convert import fingerprint
+from tritforge.convert import provenance
 from tritforge.convert.preparing import Conversion, prepare
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header
@@ -47,13 +47,13 @@ def test_an_edit_between_the_samples_is_noticed_and_a_copy_or_a_touch_is_none(ho
     assert not is_stale(home, Selection(shutil.copytree(folder, tmp_path / "copy") / selection.path.name))
 
     edit_in_place(weights, weights.stat().st_size // 64 * 50 + 20_000, b"UUUU")
-    assert fingerprint.changed_source(read_header(selection.path)) is None
+    assert provenance.changed_source(read_header(selection.path)) is None
     assert is_stale(home, selection)
 
 
 def test_a_newer_converter_does_not_make_a_run_convert(home, tmp_path, monkeypatch):
     selection = set_up(build(tmp_path / "model", dimensions=SMALL).folder, Conversion("i2_s"))
-    monkeypatch.setattr(fingerprint, "CONVERTER_VERSION", fingerprint.CONVERTER_VERSION + 1)
+    monkeypatch.setattr(provenance, "CONVERTER_VERSION", provenance.CONVERTER_VERSION + 1)
     assert not is_stale(home, selection)
 
 

@@ -10,7 +10,6 @@ from tritforge.checkpoint.holes import refuse_holes
 from tritforge.checkpoint.records import Checkpoint
 from tritforge.checkpoint.weights import Dialect
 from tritforge.convert.checksum import is_sealed, refuse_impossible_weights
-from tritforge.convert.fingerprint import fingerprint
 from tritforge.convert.group_types import lossless_type
 from tritforge.convert.model import Model, open_model, projection_type
 from tritforge.convert.options import (
@@ -19,6 +18,7 @@ from tritforge.convert.options import (
     SOURCE_KEY,
     TYPE_IDS,
 )
+from tritforge.convert.provenance import provenance
 from tritforge.convert.recipe import Recipe, sample_files
 from tritforge.errors import ModelError
 from tritforge.formats.ggml_types import LAYOUT_OF_TYPE, PQ2_0, TYPES
@@ -127,7 +127,7 @@ def _convert(
         in_groups=dialect is Dialect.GROUPS,
         arm_layout=arm_layout,
     )
-    made_from = fingerprint(source.files, dialect, recipe)
+    made_from = provenance(source.files, dialect, recipe)
     if is_whole_file_of_ours(output, made_from):
         return Prepared(output, converted=False)
 

@@ -48,11 +48,11 @@ class PlannedFile:
     def nbytes(self) -> int:
         return _HEADER_ALLOWANCE + sum(tensor.nbytes for tensor in self.tensors)
 
-    def stamp(self, recipe: Recipe, fingerprint: str) -> None:
+    def stamp(self, recipe: Recipe, provenance: str) -> None:
         quant = recipe.quant
         self.writer.add_file_type(_FILE_TYPES[TYPE_IDS[quant]])
         self.writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-        self.writer.add_string(SOURCE_KEY, fingerprint)
+        self.writer.add_string(SOURCE_KEY, provenance)
         self.writer.add_string(RECIPE_KEY, recipe.text())
         self.writer.add_string(CHECKSUM_KEY, checksum.PLACEHOLDER)
         if quant in NAMED_KERNELS:

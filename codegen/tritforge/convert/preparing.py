@@ -7,9 +7,9 @@ from pathlib import Path
 from tritforge.checkpoint.locating import is_gguf_file
 from tritforge.convert.checksum import ChangedFileError, check_sound
 from tritforge.convert.conversion import Prepared, convert_file, ensure_gguf, warn_against_ternarizing
-from tritforge.convert.fingerprint import is_outdated, source_of
 from tritforge.convert.group_types import lossless_type
 from tritforge.convert.model import Model, open_model
+from tritforge.convert.provenance import is_outdated, source_of
 from tritforge.convert.recipe import converted_files, converted_path, recipe_of
 from tritforge.convert.runnable import check_runnable
 from tritforge.errors import ModelError

@@ -36,6 +36,7 @@ def _in_place_of(earlier: ListedModel, model: ListedModel) -> ListedModel:
         model,
         settings=overridden(earlier.settings, model.settings),
         low_bit_only=model.low_bit_only or earlier.low_bit_only,
+        fingerprint=model.fingerprint or earlier.fingerprint,
         mmproj=model.mmproj or earlier.mmproj,
     )
 

@@ -11,6 +11,7 @@ from tritforge.architectures.llama import LLAMA
 from tritforge.architectures.registry import LISTABLE_BY_CLASS
 from tritforge.architectures.rotation import MOST_BLOCK
 from tritforge.formats.weight_formats import FORMATS, is_binary
+from tritforge.shapes.fingerprint import Fingerprint, read_fingerprint
 from tritforge.shapes.published import GATE_TYPES, I2_S, TABLE_TYPES, WEIGHT_TYPES, Published
 from tritforge.shapes.settings_keys import SETTINGS_KEYS, GivenSettings, overridden, read_settings
 from tritforge.shapes.tiles import (
@@ -58,6 +59,7 @@ class ListedModel:
     published: Published = dataclasses.field(default_factory=Published)
     low_bit_only: bool = False  # it gives `weights`, so a float file of its dimensions is another model
     settings: GivenSettings = dataclasses.field(default_factory=dict, hash=False)
+    fingerprint: Fingerprint | None = None
     mmproj: str | None = None  # the file of its encoder of pictures, in its repositories
 
     @property
@@ -86,6 +88,7 @@ def _model(entry: Field, family: str, family_settings: GivenSettings) -> ListedM
     required = ["name", *(key for key in LIMITS if key not in _DERIVABLE)]
     optional = [*_DERIVABLE, "repos", "architectures", "tie_word_embeddings", *_PUBLISHED, "tiles"]
     optional += [*SETTINGS_KEYS, "mmproj"]
+    optional.append("fingerprint")
     fields = entry.mapping(required, [*optional, *_OWN_DIMENSIONS])
     architecture: Architecture = LLAMA
     if "architectures" in fields:
@@ -122,6 +125,8 @@ def _model(entry: Field, family: str, family_settings: GivenSettings) -> ListedM
         else None,
     )
     _check_widths(fields, model)
+    if "fingerprint" in fields:
+        model = replace(model, fingerprint=read_fingerprint(fields["fingerprint"], dimensions.vocab_size))
     return replace(model, tiles=read_tiles(fields["tiles"], model.matmuls)) if "tiles" in fields else model
 
 

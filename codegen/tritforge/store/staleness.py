@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from tritforge.convert.fingerprint import is_outdated, source_of, watched_files
+from tritforge.convert.provenance import is_outdated, source_of, watched_files
 from tritforge.convert.recipe import converted_path, recipe_of
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import read_header

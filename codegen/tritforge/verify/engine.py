@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -40,12 +41,28 @@ def engine_logits(
     steps: int | None = None,
 ) -> Floats:
     """The logits after each id: (tokens, vocabulary). The last `steps` ids go in one at a time."""
+    steps = min(SINGLE_STEPS, len(ids) // 2) if steps is None else steps
+    return engine_logits_of_each(
+        gguf_path, [ids], bin_dir, threads=threads, log=log, kernel=kernel, steps=steps
+    )[0]
+
+
+def engine_logits_of_each(
+    gguf_path: Path,
+    sequences: Sequence[list[int]],
+    bin_dir: Path,
+    *,
+    threads: int,
+    log: Path,
+    kernel: str | None,
+    steps: int,
+) -> list[Floats]:
+    """The model is loaded once for them all."""
     tool = _built(program(bin_dir, PROGRAM))
     with tempfile.TemporaryDirectory(prefix="tritforge-") as scratch:
         ids_file, logits_file = Path(scratch, "ids.txt"), Path(scratch, "logits.f32")
-        ids_file.write_text(" ".join(map(str, ids)), encoding="utf-8")
+        ids_file.write_text("\n".join(" ".join(map(str, ids)) for ids in sequences), encoding="utf-8")
         files = [tool, gguf_path, ids_file, logits_file]
-        steps = min(SINGLE_STEPS, len(ids) // 2) if steps is None else steps
         settings = [str(threads), str(steps), *([kernel] if kernel else [])]
         failure, said = f"the engine could not run {gguf_path}", list[str]()
         try:
@@ -62,7 +79,8 @@ def engine_logits(
                 remedy = refusal.remedy(read_header(gguf_path))
                 raise refusal.error_type(failure, refusal.cause, remedy=remedy, log=log) from fault
             raise
-        return np.fromfile(logits_file, np.float32).reshape(len(ids), -1)
+        *ends, total = accumulate(map(len, sequences))
+        return np.split(np.fromfile(logits_file, np.float32).reshape(total, -1), ends)
 
 
 def engine_vectors(

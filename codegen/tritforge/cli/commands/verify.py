@@ -1,4 +1,4 @@
-"""Check a model in the engine against a plain NumPy pass over its checkpoint or its GGUF file."""
+"""Check a model in the engine against a plain NumPy pass, and against its published outputs."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -12,13 +12,16 @@ from tritforge.convert.recipe import converted_files, origin_of
 from tritforge.convert.runnable import check_runnable
 from tritforge.engine.installed import SERVER
 from tritforge.errors import ModelError
+from tritforge.formats.gguf_header import read_header
 from tritforge.host import advice
 from tritforge.host.cpu import usable_cores
 from tritforge.host.outputs import Log
 from tritforge.host.paths import Home
 from tritforge.pipeline import require_tools
+from tritforge.shapes.catalog import identify, load_catalog
 from tritforge.store.built_shapes import shape_folders
 from tritforge.store.naming import resolve
+from tritforge.verify import fingerprint_check
 from tritforge.verify.comparison import VectorVerdict, Verdict, open_weights, verify
 from tritforge.verify.engine import PROGRAM
 
@@ -56,8 +59,10 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         check_runnable(file)
     require_tools(home, sorted(programs), reporter)
 
-    wrong = []
+    wrong, unlike_published = [], []
     for source, file in pairs:
+        if not _check_published(home, file, args, reporter):  # first, as it takes seconds and not minutes
+            unlike_published.append(file)
         verdict = verify(
             source,
             file,
@@ -85,6 +90,39 @@ def main(args: Namespace, reporter: RichReporter) -> None:
                 remedy=f"run {advice.command('doctor')}, and report this with its output",
             )
         raise ModelError(f"{file} does not compute what {source} does", remedy="delete it and set up again")
+    if unlike_published:
+        raise ModelError(
+            f"{unlike_published[0]} does not give the published outputs",
+            remedy=fingerprint_check.how_to_report(),
+        )
+
+
+def _check_published(home: Home, file: Path, args: Namespace, reporter: RichReporter) -> bool:
+    """False if a fingerprint describes the file, and the engine differs from it."""
+    catalog = load_catalog(shape_folders(home), home)
+    fingerprint = fingerprint_check.find_fingerprint(fingerprint_check.candidates(catalog, file), file)
+    if not fingerprint:
+        if (listed := identify(catalog, read_header(file), [file.name])) and listed.fingerprint:
+            reporter.note(f"{file} is none of the files whose outputs were published for {listed.name}.")
+        return True
+    match = fingerprint_check.compare(
+        fingerprint,
+        file,
+        home.bin,
+        threads=args.threads or usable_cores(),
+        log=home.log(Log.VERIFY),
+        reporter=reporter,
+        kernel=args.kernel,
+    )
+    lines = [
+        *match.differences,
+        f"mean difference      {match.mean:.2g} over {match.compared} log probabilities "
+        f"(limit {fingerprint.mean_tolerance:g})",
+        f"worst difference     {match.worst:.2g} (limit {fingerprint.worst_tolerance:g})",
+        f"source               {fingerprint.source}",
+    ]
+    print(f"{file}: {match.verdict}", *lines, sep="\n  ", flush=True)
+    return match.ok
 
 
 def _pairs(home: Home, args: Namespace) -> list[tuple[Path, Path]]:

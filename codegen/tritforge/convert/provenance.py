@@ -14,10 +14,10 @@ from tritforge.formats.gguf_header import Header, read_header
 from tritforge.host.file_states import crc_once
 from tritforge.host.files import digest
 
-_SALT = "0.1.0"  # of the fingerprints in users' files, which a new release must not outdate
+_SALT = "0.1.0"  # of the provenance in users' files, which a new release must not outdate
 
 
-def fingerprint(
+def provenance(
     files: Iterable[Path], dialect: Enum | None, recipe: Recipe, converter: int = CONVERTER_VERSION
 ) -> str:
     """By content: copies, archives and image layers give different files the same times."""
@@ -62,7 +62,7 @@ def is_outdated(header: Header) -> bool:
         return True
     files = (model.checkpoint or model.ggufs[0]).files
     dialect = model.checkpoint.dialect if model.checkpoint else None
-    by_any_converter = (fingerprint(files, dialect, recipe, each) for each in range(CONVERTER_VERSION, 0, -1))
+    by_any_converter = (provenance(files, dialect, recipe, each) for each in range(CONVERTER_VERSION, 0, -1))
     return str(header.metadata.get(SOURCE_KEY)) not in by_any_converter
 
 
