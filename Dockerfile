@@ -5,7 +5,8 @@ RUN --mount=type=bind,source=dist,target=/dist \
     pip install --no-cache-dir /dist/tritforge-*-manylinux*_"$(uname -m)".whl
 
 # A new volume takes this folder's owner.
-RUN useradd --uid 10001 --user-group --home-dir /data --no-create-home tritforge \
+RUN groupadd --gid 10001 tritforge \
+    && useradd --uid 10001 --gid 10001 --home-dir /data --no-create-home tritforge \
     && install -d -o tritforge -g tritforge -m 700 /data
 ENV HOME=/data TRITFORGE_HOME=/data
 USER 10001:10001
