@@ -131,6 +131,8 @@ def test_a_warm_start_imports_nothing_that_only_a_set_up_needs(ready):
     assert "tritforge.runtime.engine" in names
     assert not names & {
         "numpy",
+        "PIL",
+        "pypdfium2",
         "jinja2",
         "yaml",
         "cmake",

@@ -174,14 +174,40 @@ def test_each_api_takes_pictures(server, route, body):
     assert counted(server, route, body(LARGE)) == counted(server, route, body(SMALL)) + MORE
 
 
-def test_llama_cpps_own_prompts_take_pictures(server):
-    def count(data):
-        prompt = {"prompt_string": json.loads(server.ask("/props").data)["media_marker"] + ASK}
-        return counted(
-            server, "/completion", {"prompt": prompt | {"multimodal_data": [encoded(data)]}, "n_predict": 1}
+def test_llama_cpps_own_prompts_take_pictures_with_the_users_encoder(ready, seeing, server):
+    def body(server, data):
+        text = json.loads(server.ask("/props").data)["media_marker"] + ASK
+        return {"prompt": {"prompt_string": text, "multimodal_data": [encoded(data)]}, "n_predict": 1}
+
+    assert b"send the picture in a chat" in server.ask("/completion", body(server, SMALL)).data
+    with ready.serve("-m", seeing.model, "-c", 512, "--", "--mmproj", seeing.encoder) as own:
+        small, large = (counted(own, "/completion", body(own, data)) for data in (SMALL, LARGE))
+        assert large == small + MORE
+        assert counted(own, "/v1/messages/count_tokens", message(LARGE)) == counted(
+            own, "/v1/messages", message(LARGE)
         )
 
-    assert count(LARGE) == count(SMALL) + MORE
+
+def test_a_count_is_that_of_the_answer(server):
+    assert counted(server, "/v1/messages/count_tokens", message(LARGE)) == counted(
+        server, "/v1/messages", message(LARGE)
+    )
+
+
+def test_a_chat_drops_old_pictures_to_fit_and_goes_on_after_a_damaged_encoder(ready, seeing, tmp_path):
+    model, encoder = (tmp_path / file.name for file in (seeing.model, seeing.encoder))
+    model.write_bytes(seeing.model.read_bytes())
+    encoder.write_bytes(seeing.encoder.read_bytes()[:9999])
+    (ready.cwd / "wide.png").write_bytes(saved(flag(512, 256)))
+    with Terminal(ready, model, "-c", "256", *map(str, QUICK)) as chat:
+        chat.enter("/attach wide.png")
+        said = " ".join(chat.enter(ASK).split())
+        assert "delete the encoder's file" in said and "stay attached" in said
+        encoder.write_bytes(seeing.encoder.read_bytes())
+        assert "error" not in chat.enter(ASK)
+        chat.enter("/attach wide.png")
+        assert "oldest turns were dropped" in chat.enter(ASK)
+        assert len(chat.saved()) == 4
 
 
 def test_each_api_takes_a_scanned_pdf(server):

@@ -26,6 +26,7 @@ from tritforge.runs.client import Client
 _Result = TypeVar("_Result")
 _Kind = TypeVar("_Kind", bound=Dialect)
 
+_RENDER = "/apply-template"
 _SMALL_BODY_BYTES = 1 << 16
 _SLOW_FIELDS = re.compile(rb"schema|tools|format|file_data|document|image|multimodal_data")
 _PING_SECONDS = 30  # as llama.cpp, whose field sse_ping_interval changes both
@@ -53,6 +54,9 @@ async def respond(call: Call, client: Client, dialect: Dialect, data: bytes) -> 
 async def inspect(kind: type[Dialect], route: str, call: Call) -> Response:
     """For the engine's routes that render a chat and evaluate nothing."""
     client, dialect, data = await prepare(kind, call)
+    if dialect.has_pictures and route != _RENDER:  # llama.cpp's own count leaves them out
+        rendered = _parsed(await (await _ask(call, client, dialect, _RENDER, data)).aread())
+        return json_response({"input_tokens": len(rendered["tokens"]), "object": "response.input_tokens"})
     return json_response(_parsed(await (await _ask(call, client, dialect, route, data)).aread()))
 
 

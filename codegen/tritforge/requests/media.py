@@ -60,6 +60,8 @@ class MediaReader:
         return self._run.picture_tokens
 
     def _of_prompt(self, encoded: str) -> str:
+        if self._run.encoder:  # which the engine loads only for a chat
+            unsupported("'multimodal_data'", "send the picture in a chat, or serve with -- --mmproj FILE")
         data = _decoded(encoded, "an image")
         if not kind_of(data) and "audio" in self._senses():
             return encoded
@@ -93,10 +95,7 @@ class MediaReader:
 
 def has_pictures(body: Json, is_chat: bool) -> bool:
     """Of a request to the engine."""
-    if not is_chat:
-        prompts = body["prompt"] if isinstance(body["prompt"], list) else [body["prompt"]]
-        return any(isinstance(prompt, dict) and prompt.get("multimodal_data") for prompt in prompts)
-    contents = (message.get("content") for message in body["messages"])
+    contents = (message.get("content") for message in (body["messages"] if is_chat else ()))
     parts = (part for content in contents if isinstance(content, list) for part in content)
     return any(isinstance(part, dict) and part.get("type") == "image_url" for part in parts)
 
