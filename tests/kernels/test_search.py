@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import tiny_models
 from tritforge.architectures.dimensions import Dimensions
 from tritforge.cli.main import main
+from tritforge.host.outputs import Log
 from tritforge.host.paths import KERNEL_LIBRARY
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.plan import choice_of, tiles_in_force
@@ -40,6 +42,8 @@ def command(user, monkeypatch, capfd):
         return count - 1, 1.1
 
     monkeypatch.setattr("tritforge.kernels.tuning.search.hold_contest", hold_contest)
+    monkeypatch.setattr("tritforge.kernels.tuning.search.is_no_slower", lambda run_round: True)
+    monkeypatch.setattr("tritforge.bench.tuning_gain.ROUNDS", 1)
     monkeypatch.setattr("tritforge.kernels.tuning.search.QUICK_SECONDS", math.inf)
     for name, value in user.env.items():
         monkeypatch.setenv(name, value)
@@ -75,7 +79,11 @@ def test_tune_installs_and_saves_what_it_reports(user, command):
     shapes = user.cwd / "shapes"
     shapes.mkdir()
     (shapes / "small.yaml").write_text(SHAPE_FILE)
-    records = json.loads(command("tune", "Square", "--shapes", shapes, "-t", "1", "--save", "--json").out)
+    said = command("tune", "Square", "--shapes", shapes, "-t", "1", "--save", "--json")
+    records, (*_, prompt, generation) = json.loads(said.out), said.err.splitlines()
+    assert [line.split()[:2] for line in (prompt, generation)] == [["i2_s", "pp128"], ["i2_s", "tg32"]]
+    folders = set(re.findall(r"(\S+)llama-bench -m", user.home.log(Log.BENCH).read_text()))
+    assert len(folders) == 2
     assert [record["tile"]["from_tokens"] for record in records] == [
         batches.from_tokens for batches in RANGES
     ]
@@ -84,9 +92,11 @@ def test_tune_installs_and_saves_what_it_reports(user, command):
     isa, shape = ISAS[saved[0].isa], saved[0].shape
     library = KernelLibrary(user.home.bin / KERNEL_LIBRARY)
     for record, batches in zip(records, RANGES, strict=True):
-        tile = tile_for(tiles_in_force("i2_s", isa, shape, saved), batches)
+        tile = tile_for(tiles_in_force("i2_s", isa, shape, saved, 1), batches)
         assert tile.tuned_on.endswith(", 1 thread")
         assert record["default"] == record["before"] != record["tile"]
         assert tile_fields(tile) == record["tile"]
-        installed, choice = library.choose("i2_s", shape, batches.timed_at), choice_of(tile, isa)
+        installed, choice = library.choose("i2_s", shape, batches.timed_at, 1), choice_of(tile, isa)
         assert (installed.name, installed.choice.job_rows) == (choice.kernel.name, choice.job_rows)
+        on_others = library.choose("i2_s", shape, batches.timed_at, 2).choice
+        assert (installed.choice.threads, on_others.threads) == (1, 0)

@@ -4,6 +4,7 @@ import json
 import re
 import stat
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -171,11 +172,14 @@ def tune(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(Workshop, "install", lambda *arguments: None)
     monkeypatch.setattr("tritforge.pipeline.KernelLibrary", lambda path: None)
     monkeypatch.setattr("tritforge.pipeline.search_threads", lambda *arguments: Threads(1, 1))
+    monkeypatch.setattr("tritforge.cli.commands.tune.copy_of_engine", lambda *arguments: nullcontext())
+    monkeypatch.setattr("tritforge.cli.commands.tune.compare", lambda *arguments: [])
 
     def tune(*arguments, gain=1.1):
         def search(home, machine, layout, shapes, incumbents, *rest):
             before = tile_for(tiles_in_force(layout, machine.isa, shapes[0], incumbents), RANGES[0])
-            return [Outcome(RANGES[0], before, replace(before, job_rows=4096, tuned_on="Some CPU"), gain)]
+            after = replace(before, threads=1, job_rows=4096, tuned_on="Some CPU")
+            return [Outcome(RANGES[0], before, after, gain, 1)]
 
         monkeypatch.setattr("tritforge.kernels.workshop.search", search)
         assert main(["tune", *map(str, arguments), "--isa", "portable", "--save"]) == 0
@@ -193,7 +197,8 @@ def test_a_shipped_model_is_saved_in_the_home_once_it_has_improved(tune):
     tune("Falcon-E-1B")
     after = find_listed(load_catalog(), "Falcon-E-1B")
     assert after.path == Home.find().shapes / "falcon-e.yaml"
-    assert after.tiles[:-1] == before.tiles
+    assert tuple(tile for tile in after.tiles if tile.job_rows != 4096 or tile.threads != 1) == before.tiles
+    assert len(after.tiles) == len(before.tiles) + 1
     assert {path: path.read_bytes() for path in SHAPES.iterdir()} == shipped
 
 
@@ -204,8 +209,8 @@ def test_a_hand_written_tile_must_be_beaten_and_is_then_named(tune, path):
     tune("Small", "--shapes", path.parent, gain=1)
     assert path.read_bytes() == text.encode()
     said = tune("Small", "--shapes", path.parent)
-    assert "1024x1024 at batches of 1: i2_s_16x1__portable (jobs of 4096 x 16) replaces your own" in said
-    assert [tile.job_rows for tile in read_shape_file(path)[0].tiles] == [4096]
+    assert "at batches of 1 on 1 thread: i2_s_16x1__portable (jobs of 4096 x 16) replaces your own" in said
+    assert [(t.threads, t.job_rows) for t in read_shape_file(path)[0].tiles] == [(None, None), (1, 4096)]
 
 
 def test_an_unlisted_model_is_named_for_its_contents(tune, tmp_path):

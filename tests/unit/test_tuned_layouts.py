@@ -1,5 +1,7 @@
 """`tune` times the kernels that the model runs on."""
 
+from contextlib import nullcontext
+
 import pytest
 
 import group_models
@@ -28,6 +30,8 @@ def tuned(models, tmp_path, monkeypatch):
     """The layouts that a command line has searched."""
     monkeypatch.setenv("TRITFORGE_HOME", str(tmp_path))
     monkeypatch.chdir(models)
+    monkeypatch.setattr("tritforge.cli.commands.tune.copy_of_engine", lambda *arguments: nullcontext())
+    monkeypatch.setattr("tritforge.cli.commands.tune.compare", lambda *arguments: [])
 
     def tuned(line, status=0):
         searched = []

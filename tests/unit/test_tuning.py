@@ -17,11 +17,11 @@ from tritforge.architectures.llama import LLAMA
 from tritforge.host.compilers import Compilers
 from tritforge.host.paths import SHAPES, Home
 from tritforge.host.progress import SILENT
-from tritforge.kernels.plan import choice_of, tiles_in_force
+from tritforge.kernels.plan import choice_of, make_plan, tiles_in_force
 from tritforge.kernels.tuning.cache import Results
-from tritforge.kernels.tuning.candidates import RANGES, candidates, tile_for
+from tritforge.kernels.tuning.candidates import RANGES, candidates, leading_matmuls, tile_for
 from tritforge.kernels.tuning.contest import hold_contest
-from tritforge.kernels.tuning.search import Machine, Outcome
+from tritforge.kernels.tuning.search import Machine, Outcome, search
 from tritforge.kernels.tuning.winners import with_winners, without_redundant
 from tritforge.kernels.workshop import Workshop
 from tritforge.shapes.shape_file import read_shape_file, read_tiles, tile_fields
@@ -31,7 +31,9 @@ from tritforge.targets import ISAS
 
 SMALL = Dimensions(1024, 2048, 1, 8, 8, 128, 512)  # just large enough to be tuned
 SQUARE = Matmul(1024, 1024)
-TUNED = Tile("i2_s", "portable", SQUARE, 1, 32, 1, to_tokens=1, job_rows=128, tuned_on="Some CPU, 2 threads")
+TUNED = Tile(
+    "i2_s", "portable", SQUARE, 1, 32, 1, to_tokens=1, threads=2, job_rows=128, tuned_on="Some CPU, 2 threads"
+)
 SHIPPED = [model for path in SHAPES.glob("*.yaml") for model in read_shape_file(path)]
 MACHINE = Machine(ISAS["portable"], Compilers(("cc",), ()), 2)
 
@@ -67,7 +69,7 @@ def test_every_candidate_can_be_saved_and_read_back(isa, tmp_path):
     for layout in LAYOUTS:
         for batches in RANGES:
             default = tile_for(tiles_in_force(layout, isa, SQUARE, ()), batches)
-            tiles = candidates(default, isa, batches, thorough=True)
+            tiles = candidates(default, isa, batches, 16, thorough=True)
             assert tiles[0] == default
             assert len(tiles) > 2
             tiles = [replace(tile, from_tokens=start) for start, tile in enumerate(tiles, 1)]
@@ -77,11 +79,11 @@ def test_every_candidate_can_be_saved_and_read_back(isa, tmp_path):
 
 def test_results_belong_to_one_machine_and_one_starting_point(tmp_path, monkeypatch):
     home, machine = Home(tmp_path, tmp_path), MACHINE
-    Results(home, machine).store([Outcome(RANGES[0], TUNED, TUNED, 1.1)], ())
+    Results(home, machine).store([Outcome(RANGES[0], TUNED, TUNED, 1.1, 2)], ())
     assert Results(home, machine).best_tiles(LLAMA.matmuls(SMALL), ()) == [TUNED]
     assert SQUARE not in Results(home, machine).untuned("i2_s", LLAMA.matmuls(SMALL), ())
 
-    assert Results(home, replace(machine, threads=3)).best_tiles(LLAMA.matmuls(SMALL), ()) == []
+    assert SQUARE in Results(home, replace(machine, threads=3)).untuned("i2_s", LLAMA.matmuls(SMALL), ())
     edited = replace(TUNED, job_rows=64)
     assert Results(home, machine).best_tiles(LLAMA.matmuls(SMALL), [edited]) == [edited]
     assert SQUARE in Results(home, machine).untuned("i2_s", LLAMA.matmuls(SMALL), [edited])
@@ -95,6 +97,63 @@ def test_results_belong_to_one_machine_and_one_starting_point(tmp_path, monkeypa
 
     next(tmp_path.rglob("*.json")).write_text('[{"rows": "1; evil"')
     assert Results(home, machine).best_tiles(LLAMA.matmuls(SMALL), ()) == []
+
+
+def test_results_for_other_numbers_of_threads_are_kept(tmp_path):
+    home, on_eight = Home(tmp_path, tmp_path), replace(TUNED, threads=8, job_rows=64)
+    for tile in (TUNED, on_eight):
+        results = Results(home, replace(MACHINE, threads=tile.threads))
+        results.store([Outcome(RANGES[0], tile, tile, 1.1, tile.threads)], ())
+    assert Results(home, MACHINE).best_tiles([SQUARE], ()) == [TUNED, on_eight]
+
+
+@pytest.fixture
+def searched(tmp_path, monkeypatch):
+    """Searches with made-up seconds for each tile and batch size. Also returns all that was raced."""
+
+    def searched(seconds, shapes=(SQUARE,), machine=MACHINE):
+        raced = []
+
+        def race(track, tiles, tokens, threads):
+            raced.extend((tile, tokens) for tile in tiles)
+            return SimpleNamespace(round=lambda indices, _: [seconds(tiles[i], tokens) for i in indices])
+
+        monkeypatch.setattr("tritforge.kernels.tuning.search._compile", lambda *arguments: None)
+        monkeypatch.setattr("tritforge.kernels.tuning.search.Track.race", race)
+        return search(Home(tmp_path, tmp_path), machine, "i2_s", shapes, (), True, SILENT), raced
+
+    return searched
+
+
+def test_a_winner_changes_nothing_on_another_number_of_threads(searched):
+    machine = replace(MACHINE, threads=16, generation_threads=6)
+    outcomes, _ = searched(lambda tile, tokens: 0.5 if tile.job_columns else 1, machine=machine)
+    tiles = with_winners(machine.isa, (), outcomes)
+    assert {(tile.from_tokens == 1, tile.threads) for tile in tiles} == {(True, 6), (False, 16)}
+
+    tuned, untuned = (make_plan(machine.isa, [([SQUARE], own)]) for own in (tiles, ()))
+    assert tuned.choices_for("i2_s", SQUARE, 16)[-1].job_columns
+    assert tuned.choices_for("i2_s", SQUARE, 8) == untuned.choices_for("i2_s", SQUARE)
+
+
+def test_a_winner_must_not_lose_elsewhere_in_its_range(searched):
+    outcomes, _ = searched(lambda tile, tokens: (1.2 if tokens == 512 else 0.5) if tile.job_columns else 1)
+    assert {outcome.batches.timed_at: outcome.gain for outcome in outcomes[-2:]} == {24: 2, 128: 1}
+
+
+def test_a_kernel_far_behind_on_two_matrices_is_not_tried_on_a_third(searched):
+    shapes = [Matmul(4096, 1024), Matmul(2048, 1024), SQUARE]
+    _, raced = searched(lambda tile, tokens: 1 if tile.method == "token_tables" else 2, shapes)
+    long = [tile for tile, tokens in raced if tokens == 128]
+    assert {tile.shape for tile in long if tile.method is None} == set(shapes[:2])
+    assert {tile.shape for tile in long if tile.job_rows} == set(shapes)
+
+
+def test_keys_and_values_are_not_tuned_unless_another_matrix_is_like_them():
+    grouped = replace(SMALL, num_key_value_heads=2)
+    left_out = set(LLAMA.matmuls(grouped)) - set(leading_matmuls(LLAMA, grouped, LLAMA.matmuls(grouped)))
+    assert left_out == {Matmul(256, 1024)}
+    assert leading_matmuls(LLAMA, SMALL, LLAMA.matmuls(SMALL)) == list(LLAMA.matmuls(SMALL))
 
 
 SIZES = st.sampled_from([1, 2, 3, 5, 6, 10, 15, 16, 30, 63, 64, 200])
@@ -124,7 +183,7 @@ def test_a_winner_takes_only_the_batch_sizes_of_the_tile_that_it_beat(isa, spans
     for batches, end in zip(RANGES, (2, 6, 16, 64, 210), strict=True):
         before = tile_for(tiles_in_force("i2_s", isa, SQUARE, own), batches)
         after = replace(before, job_rows=4096, tuned_on="Some CPU")
-        outcomes.append(Outcome(batches, before, after, 1.1 if batches in won else 1))
+        outcomes.append(Outcome(batches, before, after, 1.1 if batches in won else 1, 2))
         if batches in won:
             beaten = expected[batches.timed_at]
             for way in (
@@ -150,7 +209,7 @@ def test_a_winner_replaces_a_tile_that_is_left_with_nothing_to_run():
         Tile("i2_s", "avx2", SQUARE, 16, 16, 16, "token_tables"),
     ]
     winner = replace(listed[1], job_rows=256)
-    assert with_winners(isa, listed, [Outcome(RANGES[2], listed[1], winner, 1.1)]) == [
+    assert with_winners(isa, listed, [Outcome(RANGES[2], listed[1], winner, 1.1, 2)]) == [
         listed[0],
         winner,
         listed[2],
@@ -159,7 +218,7 @@ def test_a_winner_replaces_a_tile_that_is_left_with_nothing_to_run():
 
 def test_a_default_that_beats_a_listed_tile_is_remembered(tmp_path):
     results = Results(Home(tmp_path, tmp_path), MACHINE)
-    results.store([Outcome(RANGES[0], TUNED, replace(TUNED, job_rows=None), 1.1)], [TUNED])
+    results.store([Outcome(RANGES[0], TUNED, replace(TUNED, job_rows=None), 1.1, 2)], [TUNED])
     assert results.best_tiles([SQUARE], [TUNED]) == []
 
 
@@ -190,6 +249,7 @@ def test_no_shipped_tile_repeats_the_defaults(isa):
     for model in SHIPPED:
         assert without_redundant(isa, model.tiles) == list(model.tiles), model.name
         for tile in (tile for tile in model.tiles if tile.isa == isa.name):
+            assert tile.tuned_on.endswith(f", {tile.threads} threads"), tile
             defaults = tiles_in_force(tile.kernel, isa, tile.shape, ())
             default = [other for other in defaults if other.from_tokens <= tile.from_tokens][-1]
             assert choice_of(tile, isa) != choice_of(replace(default, from_tokens=tile.from_tokens), isa), (

@@ -17,7 +17,7 @@ from tritforge.kernels.build import install_library
 from tritforge.kernels.installed import installed_recipe, templates_digest
 from tritforge.kernels.plan import Matrices, Plan, make_plan
 from tritforge.kernels.tuning.search import Outcome
-from tritforge.kernels.workshop import matrices_of
+from tritforge.kernels.workshop import matrices_of, tuned_first
 from tritforge.shapes.catalog import load_shipped
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import Tile
@@ -30,7 +30,7 @@ def tuned_mark(home: Home) -> Path:
 
 
 def shipped_plan(isa: Isa) -> Plan:
-    return make_plan(isa, [matrices_of(model, model.tiles) for model in load_shipped()])
+    return make_plan(isa, tuned_first([matrices_of(model, model.tiles) for model in load_shipped()], isa))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tritforge.kernels.tuning.cache import Results
 from tritforge.kernels.tuning.search import Machine, Outcome, search
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.shapes.tiles import Tile
-from tritforge.targets import best_on_this_cpu, compiler_knows, how_to_compile
+from tritforge.targets import Isa, best_on_this_cpu, compiler_knows, how_to_compile
 
 _LEAST_WEIGHTS_TO_TUNE = 1 << 21
 
@@ -23,6 +23,11 @@ def is_toy(matmuls: Sequence[Matmul]) -> bool:
 
 def matrices_of(model: ListedModel, tiles: Sequence[Tile]) -> Matrices:
     return Matrices(model.matmuls, tiles, model.layouts, model.dimensions)
+
+
+def tuned_first(models: Sequence[Matrices], isa: Isa) -> list[Matrices]:
+    """So that a model with no tiles does not take a matrix that it shares back to the defaults."""
+    return sorted(models, key=lambda model: all(tile.isa != isa.name for tile in model.tiles))
 
 
 class Workshop:
@@ -56,7 +61,7 @@ class Workshop:
     def install(self, *first: Matrices) -> tuple[Plan, bool]:
         """Put the library into build/bin. Return its plan, and whether it had to be built."""
         rest = [matrices_of(model, self.best_tiles(model.matmuls, model.tiles)) for model in self.catalog]
-        plan = make_plan(self.machine.isa, [*first, *rest])
+        plan = make_plan(self.machine.isa, [*first, *tuned_first(rest, self.machine.isa)])
         built = ensure_kernels(self._home, plan, self.machine.compilers, self._reporter)
         if built:
             self._warn_of_plain_c()

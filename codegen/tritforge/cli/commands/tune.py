@@ -8,14 +8,18 @@ from dataclasses import replace
 from rich.table import Table
 
 from tritforge import pipeline
-from tritforge.cli import options
+from tritforge.bench.errors import BenchError
+from tritforge.bench.subjects import find_subject
+from tritforge.bench.tuning_gain import Engine, compare, copy_of_engine
+from tritforge.cli import bench_tables, options
 from tritforge.cli.console import RichReporter, console
 from tritforge.errors import ModelError
 from tritforge.host import advice
 from tritforge.host.cpu import threads_in_words
 from tritforge.host.paths import Home
+from tritforge.host.threads import Threads, default_threads
 from tritforge.kernels.plan import choice_of, tiles_in_force
-from tritforge.kernels.tuning.candidates import tile_for
+from tritforge.kernels.tuning.candidates import leading_matmuls, tile_for
 from tritforge.kernels.tuning.search import Outcome
 from tritforge.kernels.tuning.winners import with_winners
 from tritforge.kernels.workshop import is_toy
@@ -67,19 +71,36 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     build = pipeline.BuildOptions(isa=args.isa, shape_folders=args.shapes, threads=args.threads)
     layouts = choose_layouts(home, model, args.quant_type or (), reporter)
     _check_layouts(model, layouts)
-    isa, outcomes = pipeline.tune(
-        home, model.matmuls, model.tiles, layouts, build, reporter, model.dimensions
-    )
-    (_print_json if args.json else _print_table)(outcomes, isa)
-    if args.threads is None and not is_toy(model.matmuls):
-        generation, prompts = pipeline.tune_threads(home, model.matmuls, layouts[0], reporter)
-        reporter.note(
-            f"Models will generate on {threads_in_words(generation)}, and read prompts on {prompts}."
-        )
-    if args.save:
-        with pipeline.exclusive(home, reporter):
-            _save(home, model, isa, outcomes, args, reporter)
-            record_tiles(home, args.shapes)  # the library has them already
+    with copy_of_engine(home, reporter) as old_folder:
+        before = Engine(old_folder, _threads(home, args))
+        # Threads come first, since a tile is for the number of them on which it won.
+        if args.threads is None and not is_toy(model.matmuls):
+            generation, prompts = pipeline.tune_threads(home, model.matmuls, layouts[0], reporter)
+            reporter.note(
+                f"Models will generate on {threads_in_words(generation)}, and read prompts on {prompts}."
+            )
+        leading = leading_matmuls(model.architecture, model.dimensions, model.matmuls)
+        isa, outcomes = pipeline.tune(home, leading, model.tiles, layouts, build, reporter, model.dimensions)
+        (_print_json if args.json else _print_table)(outcomes, isa)
+        if args.save:
+            with pipeline.exclusive(home, reporter):
+                _save(home, model, isa, outcomes, args, reporter)
+                record_tiles(home, args.shapes)  # the library has them already
+
+        after = Engine(home.bin, _threads(home, args))
+        try:
+            subject = find_subject(home, str(model.path) if model.path else model.label, args.shapes)
+            changes = [
+                c for layout in layouts for c in compare(home, subject, layout, before, after, reporter)
+            ]
+        except (BenchError, ModelError) as error:
+            reporter.warn(f"the tiles are in use, but the whole model could not be measured: {error}")
+        else:
+            console(stderr=args.json).print(bench_tables.of_changes(subject, changes))
+
+
+def _threads(home: Home, args: Namespace) -> Threads:
+    return Threads(args.threads, args.threads) if args.threads else default_threads(home)
 
 
 def _check_layouts(model: NamedModel, layouts: Sequence[str]) -> None:
@@ -116,7 +137,8 @@ def _save(
     for outcome in improved:
         whose = "your own " if replace(outcome.before, from_tokens=0) in by_hand else ""
         reporter.note(
-            f"{outcome.after.shape} at batches of {outcome.batches.timed_at}: "
+            f"{outcome.after.shape} at batches of {outcome.batches.timed_at} "
+            f"on {threads_in_words(outcome.threads)}: "
             f"{_in_words(outcome.after, isa)} replaces {whose}{_in_words(outcome.before, isa)}"
         )
     reporter.done(f"the tiles are saved in {listed.path}")
@@ -125,6 +147,7 @@ def _save(
 def _job(tile: Tile, isa: Isa) -> str:
     choice = choice_of(tile, isa)
     job = f"{choice.job_rows} x {choice.job_tokens if choice.job_tokens < 512 else 'all'}"
+    job += f" x {choice.job_columns} columns" if choice.job_columns else ""
     return f"{job}, {tile.prefetch} bytes ahead" if tile.prefetch else job
 
 
@@ -140,6 +163,7 @@ def _print_json(outcomes: Sequence[Outcome], isa: Isa) -> None:
     records = [
         {
             "timed_at": o.batches.timed_at,
+            "threads": o.threads,
             "default": tile_fields(_default(o, isa)),
             "before": tile_fields(o.before),
             "tile": tile_fields(o.after),
@@ -151,12 +175,17 @@ def _print_json(outcomes: Sequence[Outcome], isa: Isa) -> None:
 
 
 def _print_table(outcomes: Sequence[Outcome], isa: Isa) -> None:
-    table = Table("Matrix", "From tokens", "Kernel", "Job", "Gain", box=None, pad_edge=False)
+    table = Table("Matrix", "From tokens", "Threads", "Kernel", "Job", "Gain", box=None, pad_edge=False)
     for outcome in outcomes:
         choice = choice_of(outcome.after, isa)
         kept = "default" if choice == choice_of(_default(outcome, isa), isa) else "as listed"
         gain = f"{outcome.gain - 1:+.0%}" if outcome.gain > 1 else kept
         table.add_row(
-            str(choice.shape), str(choice.from_tokens), choice.kernel.name, _job(outcome.after, isa), gain
+            str(choice.shape),
+            str(choice.from_tokens),
+            str(outcome.threads),
+            choice.kernel.name,
+            _job(outcome.after, isa),
+            gain,
         )
     console().print(table)

@@ -4,7 +4,8 @@ import math
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,15 +17,17 @@ from tritforge.host.paths import Home
 from tritforge.host.progress import Reporter
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.build import compile_library
-from tritforge.kernels.plan import Plan, choice_of, make_plan, tiles_in_force
+from tritforge.kernels.plan import Kernel, Plan, choice_of, make_plan, tiles_in_force
 from tritforge.kernels.self_check import check_library
 from tritforge.kernels.timing import Race, Weights
-from tritforge.kernels.tuning.candidates import RANGES, BatchRange, candidates, tile_for
-from tritforge.kernels.tuning.contest import hold_contest
+from tritforge.kernels.tuning.candidates import RANGES, BatchRange, candidates, span_of, tile_for
+from tritforge.kernels.tuning.contest import hold_contest, is_no_slower
 from tritforge.shapes.tiles import Tile
 from tritforge.targets import Isa
 
 _TALLEST_LAYER = 1 << 15  # a taller matrix is a head, which sees only the last token of each prompt
+_USUAL_BATCH = 512  # llama.cpp cuts a prompt into these
+_FAR_BEHIND = 0.9  # of the incumbent's speed, in every round
 QUICK_SECONDS = 12  # with its compiling, and the library's afterwards, a set-up's search stays under 20
 
 
@@ -33,14 +36,29 @@ class Machine:
     isa: Isa
     compilers: Compilers
     threads: int
+    generation_threads: int | None = None  # where single tokens have a number of their own
+
+    def threads_for(self, batches: BatchRange) -> int:
+        return self.generation_threads or self.threads if batches.timed_at == 1 else self.threads
 
 
 @dataclass(frozen=True)
 class Outcome:
     batches: BatchRange
     before: Tile
-    after: Tile
+    after: Tile  # a winner is reserved for these threads
     gain: float  # in speed; 1 where the incumbent stays
+    threads: int
+
+
+@dataclass(frozen=True)
+class Heat:
+    """The race for one matrix and range of batches."""
+
+    batches: BatchRange
+    threads: int
+    tiles: list[Tile]  # the incumbent first
+    edges: tuple[int, ...]  # the other batch sizes at which a winner must not lose
 
 
 def search(
@@ -57,49 +75,82 @@ def search(
     A race for which time ran out has no outcome.
     """
     end = math.inf if thorough else time.monotonic() + QUICK_SECONDS
-    # What matters most comes first, in case time runs out: generation, then long prompts.
-    heats = [
-        (
-            batches,
-            candidates(
-                tile_for(tiles_in_force(layout, machine.isa, shape, incumbents), batches),
-                machine.isa,
-                batches,
-                thorough,
-            ),
-        )
-        for batches in (RANGES[0], *RANGES[:0:-1])
-        for shape in sorted(shapes, key=lambda shape: -shape.m * shape.k)
-        if shape.m <= _TALLEST_LAYER or batches.timed_at <= 8
-    ]
-    entrants = [tile for _, tiles in heats for tile in tiles]
-    library = _compile(home, machine, entrants, reporter)
-
-    outcomes, weights = [], dict[str, Weights]()
-    tuned_on = f"{cpu_name()}, {threads_in_words(machine.threads)}"
+    heats = plan_heats(machine, layout, shapes, incumbents, thorough)
+    keys = keys_of(heats)
+    track, outcomes = Track(_compile(home, machine, keys, reporter), machine.isa, keys), []
     with reporter.step(f"Tuning {layout} for this CPU") as advance:
-        for done, (batches, tiles) in enumerate(heats):
+        for done, heat in enumerate(heats):
             advance(done, len(heats))
             if time.monotonic() > end:
                 break
-            contestants = [(layout, _key(entrants.index(tile), tile)) for tile in tiles]
-            race = Race(library, tiles[0].shape, batches.timed_at, contestants, machine.threads, weights)
-            if result := hold_contest(race.round, len(tiles), end):
-                winner, gain = result
-                outcomes.append(Outcome(batches, tiles[0], replace(tiles[winner], tuned_on=tuned_on), gain))
+            if outcome := track.run(heat, end):
+                outcomes.append(outcome)
     return sorted(outcomes, key=lambda outcome: (shapes.index(outcome.after.shape), outcome.batches))
 
 
-def _key(index: int, tile: Tile) -> Matmul:
+def plan_heats(
+    machine: Machine, layout: str, shapes: Sequence[Matmul], incumbents: Sequence[Tile], thorough: bool
+) -> list[Heat]:
+    """What matters most comes first, in case time runs out: generation, then long prompts."""
+    heats = []
+    for batches in (RANGES[0], *RANGES[:0:-1]):
+        threads = machine.threads_for(batches)
+        for shape in sorted(shapes, key=lambda shape: -shape.m * shape.k):
+            if shape.m <= _TALLEST_LAYER or batches.timed_at <= 8:
+                in_force = tiles_in_force(layout, machine.isa, shape, incumbents, threads)
+                tiles = candidates(tile_for(in_force, batches), machine.isa, batches, threads, thorough)
+                first, last = span_of(in_force, batches)
+                edges = tuple(n for n in (first, last or _USUAL_BATCH) if n != batches.timed_at)
+                heats.append(Heat(batches, threads, tiles, edges))
+    return heats
+
+
+def keys_of(heats: Sequence[Heat]) -> dict[Tile, Matmul]:
     """Each candidate stands in the dispatch table under a height of its own, with its true width."""
-    return Matmul(index + 1, tile.shape.k)
+    tiles = dict.fromkeys(tile for heat in heats for tile in heat.tiles)
+    return {tile: Matmul(height, tile.shape.k) for height, tile in enumerate(tiles, 1)}
 
 
-def _compile(home: Home, machine: Machine, tiles: list[Tile], reporter: Reporter) -> KernelLibrary:
-    rows = [
-        replace(choice_of(tile, machine.isa), shape=_key(i, tile), from_tokens=1)
-        for i, tile in enumerate(tiles)
-    ]
+class Track:
+    """Runs heats on a library of their candidates. A kernel that is far behind on two matrices is dropped."""
+
+    def __init__(self, library: KernelLibrary, isa: Isa, keys: Mapping[Tile, Matmul]) -> None:
+        self._library, self._isa, self._keys = library, isa, keys
+        self._weights: dict[str, Weights] = {}
+        self._defeats: Counter[tuple[Kernel, Kernel, BatchRange]] = Counter()
+
+    def run(self, heat: Heat, end: float) -> Outcome | None:
+        incumbent, *rivals = heat.tiles
+        tiles = [incumbent, *(tile for tile in rivals if self._defeats[self._pairing(heat, tile)] < 2)]
+        race, gains = self.race(tiles, heat.batches.timed_at, heat.threads), defaultdict(list)
+
+        def run_round(indices: Sequence[int], backwards: bool) -> list[float]:
+            seconds = race.round(indices, backwards)
+            for index, taken in zip(indices, seconds, strict=True):
+                gains[self._pairing(heat, tiles[index])].append(seconds[0] / taken)
+            return seconds
+
+        result = hold_contest(run_round, len(tiles), end)
+        self._defeats.update(pairing for pairing in gains if max(gains[pairing]) < _FAR_BEHIND)
+        if result is None:
+            return None
+        winner, gain = tiles[result[0]], result[1]
+        at_edges = (self.race([incumbent, winner], tokens, heat.threads) for tokens in heat.edges)
+        if winner is incumbent or not all(is_no_slower(each.round) for each in at_edges):
+            return Outcome(heat.batches, incumbent, incumbent, 1.0, heat.threads)
+        tuned_on = f"{cpu_name()}, {threads_in_words(heat.threads)}"
+        return Outcome(heat.batches, incumbent, replace(winner, tuned_on=tuned_on), gain, heat.threads)
+
+    def race(self, tiles: Sequence[Tile], tokens: int, threads: int) -> Race:
+        contestants = [(tile.kernel, self._keys[tile]) for tile in tiles]
+        return Race(self._library, tiles[0].shape, tokens, contestants, threads, self._weights)
+
+    def _pairing(self, heat: Heat, rival: Tile) -> tuple[Kernel, Kernel, BatchRange]:
+        return choice_of(heat.tiles[0], self._isa).kernel, choice_of(rival, self._isa).kernel, heat.batches
+
+
+def _compile(home: Home, machine: Machine, keys: Mapping[Tile, Matmul], reporter: Reporter) -> KernelLibrary:
+    rows = [replace(choice_of(tile, machine.isa), shape=key, from_tokens=1) for tile, key in keys.items()]
     plan = Plan(machine.isa, (*rows, *make_plan(machine.isa, []).choices))
     log = home.log(Log.TUNING)
     log.unlink(missing_ok=True)

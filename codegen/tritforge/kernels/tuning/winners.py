@@ -1,10 +1,10 @@
-"""Putting a search's winners among a model's tiles, so that every other batch size runs as before."""
+"""Putting a search's winners among a model's tiles, so that other batch sizes and threads run as before."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tritforge.kernels.plan import Choice, choice_of, tiles_in_force
-from tritforge.kernels.tuning.candidates import RANGES
+from tritforge.kernels.tuning.candidates import span_of
 from tritforge.kernels.tuning.search import Outcome
 from tritforge.shapes.tiles import Tile
 from tritforge.targets import Isa
@@ -20,20 +20,15 @@ def with_winners(isa: Isa, tiles: Sequence[Tile], outcomes: Sequence[Outcome]) -
 
 
 def _with_winner(isa: Isa, tiles: list[Tile], outcome: Outcome) -> list[Tile]:
-    """The winner takes over where its range of batches and the beaten tile's overlap."""
-    after, timed_at = outcome.after, outcome.batches.timed_at
-    starts = [other.from_tokens for other in tiles_in_force(after.kernel, isa, after.shape, tiles)]
-    starts += [batches.from_tokens for batches in RANGES]
-    winner = replace(
-        after,
-        from_tokens=max(start for start in starts if start <= timed_at),
-        to_tokens=min((start - 1 for start in starts if start > timed_at), default=None),
-    )
+    after = outcome.after
+    in_force = tiles_in_force(after.kernel, isa, after.shape, tiles, after.threads or 0)
+    first, last = span_of(in_force, outcome.batches)
+    winner = replace(after, from_tokens=first, to_tokens=last)
 
     # It takes the place of a tile that would be left with nothing to run, and otherwise lies over it.
     on_top = [*tiles, winner]
     for beaten in tiles:
-        if (beaten.subject, beaten.from_tokens) == (winner.subject, winner.from_tokens):
+        if (beaten.subject, beaten.threads, beaten.from_tokens) == (winner.subject, winner.threads, first):
             instead = [
                 replace(winner, to_tokens=tile.to_tokens) if tile == beaten else tile for tile in tiles
             ]
@@ -53,9 +48,9 @@ def without_redundant(isa: Isa, tiles: Sequence[Tile], kept: Collection[Tile] = 
 
 
 def _schedule(isa: Isa, like: Tile, tiles: Sequence[Tile]) -> list[Choice]:
-    """For the kernel and matrix of `like`: each choice that differs from the one below it."""
+    """For the kernel, matrix and threads of `like`: each choice that differs from the one below it."""
     choices: list[Choice] = []
-    for tile in tiles_in_force(like.kernel, isa, like.shape, tiles):
+    for tile in tiles_in_force(like.kernel, isa, like.shape, tiles, like.threads or 0):
         choice = choice_of(tile, isa)
         if not choices or replace(choices[-1], from_tokens=tile.from_tokens) != choice:
             choices.append(choice)
