@@ -55,8 +55,9 @@ def copy_of_engine(home: Home, reporter: Reporter) -> Iterator[Path]:
 def compare(
     home: Home, subject: Subject, layout: str, before: Engine, after: Engine, reporter: Reporter
 ) -> list[Change]:
-    layout_of = {name: FORMATS[name].layout for name in FORMATS}
-    quant = next(q for q in (*subject.encodings, layout) if layout_of.get(q, q) == layout)
+    # llama-bench runs a file in the layout of its type. Types with short blocks hold the most matrices.
+    types = [*subject.encodings, *sorted(FORMATS, key=lambda name: FORMATS[name].block_weights)]
+    quant = next((name for name in types if FORMATS[name].layout == layout), layout)
     file = prepare_files(home, subject, [quant], None, reporter).by_quant[quant]
     if not fits_in_memory(read_header(file)):
         raise BenchError(f"{file} is larger than the free memory", remedy="close other programs")
