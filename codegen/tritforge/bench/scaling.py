@@ -120,10 +120,16 @@ def simulate(
 
 
 def _time_pieces(product: Product, threads: int, addresses: Iterator[int]) -> Pieces:
-    """All jobs use one thread's scratch memory, since each core would have its own in its caches."""
+    """All jobs use one thread's scratch memory, which a core has in its caches from the product before."""
+    product.set_weights(next(addresses))
+    count, *_ = [product.prepare_share(thread) for thread in range(threads)]
+    product.run_job(0, 0)
+
     rounding = [_seconds(product.prepare_share, thread) for thread in range(threads)]
     jobs = []
-    for job in range(product.prepare_share(0)):
+    for job in range(count):
+        if job < threads:  # a thread's first job finds no tables that an earlier one has left
+            product.prepare_share(0)
         product.set_weights(next(addresses))
         jobs.append(_seconds(product.run_job, job, 0))
     merging = [_seconds(product.merge_share, thread) for thread in range(threads)] if product.merges else []
