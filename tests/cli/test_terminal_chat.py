@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from bundled import CHAT, FRANCE, PARIS
+from random_ggufs import random_gguf
 from terminals import ALT_ENTER, CTRL_C, CTRL_D, UP, Terminal
 
 QUESTION, ANSWER = FRANCE.strip(), PARIS.strip()
@@ -59,6 +60,25 @@ def test_the_commands(ready):
         assert "No such file" in chat.enter("/load none.json")
         chat.child.send("/exit\r")
         assert (chat.status(), (ready.cwd / "notes.txt").read_text()) == (0, "mine")
+
+
+def test_another_model_takes_over_the_conversation(ready):
+    random_gguf(ready.cwd / "other.gguf", "bonsai-2")
+    (ready.cwd / "broken.gguf").write_bytes(b"GGUF")
+    with Terminal(ready, *CHAT, "-n", 12, "--kernel", "tl2") as chat:
+        chat.enter(QUESTION)
+        assert "On this machine: tiny-ternary-chat." in chat.enter("/model")
+        assert "error: no-such-model is no file" in chat.enter("/model no-such-model")
+        assert "error:" in chat.enter("/model broken.gguf")
+        assert ANSWER in chat.enter("/retry")
+
+        changed = chat.enter("/model other.gguf")
+        assert "other.gguf: q2_0 kernels" in changed and "warning" not in changed
+        assert len(psutil.Process(chat.child.pid).children()) == 1
+        assert chat.saved() == [QUESTION, ANSWER]
+        assert ANSWER not in chat.enter("/retry")
+        chat.enter("/model tiny-ternary-chat")
+        assert ANSWER in chat.enter("/retry")
 
 
 def test_a_long_turn_shows_progress_and_one_that_is_too_long_loses_nothing(ready):

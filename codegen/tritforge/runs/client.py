@@ -58,7 +58,7 @@ class Client:
         old = self.engine
         if old.is_running:
             old.close()
-        self.engine = self._start(run or old.run)
+        self.engine, self._abilities = self._start(run or old.run), None
         old.close()
 
     def answer(self, request: Request, reply: Reply) -> Generator[Piece, None, None]:

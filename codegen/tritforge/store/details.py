@@ -7,11 +7,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from tritforge.architectures.dimensions import Matmul
 from tritforge.checkpoint import names
 from tritforge.convert.model import projection_type
 from tritforge.convert.options import layout_of
 from tritforge.convert.recipe import recipe_of
 from tritforge.errors import ModelError, TritforgeError
+from tritforge.formats.ggml_types import I2_S, LAYOUT_OF_TYPE
 from tritforge.formats.gguf_header import Header, read_header
 from tritforge.host import advice
 from tritforge.host.paths import Home
@@ -25,6 +27,7 @@ from tritforge.store.built_shapes import shape_folders
 from tritforge.store.encoders import find_encoder
 from tritforge.store.inventory import Stored
 from tritforge.store.last_model import Selection, last_use, recall
+from tritforge.store.layout_choice import known_kernel
 from tritforge.store.model_settings import model_settings
 from tritforge.store.naming import resolve
 
@@ -82,7 +85,8 @@ def details(home: Home, selection: Selection, header: Header) -> dict[str, Any]:
         "architecture": header.architecture,
         "parameters": sum(math.prod(tensor.shape) for tensor in header.tensors),
         "type": type_of(header),
-        "kernels": layout_of(header, selection.kernel) or "llama.cpp",
+        "kernels": layout_of(header, known_kernel(home, header, selection)) or "llama.cpp",
+        "matrices": _matrices(header),
         "trained_context": trained_tokens(header),
         "default_context": run_sizes(header, settings).context,
         "can": [name for name, able in can.items() if able],
@@ -91,6 +95,14 @@ def details(home: Home, selection: Selection, header: Header) -> dict[str, Any]:
         "sampling": {} if embeds(header) else _sampling(header, settings),
         "chat_template": template or None,
     }
+
+
+def _matrices(header: Header) -> list[Matmul]:
+    """Those that our kernels multiply in the layers, as rows and columns."""
+    ours = (t for t in header.tensors if t.type_id == I2_S or t.type_id in LAYOUT_OF_TYPE)
+    return list(
+        dict.fromkeys(Matmul(*t.shape[-2:]) for t in ours if t.name.startswith("blk.") and t.shape[1:])
+    )
 
 
 def _sampling(header: Header, settings: ModelSettings) -> dict[str, float]:

@@ -17,6 +17,7 @@ from prompt_toolkit.output import create_output
 from tritforge.cli.chat.display import Display, ctrl_c_stops_only_this
 from tritforge.cli.chat.sampling import SETTINGS
 from tritforge.cli.chat.scripts import question, take_turn
+from tritforge.cli.chat.switching import ModelSwitch
 from tritforge.errors import EngineError, TritforgeError, from_os_error
 from tritforge.host.paths import users_path
 from tritforge.host.progress import SILENT
@@ -39,10 +40,12 @@ _SWITCH = {"on": True, "true": True, "off": False, "false": False}
 
 
 class TerminalChat:
-    def __init__(self, conversation: Conversation, display: Display, history: Path) -> None:
+    def __init__(
+        self, conversation: Conversation, display: Display, history: Path, models: ModelSwitch
+    ) -> None:
         self._chat, self._display, self._say = conversation, display, display.reporter.note
         self._last: Reply | None = None
-        self._files = SavedChats()
+        self._files, self._models = SavedChats(), models
         self._attached: list[Attachment] = []  # to the next message
         self._commands: dict[str, tuple[Callable[[str], None], str, str]] = {
             "/help": (self._help, "", "Show this list."),
@@ -54,6 +57,7 @@ class TerminalChat:
             "/clear": (self._clear, "", "Forget the conversation, and keep the system prompt."),
             "/system": (self._system, "[TEXT]", 'Show or set the system prompt. "" removes it.'),
             "/set": (self._set, "[NAME VALUE]", "Show or change the settings."),
+            "/model": (self._model, "[NAME]", "Show the models, or go on with another."),
             "/retry": (self._retry, "", "Answer the last turn again."),
             "/save": (self._save, "FILE", "Write the conversation as JSON."),
             "/load": (self._load, "FILE", "Go on with a saved conversation."),
@@ -164,6 +168,12 @@ class TerminalChat:
             effort = reasoning.nearest_effort(effort, self._chat.client.abilities().refused_efforts)
         self._say(f"{'effort':<16}{effort or 'default'}")
         self._say("/set also takes stop TEXT, and think on or off.")
+
+    def _model(self, rest: str) -> None:
+        if not rest:
+            return self._models.show(self._chat)
+        self._last = None
+        self._models.switch(self._chat, rest.strip("\"'"))
 
     def _retry(self, rest: str) -> None:
         turns, first = self._chat.turns, self._chat.first_kept

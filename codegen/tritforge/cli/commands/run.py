@@ -120,7 +120,8 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         schema=None if args.schema is None else read_schema(args.schema),
     )
 
-    run = plan_run(home, args.model, replace(wanted, job=job), reporter, as_default=True)
+    wanted = replace(wanted, job=job)
+    run = plan_run(home, args.model, wanted, reporter, as_default=True)
     if embeds(run.model):
         return _embed(
             home, args, replace(run, context=wanted.context or trained_tokens(run.model)), asks, reporter
@@ -130,7 +131,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     run_options.announce(home, run, reporter)
     display = Display(reporter, as_json=args.json, waits=settings.has_fixed_form)
     if chats:
-        _chat(home, args, run, settings, turn, display, unescape)
+        _chat(home, args, wanted, run, settings, turn, display, unescape)
     else:
         _continue(home, run, replace(settings, prompt=args.prompt), display)
 
@@ -168,6 +169,7 @@ def _continue(home: Home, run: Run, request: Request, display: Display) -> None:
 def _chat(
     home: Home,
     args: Namespace,
+    wanted: RunOptions,
     run: Run,
     settings: Request,
     turn: list[Item],
@@ -187,10 +189,12 @@ def _chat(
         if turn:
             scripts.take_turn(chat, scripts.question("", turn), display, in_chat=goes_on)
         if is_typed:
+            from tritforge.cli.chat.switching import ModelSwitch
             from tritforge.cli.chat.terminal import TerminalChat  # slow to import
 
             reporter.note("Ctrl-C stops an answer, Ctrl-D ends the chat, and /help lists the commands.")
-            TerminalChat(chat, replace(display, has_keyboard=True), home.log(Log.CHAT_HISTORY)).run(unescape)
+            history, models = home.log(Log.CHAT_HISTORY), ModelSwitch(home, wanted, reporter)
+            TerminalChat(chat, replace(display, has_keyboard=True), history, models).run(unescape)
         elif goes_on:
             scripts.chat_by_line(chat, display, unescape)
 
