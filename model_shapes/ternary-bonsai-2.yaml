@@ -4,6 +4,7 @@ family: ternary-bonsai-2
 sampling: {temperature: 1.0, top_k: 20, top_p: 0.95, min_p: 0, presence_penalty: 1.0}
 sampling_no_think: {temperature: 0.7, top_k: 20, top_p: 0.8, min_p: 0, presence_penalty: 1.5}
 thinks: true
+tools: true
 models:
   - name: Ternary-Bonsai-2-2B
     repos:

@@ -28,15 +28,16 @@ from tritforge.host.outputs import Log, Output
 from tritforge.host.paths import KERNEL_LIBRARY, Home
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.stamps import Stamp
-from tritforge.host.threads import Threads, remember_threads
+from tritforge.host.threads import Threads, default_threads, remember_threads
 from tritforge.host.zig import obtain_compilers
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.installed import installed_isa
 from tritforge.kernels.plan import Matrices, Plan
 from tritforge.kernels.shipped import ShippedKernels, tuned_mark
+from tritforge.kernels.speeds import ensure_speeds, forget_speeds
 from tritforge.kernels.tuning.search import Machine, Outcome
 from tritforge.kernels.tuning.threads import search_threads
-from tritforge.kernels.workshop import Workshop
+from tritforge.kernels.workshop import Workshop, is_toy
 from tritforge.runtime.programs import fits_in_memory, ready_isa
 from tritforge.shapes.catalog import load_catalog, recognise
 from tritforge.shapes.fingerprint import Fingerprint
@@ -48,6 +49,7 @@ from tritforge.store.bundled import copy_bundled
 from tritforge.store.hub import origin
 from tritforge.store.intact import mark_if_intact
 from tritforge.store.last_model import Selection, recall, remember
+from tritforge.store.layout_choice import choose_kernel, rivals_of
 from tritforge.store.model_settings import model_settings
 from tritforge.store.naming import Reference
 from tritforge.store.partials import note_folder
@@ -107,13 +109,16 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
             architecture=model.architecture,
             published=Published.of(header),
         )
-        layout = layout_of(header, quant)
-
         tiles: Sequence[Tile] = listed.tiles if listed else ()
+        named = layout_of(header, quant if quant in LAYOUTS else None)
+        selection = Selection(gguf.path, named if named != layout_of(header, None) else None, quant)
+        kernel = _race(home, workshop, options, header, selection, reporter)
+        layout = layout_of(header, kernel)
+
         outcomes: list[Outcome] = []
         # The layers' matrices only: timing a large head would take all the time of a quick search.
         in_layers = model.architecture.matmuls(model.dimensions)
-        searched = {layout: in_layers} if layout and header.has_i2s else group_matmuls(header)
+        searched = {layout: in_layers} if layout and header.has_i2s else group_matmuls(header, kernel)
         matmuls = tuple(dict.fromkeys(chain(model.matmuls, *searched.values())))
         if layout and not request.pretuned:
             for each, shapes in searched.items():
@@ -128,8 +133,7 @@ def set_up(home: Home, request: ModelRequest, options: BuildOptions, reporter: R
         if fingerprints or trial.may_have_arm_layout(header):
             tools.append(LOGITS_PROGRAM)
         new_engine = _engine(home, tools, options, reporter)
-        selection = Selection(gguf.path, layout if layout != layout_of(header, None) else None, quant)
-        _check(home, model, header, selection.kernel, fingerprints, reporter)
+        _check(home, model, header, kernel, fingerprints, reporter)
         model_settings(home, header)  # so that the first run finds them cached
         remember(home, selection, request.as_default)
         with suppress(ModelError):
@@ -162,6 +166,10 @@ def tune(
         tiles = workshop.best_tiles(matmuls, listed)
         _install(home, workshop, options, Matrices(matmuls, tiles, _alike(layouts), dimensions))
         write_if_changed(tuned_mark(home), "")
+        if not is_toy(matmuls):
+            forget_speeds(home)
+            threads = options.threads or default_threads(home).generation
+            ensure_speeds(home, home.bin / KERNEL_LIBRARY, workshop.machine.isa.name, threads, reporter)
     return workshop.machine.isa, outcomes
 
 
@@ -201,6 +209,21 @@ def rebuild_kernels(home: Home, selection: Selection | None, reporter: Reporter)
             if selection:
                 first.append(_matrices(workshop, selection.path))
         _install(home, workshop, options, *first)
+
+
+def _race(
+    home: Home,
+    workshop: Workshop | ShippedKernels,
+    options: BuildOptions,
+    header: Header,
+    selection: Selection,
+    reporter: Reporter,
+) -> str | None:
+    """It comes before the search for tiles, so that only the winner's are searched."""
+    isa = workshop.machine.isa if isinstance(workshop, Workshop) else workshop.isa
+    if rivals_of(header, selection) and installed_isa(home) != isa.name:
+        _install(home, workshop, options)
+    return choose_kernel(home, header, selection, reporter, isa=isa.name, threads=options.threads)
 
 
 def _matrices(workshop: Workshop | ShippedKernels, file: Path) -> Matrices:

@@ -145,7 +145,7 @@ def test_the_table_and_the_records(races, free, capsys):
     table, notes = capsys.readouterr()
     rows = {line.split()[0]: " ".join(line.split()[1:-1]) for line in table.splitlines()}
     assert rows["Ternary-Bonsai-2-27B"].startswith("5.9 GB 7.8 GB no ~")
-    assert rows["Bonsai-27B"].endswith("think, tools, see")
+    assert rows["Ternary-Bonsai-2-2B"].endswith("think, tools, see")
     assert rows["BitNet-Embedding-270M"].endswith("yes embed")
     assert "estimate" in notes and "2048x2048" not in table
 

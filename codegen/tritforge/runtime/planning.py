@@ -101,6 +101,7 @@ def _sizes(
         conversations=options.parallel,
         served=options.served,
         elsewhere=bool(options.workers) or options.gpu,
+        kernel=options.kernel,
     )
 
     cramped = f"the free memory leaves room for only {sizes.context} tokens of context"

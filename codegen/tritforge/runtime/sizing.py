@@ -49,9 +49,9 @@ class Sizes:
         return self.cramped and settings.thinks and self.context < THINKING_TOKENS
 
 
-def run_sizes(header: Header, settings: ModelSettings) -> Sizes:
+def run_sizes(header: Header, settings: ModelSettings, kernel: str | None = None) -> Sizes:
     """Those of a chat."""
-    return sizes_for(header, settings, Job(), conversations=1)
+    return sizes_for(header, settings, Job(), conversations=1, kernel=kernel)
 
 
 def sizes_for(
@@ -64,6 +64,7 @@ def sizes_for(
     conversations: int | None = None,
     served: bool = False,
     elsewhere: bool = False,
+    kernel: str | None = None,
 ) -> Sizes:
     """A `context` of 0 is the trained length. `elsewhere` is on workers or a GPU, whose memory is unknown."""
     if context is None:
@@ -78,7 +79,7 @@ def sizes_for(
         count = conversations or max(1, min(DEFAULT_CONVERSATIONS, AGENT_TOKENS // tokens))
         return Sizes(tokens, count, _FEWEST_CHECKPOINTS)
 
-    cache, room = cache_of(header), available_memory() - weight_bytes(header) - BUFFERS
+    cache, room = cache_of(header), available_memory() - weight_bytes(header, kernel) - BUFFERS
     is_alone = conversations == 1 and not served
     # A server's speculation keeps one more checkpoint, to go back to after a wrong draft.
     saved, spare = (_FEWEST_CHECKPOINTS, 0) if is_alone else (_CHECKPOINTS, 1)

@@ -37,6 +37,7 @@ from tritforge.runtime.traits import embeds
 from tritforge.shapes.catalog import load_catalog
 from tritforge.store.built_shapes import tiles_are_stale
 from tritforge.store.last_model import recall
+from tritforge.store.layout_choice import known_kernel
 from tritforge.store.model_settings import model_settings
 from tritforge.store.staleness import is_stale
 from tritforge.targets import ISAS, best_on_this_cpu, choose_isa, how_to_compile
@@ -162,7 +163,7 @@ def _model(home: Home) -> Finding:
     if not selection.path.exists():
         return Finding(f"{selection.path} is gone", "warning", "set a model up again, or give -m")
     header = check_runnable(selection.path)
-    layout = layout_of(header, selection.kernel)
+    layout = layout_of(header, known_kernel(home, header, selection))
     try:
         check_sound(header)
     except ChangedFileError as changed:
