@@ -19,7 +19,7 @@ from tritforge.engine.installed import FIRST_TOOLS, is_usable, sources_digest
 from tritforge.errors import ModelError
 from tritforge.formats.gguf_header import Header, read_header
 from tritforge.host.compilers import Compilers, find_compilers
-from tritforge.host.cpu import fast_cores, usable_cores
+from tritforge.host.cpu import usable_cores
 from tritforge.host.file_states import state_of
 from tritforge.host.files import digest, write_if_changed
 from tritforge.host.gpus import choose_backend
@@ -267,7 +267,10 @@ def _workshop(
     home: Home, options: BuildOptions, catalog: Sequence[ListedModel], reporter: Reporter
 ) -> Workshop:
     compilers = _compilers(home, options, reporter)
-    machine = Machine(choose_isa(compilers, options.isa), compilers, options.threads or fast_cores())
+    generation, prompts = (
+        Threads(options.threads, options.threads) if options.threads else default_threads(home)
+    )
+    machine = Machine(choose_isa(compilers, options.isa), compilers, prompts, generation)
     return Workshop(home, machine, catalog, reporter)
 
 

@@ -11,8 +11,10 @@ from tritforge.convert.preparing import Conversion
 from tritforge.engine.installed import gpu_library
 from tritforge.formats.gguf_header import read_header
 from tritforge.host import advice
+from tritforge.host.cpu import threads_in_words
 from tritforge.host.gpus import choose_backend
 from tritforge.host.paths import Home, users_path
+from tritforge.host.threads import Threads, default_threads
 from tritforge.pipeline import ModelRequest, SetUp, set_up
 from tritforge.runs.making import require_gpu
 from tritforge.runtime.traits import embeds
@@ -68,11 +70,11 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         for_gpu(home, read_header(result.selection.path), reporter)
 
     reporter.done(advice.shown(result.selection.path) + ("" if result.did_work else " (nothing had changed)"))
-    _report_kernels(result, args.use_pretuned, reporter)
+    _report_kernels(result, default_threads(home), args.use_pretuned, reporter)
     reporter.note(f"Next: {_next_command(result.selection)}" + " --gpu" * args.gpu)
 
 
-def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> None:
+def _report_kernels(result: SetUp, threads: Threads, pretuned: bool, reporter: RichReporter) -> None:
     if result.layout is None:
         reporter.note(
             "Kernels: llama.cpp's own, as the file has no ternary or 1-bit matrices that ours can run."
@@ -80,6 +82,7 @@ def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> No
         return
     isa, listed, shapes = result.plan.isa.name, result.listed, result.matmuls
     own = [t for t in result.tiles if (t.kernel, t.isa) == (result.layout, isa) and t.shape in shapes]
+    own = [tile for tile in own if tile.threads in (None, *threads)]
     if not own:
         tiles = "default tiles"
     elif listed and set(own) <= set(listed.tiles):
@@ -90,7 +93,8 @@ def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> No
     reporter.note(f"Kernels: {result.layout} on {isa}, checked against the reference; {tiles} for {model}.")
     for shape in shapes:
         starts: list[str] = []
-        for name, choices in groupby(result.plan.choices_for(result.layout, shape), lambda c: c.kernel.name):
+        in_force = result.plan.choices_for(result.layout, shape, threads.prompts)
+        for name, choices in groupby(in_force, lambda c: c.kernel.name):
             starts.append(f"from {next(choices).from_tokens}: {name}")
         reporter.note(f"  {shape!s:<11} tokens {', '.join(starts)}")
     if result.outcomes:
@@ -100,7 +104,10 @@ def _report_kernels(result: SetUp, pretuned: bool, reporter: RichReporter) -> No
             f"{advice.command('tune')} tries more."
         )
     if pretuned and not own:
-        reporter.note(f"--use-pretuned found no {result.layout} tiles for {isa} in this model's shape file.")
+        reporter.note(
+            f"--use-pretuned found no {result.layout} tiles for {isa} in this model's shape file "
+            f"that serve {threads_in_words(threads.prompts)}."
+        )
 
 
 def _next_command(selection: Selection) -> str:
