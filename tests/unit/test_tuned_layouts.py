@@ -51,7 +51,7 @@ def tuned(models, tmp_path, monkeypatch):
     ("line", "expected", "is_replaced"),
     [
         ("ternary/q2_0.gguf -q tl2", "q2_0", True),
-        ("ternary/q2_0.gguf -q tq1_0 -q q2_0", "q2_0", True),
+        ("ternary/q2_0.gguf -q tq1_0 -q q2_0", "tq1_0 q2_0", False),
         ("ternary/ptq1_0.gguf", "tq1_0", False),
         ("binary/q1_0.gguf -q q2_0", "q1_0", True),
         ("ternary -q i2_s", "q2_0", True),

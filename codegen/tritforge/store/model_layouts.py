@@ -53,7 +53,12 @@ def _possible(model: NamedModel) -> Sequence[str]:
     if set(model.layouts) & set(LAYOUTS):
         return (*LAYOUTS, *GROUP_RIVALS)
     if model.files:
-        return [layout for header in model.files for layout in group_matmuls(header)]
+        return [
+            layout
+            for header in model.files
+            for kernel in GROUP_RIVALS
+            for layout in group_matmuls(header, kernel)
+        ]
     return model.layouts if model.by_name else (*model.layouts, *GROUP_RIVALS)
 
 
