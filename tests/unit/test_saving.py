@@ -171,6 +171,7 @@ def tune(tmp_path, monkeypatch, capsys):
         monkeypatch.setenv(variable, sys.executable)
     monkeypatch.setattr(Workshop, "install", lambda *arguments: None)
     monkeypatch.setattr("tritforge.pipeline.KernelLibrary", lambda path: None)
+    monkeypatch.setattr("tritforge.pipeline.ensure_speeds", lambda *arguments: None)
     monkeypatch.setattr("tritforge.pipeline.search_threads", lambda *arguments: Threads(1, 1))
     monkeypatch.setattr("tritforge.cli.commands.tune.copy_of_engine", lambda *arguments: nullcontext())
     monkeypatch.setattr("tritforge.cli.commands.tune.compare", lambda *arguments: [])
