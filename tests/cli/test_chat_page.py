@@ -127,7 +127,9 @@ def test_a_change_of_model_and_a_picture(host, models, browser, tmp_path):
         chat.attach(tmp_path / "photo.png")
         request = chat.say("What is this?")
         assert request["model"] == "seer"
-        assert "image_url" in [part["type"] for part in request["messages"][-1]["content"]]
         # The engine kept the prompt that the page sent, with the picture's 256 tokens.
         again = server.ask("/v1/chat/completions", request | {"stream": False})
-        assert json.loads(again.data)["timings"]["cache_n"] > 256
+        parts = request["messages"][-1]["content"]
+        parts[:] = [part for part in parts if part["type"] != "image_url"]
+        text_alone = json.loads(server.ask("/v1/chat/completions/input_tokens", request).data)["input_tokens"]
+        assert json.loads(again.data)["timings"]["cache_n"] > text_alone + 200
