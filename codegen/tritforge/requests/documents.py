@@ -6,7 +6,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tritforge.requests import pdf_pages
 from tritforge.requests.errors import RequestError
@@ -19,8 +19,7 @@ _HEADER_BYTES = 1024  # within which a PDF must begin
 _MOST_KNOWN, _MOST_KNOWN_BYTES = 256, 128 << 20
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(NamedTuple):
     pieces: Sequence[str | Picture]
     left_out: str | None = None  # what they lack, and why
 

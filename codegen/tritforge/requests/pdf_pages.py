@@ -7,8 +7,7 @@ import json
 import subprocess
 import sys
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from tritforge.requests.errors import RequestError
 from tritforge.requests.pictures import Picture, capped
@@ -24,8 +23,7 @@ _STAMP_CHARACTERS = 80  # scanners write their name, or a number, on the picture
 _START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import main; main(int(sys.argv[1]))"
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(NamedTuple):
     text: str
     is_scanned: bool  # what it shows is not in its text
     picture: Picture | None
@@ -47,8 +45,7 @@ def read_pages(data: bytes, picture_tokens: int) -> list[Page]:
     if "cause" in said:
         _refuse(said["cause"], said["remedy"])
     return [
-        Page(page["text"], page["is_scanned"], page["picture"] and Picture(**page["picture"]))
-        for page in said["pages"]
+        Page(text, is_scanned, picture and Picture(*picture)) for text, is_scanned, picture in said["pages"]
     ]
 
 
@@ -63,7 +60,7 @@ def main(picture_tokens: int) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     said: dict[str, object]
     try:
-        said = {"pages": list(map(asdict, _pages(sys.stdin.buffer.read(), picture_tokens)))}
+        said = {"pages": _pages(sys.stdin.buffer.read(), picture_tokens)}
     except RequestError as error:
         said = {"cause": error.cause, "remedy": error.remedy}
     sys.stdout.write("\n" + json.dumps(said))

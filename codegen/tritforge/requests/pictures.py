@@ -7,8 +7,7 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from tritforge.requests.errors import RequestError
 from tritforge.runtime.engine import Json
@@ -44,8 +43,7 @@ _TURNS = {  # what undoes each of EXIF's orientations
 _NEARLY_WHITE = 224
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     png: str  # in base64
     tokens: int
 

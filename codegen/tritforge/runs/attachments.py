@@ -1,8 +1,8 @@
 """Files on this machine as parts of a message, for the command line and Python. The gateway opens none."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tritforge.host.progress import Reporter
 from tritforge.requests import documents
@@ -16,8 +16,7 @@ MOST_TEXT_BYTES = 16 << 20  # several times the longest context
 Item = str | Picture
 
 
-@dataclass(frozen=True)
-class Attachment:
+class Attachment(NamedTuple):
     """It is read once, since it may be a pipe."""
 
     path: Path | None

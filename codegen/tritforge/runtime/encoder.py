@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tritforge.runtime.engine_flags import spelled, value_of
 
@@ -15,8 +15,7 @@ _OWN_FLAGS = ("-mm", "--mmproj", "-mmu", "--mmproj-url")
 _OWN_VARIABLES = ("LLAMA_ARG_MMPROJ", "LLAMA_ARG_MMPROJ_URL")
 
 
-@dataclass(frozen=True)
-class Encoder:
+class Encoder(NamedTuple):
     path: Path  # it need not exist yet
     repo: str | None = None  # from which it is downloaded
     nbytes: int = 0  # 0 is unknown
