@@ -150,6 +150,10 @@ if(TRITFORGE_QUICK_BUILD)
     optimise(server-context -O1 ${prefix_sources})
     optimise(server-context -O2 ${CMAKE_CURRENT_SOURCE_DIR}/hooks/softmax.cpp)
     optimise(llama-common -O1 ${LLAMA_SOURCE}/common/sampling.cpp ${CMAKE_CURRENT_SOURCE_DIR}/hooks/repeats.cpp)
+    # These touch each byte of a picture, which comes again with every question about it.
+    optimise(llama-common -O1 ${LLAMA_SOURCE}/common/json.cpp)
+    optimise(mtmd -O1 ${LLAMA_SOURCE}/tools/mtmd/mtmd-helper.cpp)
+    optimise(mtmd -O2 ${LLAMA_SOURCE}/tools/mtmd/mtmd-image.cpp)
 
     set(standard_headers <algorithm> <filesystem> <fstream> <functional> <map> <memory> <mutex> <regex> <set>
                          <sstream> <string> <thread> <unordered_map> <unordered_set> <variant> <vector>)
@@ -164,8 +168,7 @@ if(TRITFORGE_QUICK_BUILD)
     compile_together(llama-common common arg preset download hf-cache file-lock)
     compile_together(llama-common common common debug speculative ngram-* imatrix-loader reasoning-budget)
     compile_together(mtmd tools/mtmd models/*)
-    compile_together(mtmd tools/mtmd mtmd mtmd-audio mtmd-image mtmd-model mtmd-subcontext mtmd-graph)
-    compile_together(mtmd tools/mtmd mtmd-helper mtmd-helper-gen)
+    compile_together(mtmd tools/mtmd mtmd mtmd-audio mtmd-model mtmd-subcontext mtmd-graph)
     set_target_properties(server-context llama-server-impl PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
 

@@ -186,6 +186,31 @@ typedef struct tf_convolution {
     size_t after_channel_stride, after_sequence_stride;  // floats
 } tf_convolution;
 
+// For the encoder of pictures: y[n][m] = x[n][k] times the transpose of weights[m][k], which lie as ggml has them.
+// All of x has been read by the barrier, so y may lie on it.
+typedef struct tf_linear {
+    int m, k, n, threads;
+    tf_type type;  // F32, F16, BF16 or Q8_0
+    const void * weights;
+    const float * x;
+    float * y;
+    void * work;
+    // These three follow in this order, unless they are null or 0.
+    const float * bias;
+    int gelu;
+    const float * residual;  // it may be y
+} tf_linear;
+
+// For the same: y[tokens][heads][depth] = softmax(scale * q . k) . v, where each token sees all.
+typedef struct tf_full_attention {
+    int depth, heads, tokens, threads;  // the depth is a multiple of 4
+    float scale;
+    tf_rows q;     // F32
+    tf_rows k, v;  // F16
+    float * y;
+    void * work;
+} tf_full_attention;
+
 typedef struct tf_library {
     int abi_version;
     const char * isa;
@@ -235,6 +260,15 @@ typedef struct tf_library {
     // Each does one thread's share.
     void (*delta_net)(const tf_delta_net * net, int thread, int threads);
     void (*convolve)(const tf_convolution * convolution, int thread, int threads);
+
+    // The same three steps as a product's.
+    size_t (*linear_size)(const tf_linear * linear);
+    int (*prepare_linear)(const tf_linear * linear, int thread);
+    void (*run_linear)(const tf_linear * linear, int job, int thread);
+
+    size_t (*full_attention_size)(const tf_full_attention * attention);
+    int (*full_attention_jobs)(const tf_full_attention * attention);
+    void (*attend_fully)(const tf_full_attention * attention, int job, int thread);
 } tf_library;
 
 // The library's only symbol.

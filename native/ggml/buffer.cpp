@@ -3,6 +3,7 @@
 #include "attention.h"
 #include "cache-buffer.h"
 #include "group-buffer.h"
+#include "encoder.h"
 #include "head.h"
 #include "huge-pages.h"
 #include "kernel-library.h"
@@ -50,6 +51,9 @@ struct buffer_type final : ggml::cpu::extra_buffer_type {
     ggml::cpu::tensor_traits * get_tensor_traits(const ggml_tensor * op) override {
         if (matmul * product = matmul_for(op)) {
             return product;
+        }
+        if (op->flags & OF_ENCODER) {
+            return encoder_node_for(op);
         }
         // Other models run exactly as in stock llama.cpp, which keeps them an honest baseline.
         if (!(op->flags & OF_TERNARY_MODEL) || ggml_is_empty(op)) {

@@ -1,5 +1,6 @@
 #include "convolution.h"
 #include "delta-net.h"
+#include "encoder.h"
 #include "node-flags.h"
 #include "rotation.h"
 #include "rows.h"
@@ -29,6 +30,11 @@ static void trace(const ggml_cgraph * graph, int index, int more) {
 
 int tritforge_fuse(const ggml_cgraph * graph, int index, const ggml_compute_params * params) {
     using namespace tritforge;
+    if (graph->nodes[index]->flags & OF_ENCODER) {
+        const int more = fuse_linear(graph, index, params);
+        if (more && params->ith == 0) trace(graph, index, more);
+        return more;
+    }
     if (!(graph->nodes[index]->flags & OF_TERNARY_MODEL)) {
         return 0;
     }

@@ -1,5 +1,6 @@
 #include "pictures.h"
 
+#include "../../templates/tritforge_kernels.h"
 #include "../ggml/node-flags.h"
 #include "../loader/refusals.h"
 #include "hash/xxhash/xxhash.h"
@@ -45,9 +46,14 @@ static bool mark_node(ggml_tensor * node, bool, void *) {
     return false;
 }
 
-static bool wants_stock_kernels() {
-    const char * stock = std::getenv("TRITFORGE_STOCK_KERNELS");
-    return stock && *stock && strcmp(stock, "0") != 0;
+// Our products need x86's multiplication of int16 pairs to be faster than ggml's.
+static bool suits_our_kernels() {
+    if (const char * stock = std::getenv("TRITFORGE_STOCK_KERNELS"); stock && *stock && strcmp(stock, "0") != 0) {
+        return false;
+    }
+    using getter = const tf_library & (*)();
+    const auto kernels = (getter) ggml_backend_reg_get_proc_address(ggml_backend_reg_by_name("CPU"), "tritforge_kernel_library");
+    return string_starts_with(kernels().isa, "avx");
 }
 
 static void load() {
@@ -71,7 +77,7 @@ static void load() {
     params.media_marker     = get_media_marker();
     params.warmup           = false;
     params.print_timings    = false;
-    params.cb_eval          = wants_stock_kernels() ? nullptr : mark_node;
+    params.cb_eval          = suits_our_kernels() ? mark_node : nullptr;
 
     encoder.name = hash_of_file(late_file);
     mtmd_helper_log_set(common_log_default_callback, nullptr);

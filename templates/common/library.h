@@ -41,3 +41,11 @@ void   tf_run_head(const tf_head * head, int job);
 
 void tf_run_delta_net(const tf_delta_net * net, int thread, int threads);
 void tf_convolve(const tf_convolution * convolution, int thread, int threads);
+
+size_t tf_linear_size(const tf_linear * linear);
+int    tf_prepare_linear(const tf_linear * linear, int thread);
+void   tf_run_linear(const tf_linear * linear, int job, int thread);
+
+size_t tf_full_attention_size(const tf_full_attention * attention);
+int    tf_full_attention_jobs(const tf_full_attention * attention);
+void   tf_attend_fully(const tf_full_attention * attention, int job, int thread);

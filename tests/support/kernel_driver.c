@@ -73,6 +73,10 @@ static int64_t answer(const tf_library * library, const char * name, const int64
     if (IS("attention_merges")) return library->attention_merges(AT(0));
     if (IS("head_size"))        return library->head_size(AT(0));
     if (IS("prepare_head"))     return library->prepare_head(AT(0), INT(1));
+    if (IS("linear_size"))      return library->linear_size(AT(0));
+    if (IS("prepare_linear"))   return library->prepare_linear(AT(0), INT(1));
+    if (IS("full_attention_size")) return library->full_attention_size(AT(0));
+    if (IS("full_attention_jobs")) return library->full_attention_jobs(AT(0));
 
     if (IS("give_back"))        give_back(AT(0), a[1]);
     else if (IS("pack"))        ((tf_choice *) AT(0))->layout->pack(INT(1), INT(2), AT(3), 0, INT(4), AT(5));
@@ -90,6 +94,8 @@ static int64_t answer(const tf_library * library, const char * name, const int64
     else if (IS("run_head"))    library->run_head(AT(0), INT(1));
     else if (IS("delta_net"))   library->delta_net(AT(0), INT(1), INT(2));
     else if (IS("convolve"))    library->convolve(AT(0), INT(1), INT(2));
+    else if (IS("run_linear"))  library->run_linear(AT(0), INT(1), INT(2));
+    else if (IS("attend_fully")) library->attend_fully(AT(0), INT(1), INT(2));
     else abort();
     return 0;
 }

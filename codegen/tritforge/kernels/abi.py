@@ -144,6 +144,24 @@ class Convolution(Structure):
     )
 
 
+class Linear(Structure):
+    _fields_ = (
+        *((name, c_int) for name in ("m", "k", "n", "threads", "type")),
+        *((name, c_void_p) for name in ("weights", "x", "y", "work", "bias")),
+        ("gelu", c_int),
+        ("residual", c_void_p),
+    )
+
+
+class FullAttention(Structure):
+    _fields_ = (
+        *((name, c_int) for name in ("depth", "heads", "tokens", "threads")),
+        ("scale", c_float),
+        *((name, Rows) for name in ("q", "k", "v")),
+        *((name, c_void_p) for name in ("y", "work")),
+    )
+
+
 class Library(Structure):
     _fields_ = (
         ("abi_version", c_int),
@@ -173,4 +191,10 @@ class Library(Structure):
         ("run_head", CFUNCTYPE(None, POINTER(Head), c_int)),
         ("delta_net", CFUNCTYPE(None, POINTER(DeltaNet), c_int, c_int)),
         ("convolve", CFUNCTYPE(None, POINTER(Convolution), c_int, c_int)),
+        ("linear_size", CFUNCTYPE(c_size_t, POINTER(Linear))),
+        ("prepare_linear", CFUNCTYPE(c_int, POINTER(Linear), c_int)),
+        ("run_linear", CFUNCTYPE(None, POINTER(Linear), c_int, c_int)),
+        ("full_attention_size", CFUNCTYPE(c_size_t, POINTER(FullAttention))),
+        ("full_attention_jobs", CFUNCTYPE(c_int, POINTER(FullAttention))),
+        ("attend_fully", CFUNCTYPE(None, POINTER(FullAttention), c_int, c_int)),
     )

@@ -134,3 +134,33 @@ class Layer:
         for thread in range(threads):
             self._library.convolve(fields, thread, threads)
         return y, after
+
+    def linear(
+        self,
+        weights: Stored,
+        x: Floats,
+        bias: Floats | None,
+        gelu: bool,
+        residual: Floats | None,
+        threads: int,
+    ) -> Floats:
+        (type_name, rows), (n, k) = weights, x.shape
+        y = _unwritten(n, len(rows))
+        fields = abi.Linear(len(rows), k, n, threads, abi.TYPES.index(type_name), *map(address, (rows, x, y)))
+        work = aligned(self._library.linear_size(fields))
+        fields.work, fields.bias, fields.residual = map(address, (work, bias, residual))
+        fields.gelu = gelu
+        jobs = [self._library.prepare_linear(fields, thread) for thread in range(threads)]
+        for job in range(jobs[0]):
+            self._library.run_linear(fields, job, job % threads)
+        return y
+
+    def full_attention(self, q: Floats, k: Stored, v: Stored, scale: float, threads: int) -> Floats:
+        (_, tokens, heads, depth), y = q.shape, _unwritten(*q.shape)
+        inputs = (_rows(*each) for each in (("F32", q), k, v))
+        fields = abi.FullAttention(depth, heads, tokens, threads, scale, *inputs, address(y))
+        work = aligned(self._library.full_attention_size(fields))
+        fields.work = address(work)
+        for job in range(self._library.full_attention_jobs(fields)):
+            self._library.attend_fully(fields, job, job % threads)
+        return y

@@ -13,6 +13,8 @@ from tritforge.kernels.layer_binding import Layer, Stored
 _ODD_HEAD_SIZE, _ODD_STATE_SIZE = 44, 96  # for the code that takes any size
 TOLERANCE = 2e-5  # float32 against double precision, for values of about 1
 ATTENTION_TOLERANCE = 1e-3  # relative, for 16-bit numbers; F16 itself rounds by up to half of this
+LINEAR_TYPES = ("F32", "F16", "BF16", "Q8_0")
+LINEAR_TOLERANCE = 3e-3  # of rounding weights and tokens to 13 bits
 # Where a block's F16 scales are, and the deviation of its weights under scales of 1.
 _K_QUANT_SCALES = {"Q4_K": (slice(0, 2), 300), "Q6_K": (slice(-1, None), 1400)}
 
@@ -25,6 +27,7 @@ def check_layer(
     for depth in (*head_sizes, _ODD_HEAD_SIZE):
         _check_attention(layer, depth, random)
     _check_head(layer, random)
+    _check_encoder(layer, random)
     for size in (*state_sizes, _ODD_STATE_SIZE):
         _check_delta_net(layer, size, random)
     _check_convolution(layer, random)
@@ -150,3 +153,19 @@ def _check_convolution(layer: Layer, random: np.random.Generator) -> None:
             and np.array_equal(after, joined[..., -kept:]),
             "the convolution is wrong",
         )
+
+
+def _check_encoder(layer: Layer, random: np.random.Generator) -> None:
+    for type_name in LINEAR_TYPES:
+        k = 160 + 3 * (block_of(type_name) == 1)
+        stored, weights = random_head(type_name, 35, k, random)
+        x, bias, residual = (random.standard_normal(shape, np.float32) for shape in ((7, k), 35, (7, 35)))
+        expected = reference.gelu(x.astype(np.float64) @ weights.T + bias) + residual
+        error = np.abs(layer.linear(stored, x, bias, True, residual, 2) - expected).max()
+        _require(error < LINEAR_TOLERANCE, f"an encoder's product in {type_name} is wrong")
+
+    q, *cache = random.standard_normal((3, 1, 70, 2, 72), np.float32)
+    (k_rows, k_floats), (v_rows, v_floats) = (stored_as("F16", each) for each in cache)
+    expected = reference.attention(q, k_floats, v_floats, np.zeros((1, 70, 70), np.float16), 0.1)
+    error = np.abs(layer.full_attention(q, k_rows, v_rows, 0.1, 2) - expected).max()
+    _require(error < TOLERANCE, "an encoder's attention is wrong")

@@ -85,3 +85,9 @@ def convolve(x: Floats, taps: Floats) -> Floats:
     for tap, weights in enumerate(taps.T):
         y += x[..., tap : tap + tokens] * weights[:, None]
     return gate("silu", y, np.ones_like(y)).swapaxes(1, 2)
+
+
+def gelu(x: Doubles) -> Doubles:
+    """With the approximation by tanh, as Qwen3.5's encoder was trained."""
+    y: Doubles = x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
+    return y
