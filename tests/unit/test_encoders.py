@@ -18,6 +18,7 @@ from tritforge.runtime.encoder import Encoder
 from tritforge.shapes.settings import ModelSettings
 from tritforge.store import hub as downloads
 from tritforge.store.encoders import find_encoder
+from tritforge.store.inventory import holds_only_an_encoder
 from tritforge.store.removing import remove_model
 from tritforge.store.updating import update
 
@@ -124,7 +125,9 @@ def test_a_listed_models_own_file_gets_its_encoder_from_the_repository(home, hub
     assert find_encoder(home, header, UNLISTED) is None
     file = obtain_encoder(home, find_encoder(home, header, LISTED), SILENT)
     assert (file, hub.fetched()) == (home.models / "Acme-gguf" / ENCODER, [ENCODER])
+    assert holds_only_an_encoder(file.parent)
     assert find_encoder(home, download(home), LISTED).path == file
+    assert not holds_only_an_encoder(file.parent)
     remove_model(home, file.parent)
     assert not file.parent.exists() and header.path.exists()
 

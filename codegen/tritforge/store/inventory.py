@@ -62,6 +62,12 @@ def find_stored(home: Home, name: str) -> Stored | None:
     return found[0] if found else None
 
 
+def holds_only_an_encoder(path: Path) -> bool:
+    """As a repository's folder does when the model's own file lies elsewhere."""
+    files = names.list_files(path) if path.is_dir() else {}
+    return bool(files) and len(names.encoder_names(files)) == len(files)
+
+
 def holds_a_model(entry: Path) -> bool:
     with suppress(ModelError):
         files = [entry.name] if entry.is_file() else names.list_files(entry) if entry.is_dir() else []

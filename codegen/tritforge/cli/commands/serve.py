@@ -28,7 +28,7 @@ from tritforge.runtime.engine_log import ServerLog
 from tritforge.runtime.run import Run, RunOptions
 from tritforge.runtime.sizing import DEFAULT_CONVERSATIONS, models_that_fit
 from tritforge.runtime.traits import embeds
-from tritforge.store.inventory import stored_models
+from tritforge.store.inventory import holds_only_an_encoder, stored_models
 
 EXAMPLE = '-p "You are a helpful assistant" --port 8080'
 
@@ -173,6 +173,8 @@ def _plan_one(home: Home, args: Namespace, wanted: RunOptions, reporter: RichRep
 def _plan_all(home: Home, wanted: RunOptions, reporter: RichReporter) -> list[Run]:
     runs: list[Run] = []
     for stored in stored_models(home):
+        if holds_only_an_encoder(stored.path):
+            continue
         try:
             if not stored.selection:
                 raise ModelError("it is not set up", remedy=f"run {advice.set_up(('-md', stored.path))}")

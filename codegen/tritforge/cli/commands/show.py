@@ -20,7 +20,7 @@ from tritforge.runtime.footprint import size_in_words
 from tritforge.shapes.shape_file import ListedModel
 from tritforge.store.built_shapes import shape_folders
 from tritforge.store.details import details
-from tritforge.store.inventory import Stored
+from tritforge.store.inventory import Stored, holds_only_an_encoder
 from tritforge.store.last_model import recall
 from tritforge.store.listed_sizes import expected_header, tensor_bytes
 from tritforge.store.naming import Reference, resolve
@@ -45,7 +45,8 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     if args.model:
         model = resolve(home, args.model, shape_folders(home))
         selection = find_selection(model, None)
-        if not (selection or model.stored()) and (listed := _listed(model)):
+        is_here = (place := model.stored()) and not holds_only_an_encoder(place)
+        if not (selection or is_here) and (listed := _listed(model)):
             return _show_listed(home, listed, args.json, reporter)
         selection = selection or Stored("", model.require_stored(), ()).selection
     else:
