@@ -85,7 +85,7 @@ _ROWS = (
         tiles=DefaultTiles(
             batch=(32, 8),
             token_tables=(16, 32),
-            ternary=Starts(direct=2, unpacking=33),
+            ternary=Starts(direct=3, unpacking=33),
             triples=Starts(direct=5, unpacking=33),
             binary=Starts(unpacking=8, token_tables=24),
         ),
@@ -104,7 +104,7 @@ _ROWS = (
         tiles=DefaultTiles(
             batch=(32, 8),
             token_tables=(16, 32),
-            ternary=Starts(direct=2, unpacking=17, token_tables=28),
+            ternary=Starts(direct=5, unpacking=17, token_tables=28),
             triples=Starts(direct=9, unpacking=17, token_tables=28),
             binary=Starts(token_tables=28),
         ),
@@ -124,7 +124,7 @@ _ROWS = (
         extends="avx2",
         tiles=DefaultTiles(
             batch=(16, 6),
-            ternary=Starts(direct=2, unpacking=17),
+            ternary=Starts(direct=5, unpacking=17),
             triples=Starts(direct=4, unpacking=17),
             binary=Starts(unpacking=8, token_tables=13),
         ),

@@ -1,5 +1,6 @@
 // From a kernel's totals to y: the scale, the gate and the residual.
 
+#include "../common/floats.h"
 #include "kernel.h"
 
 // With a gate, both matrices go to the first one's y.
@@ -27,21 +28,11 @@ void tf_fetch_outputs(const job * j, int band_number, int first_token, int end) 
     }
 }
 
-static EXPANDED void store(const job * j, const band * b, int rows, int token, const float * restrict values) {
-    const tf_product * p  = j->product;
-    const tf_matrix *  to = receiver(j, b);
-    const size_t       at = place_in_y(j, b, token);
-
-    float * y = to->y + at;
-    if (to != b->matrix) {
-        tf_apply_gate(p->gate, rows, y, values, y);
-    } else if (p->residual) {
-        float sums[BAND_ROWS];
-        for (int row = 0; row < rows; row++) sums[row] = values[row] + p->residual[at + row];
-        memcpy(y, sums, sizeof(float) * rows);
-    } else {
-        memcpy(y, values, sizeof(float) * rows);
-    }
+// Whole vectors are moved throughout, since a load waits long for two narrower stores.
+static EXPANDED floats values_at(const job * j, const void * totals, int row, float factor) {
+    ints sums;
+    memcpy(&sums, (const int32_t *) totals + row, sizeof(sums));
+    return j->token_scales ? __builtin_convertvector(sums, floats) * factor : (floats) sums;
 }
 
 void tf_finish(const job * j, int band_number, int token, const void * totals) {
@@ -50,13 +41,23 @@ void tf_finish(const job * j, int band_number, int token, const void * totals) {
         memcpy(b->sums + token * BAND_ROWS, totals, sizeof(int32_t) * BAND_ROWS);
         return;
     }
-    _Alignas(TF_ALIGNMENT) float values[BAND_ROWS];
-    memcpy(values, totals, sizeof(values));
-    if (j->token_scales) {
-        int32_t sums[BAND_ROWS];
-        memcpy(sums, totals, sizeof(sums));
-        const float factor = b->matrix->scale / j->token_scales[token];
-        for (int row = 0; row < BAND_ROWS; row++) values[row] = (float) sums[row] * factor;
+    const tf_product * p  = j->product;
+    const tf_matrix *  to = receiver(j, b);
+    const size_t       at = place_in_y(j, b, token);
+    const float factor    = j->token_scales ? b->matrix->scale / j->token_scales[token] : 1.0f;
+    float *     y         = to->y + at;
+    if (to == b->matrix && b->real_rows == BAND_ROWS) {
+        for (int row = 0; row < BAND_ROWS; row += LANES) {
+            const floats values = values_at(j, totals, row, factor);
+            *(floats *) (y + row) = p->residual ? values + floats_at(p->residual + at + row) : values;
+        }
+        return;
     }
-    if (b->real_rows == BAND_ROWS) store(j, b, BAND_ROWS, token, values); else store(j, b, b->real_rows, token, values);
+    _Alignas(TF_ALIGNMENT) float values[BAND_ROWS];
+    for (int row = 0; row < BAND_ROWS; row += LANES) *(floats *) (values + row) = values_at(j, totals, row, factor);
+    if (to != b->matrix) {
+        tf_apply_gate(p->gate, b->real_rows, y, values, y);
+    } else {
+        for (int row = 0; row < b->real_rows; row++) y[row] = p->residual ? values[row] + p->residual[at + row] : values[row];
+    }
 }

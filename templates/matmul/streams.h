@@ -44,10 +44,10 @@ static EXPANDED void add_column(int tokens, const uint8_t * first, const uint8_t
         const int panel = step / STREAMS, is_second = together == 1 && step % STREAMS;
         const uint8_t * blocks[2] = { (is_second ? second : first) + panel * BLOCK_SIZE, second + panel * BLOCK_SIZE };
         total *         totals[2] = { (is_second ? seconds : firsts) + panel * PANEL_ROWS, seconds + panel * PANEL_ROWS };
-        // Several tokens' tables outgrow the L1 cache, so each step fetches a piece of the next ones.
+        // Where tokens have tables, those of several outgrow the L1 cache, so each step fetches a piece of the next ones.
         const size_t piece = aligned(sizeof(*x) * tokens / (BAND_PANELS * STREAMS / together));
         _Pragma("GCC unroll 16")
-        for (size_t line = 0; tokens > 1 && line < piece; line += 64) prefetch(x + tokens, step / together * piece + line);
+        for (size_t line = 0; tokens > 1 && sizeof(*x) > 1024 && line < piece; line += 64) prefetch(x + tokens, step / together * piece + line);
         add_panels(tokens, together, blocks, ahead, x, totals);
     }
 }
