@@ -16,12 +16,12 @@ models:
     vocab_size: 32768
     weights: [i2_s]
     tiles:
-      - {kernel: tl1, isa: avx512_vnni, shape: [2048, 2048], from_tokens: 3, to_tokens: 5, threads: 2, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
-      - {kernel: tl1, isa: avx512_vnni, shape: [9216, 2048], from_tokens: 3, to_tokens: 5, threads: 2, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
-      - {kernel: tl1, isa: avx512_vnni, shape: [9216, 2048], from_tokens: 16, to_tokens: 32, threads: 2, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
-      - {kernel: tl1, isa: avx512_vnni, shape: [2048, 9216], from_tokens: 3, to_tokens: 5, threads: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
-      - {kernel: tl1, isa: avx512_vnni, shape: [2048, 9216], from_tokens: 6, to_tokens: 15, threads: 2, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
-      - {kernel: tl1, isa: avx512_vnni, shape: [2048, 9216], from_tokens: 64, threads: 2, rows: 32, tokens: 8, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
+      - {kernel: tl1, isa: avx512_vbmi, shape: [2048, 2048], from_tokens: 3, to_tokens: 5, threads: 2, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
+      - {kernel: tl1, isa: avx512_vbmi, shape: [9216, 2048], from_tokens: 3, to_tokens: 5, threads: 2, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
+      - {kernel: tl1, isa: avx512_vbmi, shape: [9216, 2048], from_tokens: 16, to_tokens: 32, threads: 2, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
+      - {kernel: tl1, isa: avx512_vbmi, shape: [2048, 9216], from_tokens: 3, to_tokens: 5, threads: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
+      - {kernel: tl1, isa: avx512_vbmi, shape: [2048, 9216], from_tokens: 6, to_tokens: 15, threads: 2, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
+      - {kernel: tl1, isa: avx512_vbmi, shape: [2048, 9216], from_tokens: 64, threads: 2, rows: 32, tokens: 8, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
   - name: Falcon-E-3B
     repos:
       - tiiuae/Falcon-E-3B-Instruct

@@ -44,6 +44,7 @@ class Isa:
     registers: int  # for vectors
     dot_product: bool = False  # one instruction adds four products of bytes to a 32-bit sum
     multiply: str  # a file in templates/matmul/multiply/
+    multiply_triples: str | None = None  # another; without it, triples are looked up or turned into quads
     extends: str | None = None  # its new instructions do not help the table kernels, which are this one's
     tiles: DefaultTiles
 
@@ -69,6 +70,28 @@ class Isa:
 
 # Best first.
 _ROWS = (
+    Isa(
+        name="avx512_vbmi",
+        architecture="x86_64",
+        features=("avx512f", "avx512bw", "avx512vl", "avx512_vnni", "avx512vbmi"),
+        needed_flags=("-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512vnni", "-mavx512vbmi"),
+        usual=("bmi2", "f16c", "fma"),
+        probe="vpermb %zmm0, %zmm1, %zmm2",
+        oldest_cpu=None,
+        vector_bytes=64,
+        registers=32,
+        dot_product=True,
+        multiply="x86.c.j2",
+        multiply_triples="x86_vbmi.c.j2",
+        extends="avx512_vnni",
+        tiles=DefaultTiles(
+            batch=(32, 8),
+            token_tables=(16, 32),
+            ternary=Starts(direct=3, unpacking=33),
+            triples=Starts(direct=2, unpacking=33),
+            binary=Starts(unpacking=8, token_tables=24),
+        ),
+    ),
     Isa(
         name="avx512_vnni",
         architecture="x86_64",
@@ -141,7 +164,7 @@ _ROWS = (
         multiply="x86.c.j2",
         tiles=DefaultTiles(
             batch=(16, 6),
-            ternary=Starts(direct=2, unpacking=10, token_tables=11),
+            ternary=Starts(unpacking=11, token_tables=12),
             triples=Starts(unpacking=9, token_tables=10),
             binary=Starts(token_tables=9),
         ),

@@ -13,7 +13,9 @@ namespace tritforge {
 // No global here may have a constructor: ggml opens every CPU back end before it asks which one can run.
 
 // Of a wheel's kernels, those that go with this back end, which ggml has chosen for the CPU.
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512VNNI__) && defined(__AVX512VBMI__)
+#define SUITED "avx512_vbmi"
+#elif defined(__AVX512VNNI__)
 #define SUITED "avx512_vnni"
 #elif defined(__AVX512BW__)
 #define SUITED "avx512"

@@ -36,13 +36,14 @@
 #define BITS_SIZE    (16 * PANEL_ROWS)
 
 #define TRIPLES 40
+#define RUNS    (TRIPLES / 8)
 
 // A triple's weights for each value of its nibble, if its sign is plus.
 #define FIRST_WEIGHTS  0, 1, -1, 0, 1, -1,  0,  1, -1, 0, 1, -1, 0, 1
 #define SECOND_WEIGHTS 0, 0,  1, 1, 1, -1, -1, -1,  0, 0, 0,  1, 1, 1
 #define THIRD_WEIGHTS  0, 0,  0, 0, 0,  1,  1,  1,  1, 1, 1,  1, 1, 1
 
-// Four strips hold eight triples, which cover six fours of columns. Triples 2 to 7 are the first three columns of
+// A run is four strips. Its eight triples cover six fours of columns: triples 2 to 7 are the first three columns of
 // each, and triples 0 and 1 share the fourths. Strips 2i and 2i + 1 fill one vector, and never need each other.
 static inline int triple_strip(int triple) { return triple / 4 * 2 + triple % 2; }
 static inline int triple_nibble(int triple) { return triple / 2 % 2; }

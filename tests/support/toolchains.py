@@ -122,6 +122,8 @@ def _is_run_by_default(toolchain):
         return toolchain.compiler == "clang" and bool(isa.architecture) and not isa.extends
     if not isa.architecture and toolchain.machine != HOST:
         return False
+    if isa.name == "avx512_vnni":  # avx512_vbmi runs all of its templates too
+        return False
     return toolchain.compiler == ("clang" if isa.extends else "gcc")
 
 

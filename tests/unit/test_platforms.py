@@ -67,9 +67,10 @@ def mac(monkeypatch):
         (apple("Apple M5 Max", 1, ("Super", 6), ("Performance", 12)), "neon_i8mm", 18),
         (INTEL, "avx2", 8),
         (ICE_LAKE, "avx512_vnni", 8),
+        (ICE_LAKE.replace("AVX512VNNI", "AVX512VBMI AVX512VNNI"), "avx512_vbmi", 8),
         (ROSETTA, "portable", 4),
     ],
-    ids=["m1", "m1 pro", "m2", "m4 pro", "m5 max", "intel", "ice lake", "rosetta"],
+    ids=["m1", "m1 pro", "m2", "m4 pro", "m5 max", "intel", "no vbmi", "ice lake", "rosetta"],
 )
 def test_a_mac_gets_its_kernels_and_its_fast_cores(mac, said, isa, cores):
     mac(said)

@@ -258,7 +258,7 @@ def test_no_shipped_tile_repeats_the_defaults(isa):
 
 
 def test_a_default_is_redundant_unless_another_tile_displaces_it():
-    isa = ISAS["avx2"]
+    isa = ISAS["neon"]
     one, few, many, tables = tiles_in_force("i2_s", isa, SQUARE, ())
     assert without_redundant(isa, [one, few, replace(few, from_tokens=3), many, tables]) == []
     taller = replace(many, job_rows=256)

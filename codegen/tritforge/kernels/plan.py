@@ -19,7 +19,7 @@ from tritforge.shapes.tiles import (
     TOKEN_TABLES,
     Tile,
 )
-from tritforge.targets import Isa, Starts
+from tritforge.targets import ISAS, Isa, Starts
 
 ANY_SHAPE = Matmul(0, 0)
 MOST_HEAD_SIZE = 256  # TF_MOST_DEPTH
@@ -51,13 +51,31 @@ class Kernel:
         return self.method == TOKEN_TABLES
 
     @property
+    def multiplies_triples(self) -> bool:
+        """Whether its instruction set has a template that does so without turning them into quads."""
+        has_triples = LAYOUT_BY_NAME[self.layout].code == "triples"
+        return has_triples and not self.token_tables and ISAS[self.isa].multiply_triples is not None
+
+    @property
     def looks_up_nibbles(self) -> bool:
-        return LAYOUT_BY_NAME[self.layout].code is not None and self.tokens == 1
+        has_nibbles = LAYOUT_BY_NAME[self.layout].code is not None
+        return has_nibbles and self.tokens == 1 and not self.multiplies_triples
+
+    @property
+    def template(self) -> str:
+        """A file in templates/matmul/."""
+        isa = ISAS[self.isa]
+        if self.token_tables:
+            return "token_tables.c.j2"
+        if self.multiplies_triples:
+            return f"multiply/{isa.multiply_triples}"
+        return "tl/look_up.c.j2" if self.looks_up_nibbles else f"multiply/{isa.multiply}"
 
     @property
     def name(self) -> str:
-        """One rendering serves the batches of a family of layouts, but for the tables of single bits."""
-        shared = self.tokens > 1 and not (self.token_tables and LAYOUT_BY_NAME[self.layout].binary)
+        """A rendering for batches that reads quads or base 3 serves a whole family of layouts."""
+        reads_bits = self.token_tables and LAYOUT_BY_NAME[self.layout].binary
+        shared = self.tokens > 1 and not reads_bits and not self.multiplies_triples
         family = "groups" if self.in_groups else "i2_s"
         tile = (
             f"tables{self.tokens}x{self.live_tables}"
@@ -250,7 +268,7 @@ def choice_of(tile: Tile, isa: Isa) -> Choice:
     kernel = _kernel_of(tile, isa)
     few_tokens = 8 if kernel.looks_up_nibbles else 16  # a thread keeps tables for each
     if kernel.token_tables:  # tables are built once a job: many rows repay it
-        job_rows, job_tokens = 3072, 64
+        job_rows, job_tokens = (3072, 64) if LAYOUT_BY_NAME[kernel.layout].binary else (2048, 128)
     elif tile.tokens > 1:  # weights are decoded once a job: many tokens repay it
         job_rows, job_tokens = 2 * ROW_STEP, 256
     elif kernel.in_groups:

@@ -8,7 +8,7 @@ from tritforge.errors import BuildError
 from tritforge.formats.layouts import LAYOUT_BY_NAME
 from tritforge.host.files import write_if_changed
 from tritforge.host.paths import TEMPLATES
-from tritforge.kernels.plan import Kernel, Plan
+from tritforge.kernels.plan import Plan
 from tritforge.shapes.tiles import DIRECT
 from tritforge.targets import ISAS
 
@@ -33,7 +33,7 @@ def render(plan: Plan) -> dict[str, str]:
     sources["library.c"] = expand("common/library.c.j2", plan=plan)
     for kernel in plan.kernels:
         sources[f"{kernel.name}.c"] = expand(
-            f"matmul/{_template_of(kernel)}",
+            f"matmul/{kernel.template}",
             name=kernel.name,
             scaled=kernel.in_groups,
             direct=kernel.method == DIRECT,
@@ -53,12 +53,6 @@ def render(plan: Plan) -> dict[str, str]:
         name = f"delta_net_{size}__{isa.name}"
         sources[f"{name}.c"] = expand("delta_net/kernel.c.j2", name=name, size=size)
     return sources
-
-
-def _template_of(kernel: Kernel) -> str:
-    if kernel.token_tables:
-        return "token_tables.c.j2"
-    return "tl/look_up.c.j2" if kernel.looks_up_nibbles else f"multiply/{ISAS[kernel.isa].multiply}"
 
 
 def write_sources(sources: dict[str, str], folder: Path) -> None:
