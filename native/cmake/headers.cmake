@@ -13,4 +13,6 @@ give_header(loader/tritforge-load.h llama src/llama-adapter.cpp src/llama-model-
 give_header(loader/packed-caches.h llama src/llama-kv-cache.cpp)
 give_header(loader/refusals.h llama src/llama.cpp)
 give_header(tokenizer/tokenizer.h llama src/llama-vocab.cpp)
+give_header(drafts/logged-states.h llama src/llama-memory-hybrid.cpp)
+give_header(drafts/drafter.h llama-common common/speculative.cpp)
 give_header(hooks/tritforge-fit.h llama-common common/fit.cpp)

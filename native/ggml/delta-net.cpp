@@ -5,12 +5,14 @@
 
 #include "delta-net.h"
 
+#include "draft-log.h"
 #include "jobs.h"
 #include "kernel-library.h"
 #include "nodes.h"
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace tritforge {
 
@@ -21,6 +23,26 @@ constexpr int FARTHEST = 96;  // nodes between the gathering of a state and its 
 // Speculation keeps the states after the last few tokens, in case it must take those tokens back.
 int kept_states(const ggml_tensor * op) { return (int) std::min<int64_t>(ggml_get_op_params_i32(op, 0), op->src[2]->ne[2]); }
 
+// Each sequence has its own number of tokens to replay and to store.
+void compute_with_log(const ggml_compute_params * params, tf_delta_net net, draft_log & log, float * spare) {
+    const int    sequences = std::exchange(net.sequences, 1);
+    const size_t rows      = (size_t) net.heads * net.size;
+    for (int sequence = 0; sequence < sequences; sequence++) {
+        tf_delta_log own = log.plan(sequence, net.tokens).net;
+        own.spare        = spare;
+        net.log          = &own;
+        kernels().delta_net(&net, params->ith, params->nth);
+        for (tf_rows * input : { &net.q, &net.k, &net.v, &net.gate, &net.beta }) {
+            input->data = (const char *) input->data + input->sequence_stride;
+        }
+        net.before += rows * net.size;
+        net.after += rows * net.size;
+        net.y += rows * net.tokens;
+    }
+    ggml_barrier(params->threadpool);
+    for (int sequence = 0; sequence < sequences && params->ith == 0; sequence++) log.advance(sequence, net.tokens);
+}
+
 void compute(const ggml_compute_params * params, ggml_tensor * op, const float * before, const ggml_tensor * after) {
     const auto rows = [&](int source) {
         const ggml_tensor * tensor = op->src[source];
@@ -29,9 +51,13 @@ void compute(const ggml_compute_params * params, ggml_tensor * op, const float *
     const ggml_tensor * v = op->src[2];
     const tf_delta_net net = {
         (int) v->ne[0], (int) v->ne[1], (int) op->src[1]->ne[1], (int) v->ne[2], (int) v->ne[3], rows(0), rows(1), rows(2), rows(3), rows(4),
-        before, (float *) after->data, kept_states(op), after->nb[2] / sizeof(float), (float *) op->data,
+        before, (float *) after->data, kept_states(op), after->nb[2] / sizeof(float), (float *) op->data, nullptr,
     };
-    kernels().delta_net(&net, params->ith, params->nth);
+    if (draft_log * log = log_of(after); log && log->is_in_use(net.sequences)) {
+        compute_with_log(params, net, *log, net.y + ggml_nelements(v));  // where ggml would put the new state
+    } else {
+        kernels().delta_net(&net, params->ith, params->nth);
+    }
 }
 
 // If the node is a delta net that this computes, the index of the copy that stores its state, and otherwise 0.

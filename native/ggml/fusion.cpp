@@ -1,5 +1,6 @@
 #include "convolution.h"
 #include "delta-net.h"
+#include "draft-log.h"
 #include "encoder.h"
 #include "node-flags.h"
 #include "rotation.h"
@@ -38,6 +39,7 @@ int tritforge_fuse(const ggml_cgraph * graph, int index, const ggml_compute_para
     if (!(graph->nodes[index]->flags & OF_TERNARY_MODEL)) {
         return 0;
     }
+    log_convolution(graph->nodes[index], params);
     for (const auto fuse : { fuse_products, fuse_norm, fuse_independent, fuse_rotation, fuse_convolution, fuse_delta_net }) {
         if (const int more = fuse(graph, index, params)) {
             if (params->ith == 0) trace(graph, index, more);

@@ -1,10 +1,15 @@
 // What the patched llama-server calls.
 #pragma once
 
+#include "../drafts/drafter.h"
+#include "../drafts/rewinding.h"
 #include "chat.h"
 #include "pictures.h"
 #include "tritforge-prefixes.h"
 #include "tritforge-scores.h"
+
+// To the server, a delta net's log of draft tokens is as good as llama.cpp's copies of its state.
+#define llama_n_rs_seq tritforge::rewindable_tokens
 
 struct task_params;
 

@@ -2,6 +2,7 @@
 
 #include "tritforge-load.h"
 
+#include "../drafts/sources.h"
 #include "../ggml/groups.h"
 #include "group-weights.h"
 #include "llama-impl.h"
@@ -54,6 +55,8 @@ void tritforge_choose_buffer_types(
     const std::string for_i2s    = "TRITFORGE_" + (is_among(I2_S_LAYOUTS) ? kernel : I2_S_LAYOUTS[0]);
     const std::string for_groups = std::string(GROUP_BUFFER) + (is_among(TERNARY_GROUP_LAYOUTS) ? "_" + kernel : "");
     const bool        ternary    = tritforge_is_ternary(loader);
+
+    loader.load_mtp |= tritforge::drafts_from("block");
 
     const auto unwanted = [&](const auto & entry) {
         const std::string name = ggml_backend_buft_name(entry.second);

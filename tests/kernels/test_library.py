@@ -122,6 +122,7 @@ def test_the_references_silu_is_silu():
             "weights of 2",
         ),
         ("delta_net_any", "head % net->key_heads", "head / net->key_heads", "delta net is wrong"),
+        ("delta_net_any", "entry[at.decay] = s.decay", "entry[at.decay] = s.beta", "log is wrong"),
         ("delta_net/convolution.c", "window[t + tap]", "window[t]", "convolution is wrong"),
     ],
 )

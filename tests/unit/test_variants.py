@@ -52,9 +52,12 @@ def choose(monkeypatch, sizes, free=64, tag=None, quant="i2_s"):
 @pytest.mark.parametrize(
     ("sizes", "free", "expected", "why"),
     [
-        (BONSAI_2_5, 16, "PTQ1_0", "the same weights"),
+        (BONSAI_2_5, 16, "PQ2_0-mtp", "draft block"),
+        (BONSAI_2_5, 7.6, "PTQ1_0", "PQ2_0-mtp would leave too little"),
         (BONSAI_2_5, 7.4, "PTQ1_0", "the smallest, since"),
-        (BONSAI_2, 4, "PTQ1_0", "the same weights"),
+        (BONSAI_2, 4, "PQ2_0-MTP-Q8_0", "draft block"),
+        (listing("m-", {"PQ2_0": 1.13, "PTQ1_0": 0.94}), 4, "PTQ1_0", "the same weights"),
+        (listing("m-", {"Q8_0": 8.5, "Q8_0-mtp": 8.7}), 64, "Q8_0", "the most precise"),
         (TERNARY_27B, 128, "PQ2_0", "the same weights"),
         (TERNARY_27B, 7, "PQ2_0", "the smallest, since"),
         (TWO_LAYOUTS, 8, "Q2_0", "the same weights"),
@@ -75,8 +78,8 @@ def test_the_file_suits_the_memory(monkeypatch, sizes, free, expected, why):
     assert not any(word in note for word in ("mmproj", "dspark", "imatrix"))
 
 
-def test_a_draft_block_or_a_float_head_loses_whatever_the_sizes(monkeypatch):
-    for sizes, expected in [(BONSAI_2_5, "PQ2_0"), (MAPLE, "TQ1_0-head-Q4_K"), (TERNARY_27B, "PQ2_0")]:
+def test_a_draft_block_wins_and_a_float_head_loses_whatever_the_sizes(monkeypatch):
+    for sizes, expected in [(BONSAI_2_5, "PQ2_0-mtp"), (MAPLE, "TQ1_0-head-Q4_K"), (TERNARY_27B, "PQ2_0")]:
         assert choose(monkeypatch, dict.fromkeys(sizes, 1000))[0].tag == expected
 
 
@@ -158,7 +161,7 @@ def test_one_file_comes_and_stays_the_choice_beside_another(hub, tmp_path, monke
     assert [resolve(home, f"org/name:{tag}").stored() for tag in ("ptq1_0", "Q2_0")] == [first, second]
 
 
-def test_a_larger_file_that_is_here_spares_the_download_of_a_smaller(hub, tmp_path):
+def test_a_file_that_is_here_spares_the_download_of_a_smaller_or_one_with_a_block(hub, tmp_path):
     home = Home.find(root=tmp_path)
     publish(hub, "org/name", BONSAI_2_5)
     here = obtain(resolve(home, "org/name:PQ2_0"), SILENT)
@@ -169,7 +172,7 @@ def test_a_larger_file_that_is_here_spares_the_download_of_a_smaller(hub, tmp_pa
 
 def test_every_part_of_a_split_file_comes_and_counts(hub, tmp_path):
     parts = {f"PQ2_0-0000{number}-of-00002": 3 for number in (1, 2)}
-    publish(hub, "org/name", listing("m-", parts | {"TQ2_0": 7, "PQ2_0-0-mtp": 9}))
+    publish(hub, "org/name", listing("m-", parts | {"TQ2_0": 7, "PQ2_0-0-head-f16": 9}))
     file = obtain(resolve(Home.find(root=tmp_path), "org/name"), SILENT)
     assert hub.fetched() == [file.name, "m-PQ2_0-00002-of-00002.gguf"]
     assert [variant.nbytes for variant in find_variants(listing("m-", parts))] == [6 * 10**9]

@@ -1,5 +1,6 @@
 """The rest of a layer through ctypes. The threads' shares are done one after another."""
 
+import ctypes
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -122,6 +123,24 @@ class Layer:
         for thread in range(threads):
             self._library.delta_net(fields, thread, threads)
         return y, after
+
+    def logged_delta_net(
+        self, inputs: tuple[Floats, ...], before: Floats, earlier: Floats, certain: int, threads: int
+    ) -> tuple[Floats, Floats, Floats]:
+        """One sequence, after the `earlier` entries of a log. Returns y, the stored state and new entries."""
+        _, tokens, heads, size = inputs[2].shape
+        y, after, spare = _unwritten(*inputs[2].shape), _unwritten(*before.shape), _unwritten(*before.shape)
+        drafts = _unwritten(min(tokens, len(earlier) + tokens - certain), earlier.shape[1])
+        log = abi.DeltaLog(address(earlier), len(earlier), certain, address(drafts), address(spare))
+        fields = abi.DeltaNet(
+            *(size, heads, inputs[1].shape[2], tokens, 1),
+            *(_rows("F32", each) for each in inputs),
+            *(address(before), address(after), 1, 0, address(y)),
+            ctypes.cast(address(np.frombuffer(memoryview(log), np.uint8)) or 0, ctypes.POINTER(abi.DeltaLog)),
+        )
+        for thread in range(threads):
+            self._library.delta_net(fields, thread, threads)
+        return y, after, drafts
 
     def convolve(
         self, before: Floats, x: Floats, taps: Floats, kept: int, threads: int

@@ -30,6 +30,7 @@ def check_layer(
     _check_encoder(layer, random)
     for size in (*state_sizes, _ODD_STATE_SIZE):
         _check_delta_net(layer, size, random)
+        _check_log(layer, size, random)
     _check_convolution(layer, random)
 
 
@@ -124,6 +125,28 @@ def _check_head(layer: Layer, random: np.random.Generator) -> None:
         # Each count of tokens up to four has code of its own.
         alike = all(np.array_equal(layer.head(stored, x[-n:], 1), batch[-n:]) for n in range(1, 5))
         _require(error < TOLERANCE and alike, f"a head in {type_name} is wrong")
+
+
+def _check_log(layer: Layer, size: int, random: np.random.Generator) -> None:
+    """Of four tokens, the first is certain. The drafts come in two batches, and the last is taken back."""
+    q, k = random.standard_normal((2, 1, 4, 2, size), np.float32) / np.float32(size**0.5)
+    gates, beta = random.random((2, 1, 4, 4, 1), np.float32)
+    inputs = (q, k, random.standard_normal((1, 4, 4, size), np.float32), -gates, beta)
+    before = random.standard_normal((1, 4, size, size), np.float32)
+    y, states = layer.delta_net(inputs, before, 4, 1)
+
+    def part(start: int, end: int) -> tuple[Floats, ...]:
+        return tuple(np.ascontiguousarray(each[:, start:end]) for each in inputs)
+
+    empty = np.empty((0, 6 * size + 4), np.float32)
+    first, stored, log = layer.logged_delta_net(part(0, 2), before, empty, 1, 3)
+    second, stored, more = layer.logged_delta_net(part(2, 4), stored, log, 0, 2)
+    again, after, _ = layer.logged_delta_net(part(3, 4), stored, np.vstack([log, more[:1]]), 3, 3)
+    _require(
+        np.array_equal(np.hstack([first, second, again]), y[:, [0, 1, 2, 3, 3]])
+        and np.array_equal([after, stored], states[[0, 3]]),
+        f"the delta net's log is wrong for heads of {size} values",
+    )
 
 
 def _check_delta_net(layer: Layer, size: int, random: np.random.Generator) -> None:

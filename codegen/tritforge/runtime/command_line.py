@@ -8,23 +8,13 @@ from pathlib import Path
 from tritforge.engine.installed import SERVER
 from tritforge.host.network import LOOPBACK
 from tritforge.host.paths import program
-from tritforge.runtime.engine_flags import SAMPLING_FLAGS, spelled
+from tritforge.runtime.drafts import draft_arguments, draft_variables
+from tritforge.runtime.engine_flags import SAMPLING_FLAGS
 from tritforge.runtime.run import CLOSING_WORDS, Run
-from tritforge.runtime.traits import embeds, is_low_bit, keeps_whole_windows, pools_in_parts, trained_tokens
+from tritforge.runtime.traits import embeds, keeps_whole_windows, pools_in_parts, trained_tokens
 
 ENGINE_KEY_VARIABLE = "LLAMA_API_KEY"
 
-# When the last 12 tokens have occurred before in a conversation, the 15 that followed them are the draft.
-# With the token before them, those fill one tile of the token tables.
-_SPECULATION = ("--spec-type", "ngram-simple", "--spec-ngram-simple-size-m", "15")
-_OWN_SPECULATION = re.compile(
-    r"--spec-(type|default|draft-model|draft-hf)|--(model|hf-repo)-draft|-(md|hfd|hfrd)"
-)
-_OWN_SPECULATION_VARIABLES = (
-    "LLAMA_ARG_SPEC_TYPE",
-    "LLAMA_ARG_SPEC_DRAFT_MODEL",
-    "LLAMA_ARG_SPEC_DRAFT_HF_REPO",
-)
 # These would open the engine up or move its routes. Where they apply, the gateway reads them.
 _FOR_THE_GATEWAY = re.compile(r"AIP_|LLAMA_ARG_(API_|SSL_|CORS_|CONNECT|REUSE_|MODELS_)")
 _ONLY_WHEN_SERVED = re.compile(r"LLAMA_ARG_(MCP_|UI|TOOLS|AGENT|STATIC_|EMBEDDINGS|RERANKING)")
@@ -73,8 +63,7 @@ def server_command(bin_dir: Path, run: Run) -> list[str]:
         words.append("--embeddings")
         if not pools_in_parts(run.model):
             words += ["-b", str(run.room), "-ub", str(run.room)]
-    elif _speculates(run):
-        words += _SPECULATION
+    words += draft_arguments(run)
     # To llama.cpp, this origin means its own pages and no others.
     return [*words, *run.extra, "--cors-origins", "localhost", "--host", LOOPBACK, "--port", "0"]
 
@@ -87,7 +76,7 @@ def server_environment(run: Run, key: str) -> Mapping[str, str]:
     }
     own = {ENGINE_KEY_VARIABLE: key, "TRITFORGE_PRINTS_PORT": "1"}  # anyone can read a command line
     own["TRITFORGE_ENCODER"] = str(run.encoder.path) if run.encoder else ""
-    return inherited | own | (run.gpu.environment if run.gpu else {})
+    return inherited | own | draft_variables(run) | (run.gpu.environment if run.gpu else {})
 
 
 def _lifted_limit(run: Run) -> list[str]:
@@ -96,9 +85,3 @@ def _lifted_limit(run: Run) -> list[str]:
     original = run.model.metadata.get(f"{prefix}.rope.scaling.original_context_length")
     lifted = f"{prefix}.context_length=int:{run.room}"
     return ["--override-kv", lifted, "--yarn-orig-ctx", str(original or trained_tokens(run.model))]
-
-
-def _speculates(run: Run) -> bool:
-    """Only our kernels give a draft the very logits of single tokens. A user's own choice replaces ours."""
-    chosen = any(_OWN_SPECULATION.fullmatch(spelled(word)) for word in run.extra)
-    return is_low_bit(run.model) and not chosen and os.environ.keys().isdisjoint(_OWN_SPECULATION_VARIABLES)

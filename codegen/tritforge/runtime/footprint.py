@@ -7,12 +7,13 @@ from tritforge.formats.ggml_types import I2_S, KERNEL_GROUP
 from tritforge.formats.gguf_header import Array, Header
 from tritforge.formats.layouts import GROUP_RIVALS, I2_S_RIVALS, LAYOUT_BY_NAME
 from tritforge.formats.weight_formats import format_of
-from tritforge.runtime.traits import keeps_whole_windows
+from tritforge.runtime.traits import has_draft_block, keeps_whole_windows
 
 BUFFERS = 400_000_000
 """Beside weights and caches: the programs, the tokenizer and the activations of a batch."""
 
 _BATCH = 512  # tokens that a window's cache holds beyond the window
+_DRAFT_WINDOW = 2048  # tokens whose keys, values and hidden states a draft block may hold
 _F16, _F32 = 2, 4
 _TL2_SHARE = 27 / 32  # of I2_S's bytes
 
@@ -49,10 +50,13 @@ class Cache:
     window_token_bytes: int  # in those that attend to a window
     window: int
     state_bytes: int  # in the recurrent layers, however long the conversation is
+    draft_token_bytes: int  # in a draft block
 
     def nbytes(self, tokens: int) -> int:
         cells = min(tokens, self.window + _BATCH)
-        return tokens * self.token_bytes + (cells + -cells % 256) * self.window_token_bytes + self.state_bytes
+        windows = (cells + -cells % 256) * self.window_token_bytes
+        drafts = min(tokens, _DRAFT_WINDOW) * self.draft_token_bytes
+        return tokens * self.token_bytes + windows + drafts + self.state_bytes
 
     @property
     def checkpoint_bytes(self) -> int:
@@ -75,7 +79,7 @@ def cache_of(header: Header) -> Cache:
     head_size = size("embedding_length") // heads
     widths = size("attention.key_length", head_size) + size("attention.value_length", head_size)
     layer_bytes = size("attention.head_count_kv", heads) * widths * _F16
-    layers = max(0, size("block_count") - size("nextn_predict_layers"))  # a draft block has no cache here
+    layers = max(0, size("block_count") - size("nextn_predict_layers"))
 
     inner, state = size("ssm.inner_size"), size("ssm.state_size")
     convolved = (size("ssm.conv_kernel", 1) - 1) * (inner + 2 * size("ssm.group_count") * state)
@@ -93,4 +97,5 @@ def cache_of(header: Header) -> Cache:
         windowed * layer_bytes,
         size("attention.sliding_window"),
         recurrent * (inner * state + convolved) * _F32,
+        layer_bytes + size("embedding_length") * _F32 if has_draft_block(header) else 0,
     )

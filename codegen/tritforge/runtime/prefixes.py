@@ -18,7 +18,7 @@ from tritforge.host.paths import Home, long_path
 from tritforge.host.stamps import Stamp
 from tritforge.runtime.footprint import BUFFERS, cache_of, weight_bytes
 from tritforge.runtime.run import Run
-from tritforge.runtime.traits import embeds, is_low_bit, trained_tokens
+from tritforge.runtime.traits import draft_tensors, embeds, is_low_bit, trained_tokens
 
 LIMIT_VARIABLE = "TRITFORGE_PREFIX_STORE_GB"
 
@@ -81,7 +81,8 @@ def prefix_variables(bin_dir: Path, run: Run) -> Mapping[str, str]:
 
 
 def _has_exact_layers(model: Header) -> bool:
-    layers = (tensor for tensor in model.tensors if tensor.name.startswith("blk."))
+    guessing = draft_tensors(model)  # whose bits do not matter
+    layers = (t for t in model.tensors if t.name.startswith("blk.") and t.name not in guessing)
     return is_low_bit(model) and all(tensor.type_id in _EXACT_TYPES for tensor in layers)
 
 

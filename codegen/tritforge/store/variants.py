@@ -47,6 +47,10 @@ class Variant:
         return _KINDS.get(self.type or "", _FLOAT if self.type in _FLOATS else _ORDINARY)
 
     @property
+    def has_draft_block(self) -> bool:
+        return "mtp" in self.tag.lower()
+
+    @property
     def least_memory(self) -> int:
         return least_bytes(ID_OF_NAME.get(self.type or ""), self.nbytes) + BUFFERS
 
@@ -155,11 +159,12 @@ def _best(variants: Sequence[Variant], free: int) -> tuple[Variant, str]:
     has_pq2_0 = any(variant.type == "pq2_0" for variant in variants)
 
     def rank(variant: Variant) -> tuple[object, ...]:
-        # A draft block and a float head take memory and time. PQ2_0 replaced the Q2_0 of the same size.
-        extras = len(re.findall(r"mtp|head.b?f16", variant.tag.lower()))
+        # A float head takes memory and time. PQ2_0 replaced the Q2_0 of the same size.
+        float_head = bool(re.search(r"head.b?f16", variant.tag.lower()))
         replaced = has_pq2_0 and variant.type == "q2_0"
         size = -variant.nbytes if variant.kind == _ORDINARY else variant.nbytes  # there, more is truer
-        return variant.kind, extras, replaced, size
+        wants_block = variant.kind < _ORDINARY  # only our kernels draft with it
+        return variant.kind, float_head, variant.has_draft_block != wants_block, replaced, size
 
     # Each that is left is smaller than all the better ones, by more than their headers may differ.
     ranked: list[Variant] = []
@@ -174,6 +179,8 @@ def _best(variants: Sequence[Variant], free: int) -> tuple[Variant, str]:
         return chosen, f"the most precise that suits {memory}"
     if chosen != ranked[0]:
         return chosen, f"since {ranked[0].tag} would leave too little of {memory}"
+    if chosen.has_draft_block and not all(variant.has_draft_block for variant in variants):
+        return chosen, "whose draft block makes answers faster"
     return chosen, "the smallest of those with the same weights"
 
 
