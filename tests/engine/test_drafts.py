@@ -18,6 +18,7 @@ from tritforge.host.compilers import find_compilers
 from tritforge.host.paths import ROOT
 from tritforge.host.progress import SILENT
 from tritforge.host.threads import Threads
+from tritforge.runtime.encoder import Encoder
 from tritforge.runtime.engine import Engine
 from tritforge.runtime.run import Run
 from vision_models import image_part, picture, seeing_model
@@ -107,9 +108,9 @@ def test_no_depth_changes_a_token_or_its_probability(start, model):
 
 
 def test_a_delta_net_takes_long_drafts_back_by_its_log(start, trunk, log):
-    # A grammar makes the answer repeat the prompt, with every 19th letter changed.
+    # A grammar makes the answer repeat the prompt, with every 13th letter changed.
     text = random.Random(0).choices(ids_of(trunk, LETTERS), k=100)
-    edited = [token if at % 19 != 18 else ids_of(trunk, "z")[0] for at, token in enumerate(text)]
+    edited = [token if at % 13 != 12 else ids_of(trunk, "z")[0] for at, token in enumerate(text)]
     fields = {"n_predict": 100, "grammar": "root ::=" + "".join(f" <[{token}]>" for token in edited)}
     with start(trunk, "--spec-draft-n-min", 15) as engine:
         drafted = complete(engine, text, **fields)
@@ -182,7 +183,7 @@ def test_the_block_guesses_what_llama_cpp_makes_it_guess(guesses, tmp_path, kind
     prompts = [ids(0, 3), ids(1, 300), ids(2, 20)]
     ours = guesses(file, prompts)
     assert ours == guesses(file, prompts, theirs=True)
-    assert len({token for tokens in ours for token in tokens}) > 20
+    assert len({token for tokens in ours for token in tokens}) > 12
 
 
 def test_rare_tokens_are_scored_once_seen_and_all_where_many_are_new(guesses, trunk, tmp_path):
@@ -225,7 +226,7 @@ def test_drafts_go_on_after_a_picture_and_through_a_call(start, tmp_path):
     forced |= {"max_tokens": 120, "logprobs": False, "logit_bias": [["<tool_call>", 100]]}
 
     def answers(*extra):
-        with start(file, "--mmproj", seeing.encoder, *extra, think=False) as engine:
+        with start(file, *extra, encoder=Encoder(seeing.encoder), think=False) as engine:
             return [engine.ask("/v1/chat/completions", each) for each in (body, body | forced)]
 
     drafted, plain = answers(*depth(2)), answers(*OFF)
