@@ -24,6 +24,7 @@ models:
     embedding: low_bit
     rotation_block: 512
   - name: Ternary-Bonsai-2-4B
+    download: pq2_0  # the type that comes with a draft block
     repos:
       - prism-ml/Ternary-Bonsai-2-4B-gguf
     mmproj: Ternary-Bonsai-2-4B-mmproj-Q8_0.gguf
@@ -41,6 +42,7 @@ models:
     embedding: low_bit
     rotation_block: 512
   - name: Ternary-Bonsai-2-9B
+    download: pq2_0  # the type that comes with a draft block
     repos:
       - prism-ml/Ternary-Bonsai-2-9B-gguf
     mmproj: Ternary-Bonsai-2-9B-mmproj-Q8_0.gguf
@@ -123,6 +125,7 @@ models:
             - [[3851, -1.432], [45714, -1.691], [436, -2.193]]
             - [[4897, -0.015], [16587, -5.694], [75922, -5.810]]
   - name: Ternary-Bonsai-2.5-27B
+    download: pq2_0  # the type that comes with a draft block
     repos:
       - prism-ml/Ternary-Bonsai-2.5-27B-GGUF
     mmproj: Ternary-Bonsai-2.5-27B-mmproj-Q8_0.gguf
