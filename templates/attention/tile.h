@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     const tf_attention * a;
-    int sequence, kv_head, group, first_row, rows;
+    int sequence, kv_head, group, first_row, rows, has_queries;
     void *  queries;  // with room for [rows][padded depth] floats
     float * units;    // [rows]: what 1 is worth in a query
     float * bias;     // [tokens][CHUNK]

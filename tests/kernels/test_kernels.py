@@ -246,6 +246,21 @@ def test_attention_gives_a_token_the_same_bits_in_any_batch(
     np.testing.assert_array_equal(driver.attention(q, *packed, mask, 0.1, 2), batch)
 
 
+def test_a_long_context_gives_the_same_bits_however_it_is_shared(driver):
+    random, keys = np.random.default_rng(6), 66 * 128 + 5
+    q = random.standard_normal((1, 1, 3, 32), np.float32)
+    (k, k_floats), (v, v_floats) = (
+        stored_as("F16", each) for each in random.standard_normal((2, 1, keys, 1, 32), np.float32)
+    )
+    mask = np.zeros((1, 1, keys), np.float16)
+    mask[..., :1100] = mask[..., 3000:7000] = -np.inf
+    alone = driver.attention(q, k, v, mask, 0.5, 1)
+    expected = layer_reference.attention(q, k_floats, v_floats, mask, 0.5)
+    assert attention_error(alone, expected) < ATTENTION_TOLERANCE
+    for threads in (2, 5):  # whose jobs are whole spans, and a few chunks
+        np.testing.assert_array_equal(driver.attention(q, k, v, mask, 0.5, threads), alone)
+
+
 @pytest.mark.parametrize("has_values", [False, True])
 def test_a_row_that_was_read_from_the_cache_is_written_unchanged(driver, has_values):
     random = np.random.default_rng(5)
