@@ -2,6 +2,8 @@
 // 262,144 positions, and shrinks it only to fit all of the machine's memory, whatever else is running.
 #pragma once
 
+#include "ggml-backend.h"
+
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
@@ -10,6 +12,12 @@
 // The longest context that is chosen unasked. `least` is from --fit-ctx, and has no bound with -c 0.
 inline uint32_t tritforge_longest_context(uint32_t trained, uint32_t least) {
     return std::min(trained, std::max<uint32_t>(least, 32768));
+}
+
+// Whether buffers of this type take the machine's own memory. Packed weights and caches do, though ggml calls them no host's.
+inline bool tritforge_is_in_memory(ggml_backend_buffer_type_t type) {
+    const ggml_backend_dev_t device = ggml_backend_buft_get_device(type);
+    return ggml_backend_buft_is_host(type) || (device && ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_CPU);
 }
 
 // Of the machine's `total` bytes, what this process may take. Only Linux says; elsewhere it is half.

@@ -1,5 +1,7 @@
 """The packed cache against the rows that a worker keeps: in answers, saved states, copies and shifts."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -97,3 +99,12 @@ def test_a_low_bit_model_alone_gets_the_buffer(engine_bin, file, tmp_path):
     floats = convert_file(tiny_models.build(tmp_path / "model").folder, tmp_path / "a.gguf", quant="f16").path
     assert "CPU_PACKED_CACHE KV buffer" in log(file)
     assert " CPU KV buffer" in log(floats)
+
+
+def test_a_program_that_fits_its_context_to_the_memory_counts_the_packed_cache(engine_bin, file):
+    def mebibytes(cache):
+        flags = "-p", "a", "-n", 1, "-t", 1, "-no-cnv", "-c", 32768, "-ctk", cache, "-ctv", cache, "-lv", 4
+        log = call(engine_bin / "llama-completion", "-m", file, *flags).stderr
+        return int(re.search(r"projected to use (\d+) MiB of host memory", log)[1])
+
+    assert mebibytes("f16") - mebibytes("q8_0") == pytest.approx(32 - 17, abs=2)
