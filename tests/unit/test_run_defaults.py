@@ -7,12 +7,18 @@ from pathlib import Path
 import pytest
 
 from planned import planned
+from tritforge.errors import EngineError
 from tritforge.formats.ggml_types import F16, I2_S, PTQ1_0, Q1_0, TQ2_0
 from tritforge.formats.gguf_header import Header, TensorInfo
 from tritforge.host.paths import ROOT
+from tritforge.host.progress import Reporter
+from tritforge.host.threads import Threads
 from tritforge.runtime import sizing
+from tritforge.runtime.cache_types import cache_in
 from tritforge.runtime.command_line import server_command
 from tritforge.runtime.footprint import BUFFERS, cache_of, weight_bytes
+from tritforge.runtime.planning import plan_file
+from tritforge.runtime.run import RunOptions
 from tritforge.runtime.sizing import Job, Sizes, run_sizes, sizes_for
 from tritforge.shapes.settings import ModelSettings
 
@@ -104,7 +110,7 @@ def test_a_question_gets_room_for_its_input_and_its_answer(free):
     assert sizes_for(FALCON, PLAIN, Job(input_bytes=100_000), conversations=1).context > 132_768
     free(8)
     assert not asked(BONSAI, 100_000).cramped and asked(BONSAI, 400_000).cramped
-    assert 50_000 < asked(BONSAI, 400_000).context < 8e9 / cache_of(BONSAI).token_bytes
+    assert 50_000 < asked(BONSAI, 400_000, cache_type="f16").context < 8e9 / cache_of(BONSAI).token_bytes
 
 
 def test_lines_give_up_context_before_they_give_up_being_answered_together(free):
@@ -118,7 +124,8 @@ def test_lines_give_up_context_before_they_give_up_being_answered_together(free)
 @pytest.mark.parametrize("conversations", [None, 1])
 def test_the_27b_fits_and_gives_up_conversations_before_context(free, gigabytes, conversations):
     free(gigabytes)
-    sizes, cache = served(BONSAI_2_27B, conversations=conversations), cache_of(BONSAI_2_27B)
+    sizes = served(BONSAI_2_27B, conversations=conversations)
+    cache = cache_in("q8_0" if sizes.has_8_bits else None, BONSAI_2_27B)
     each = cache.nbytes(sizes.context) + sizes.checkpoints * cache.checkpoint_bytes
     assert weight_bytes(BONSAI_2_27B) + BUFFERS + sizes.conversations * each < gigabytes * 1e9
     assert sizes.conversations == 1 or sizes.context >= 32768
@@ -135,6 +142,54 @@ def test_what_the_user_sets_stands_whatever_the_memory(free):
     assert not served(BONSAI_2_27B, context=50000).overflows
     assert served(BONSAI_2_27B, context=2048).conversations > served(BONSAI_2_27B).conversations
     assert served(BONSAI_2_27B, conversations=8).context < 16384
+
+
+class Notes(Reporter):
+    def __init__(self):
+        self.notes = []
+
+    def note(self, message):
+        self.notes.append(message)
+
+
+def cache_plan(model, **options):
+    """The context, the type that llama.cpp is given, and whether a note tells of 8 bits."""
+    said = Notes()
+    run = plan_file(model, PLAIN, RunOptions(**options), Threads(1, 1), said)
+    words = server_command(Path(), replace(run, extra=()))
+    types = {words[at + 1] for at, word in enumerate(words) if word in ("-ctk", "-ctv")}
+    return run.context, "".join(types), any("8 bits" in note for note in said.notes)
+
+
+def test_the_cache_takes_8_bits_only_where_the_context_would_not_fit(free):
+    free(6)
+    assert cache_plan(BONSAI) == (32768, "", False)
+    assert cache_plan(BONSAI, cache_type="q8_0") == (32768, "q8_0", False)
+    assert cache_plan(BONSAI, context=60000) == (60000, "q8_0", True)
+    assert cache_plan(BONSAI, context=200000) == (200000, "", False)  # which 8 bits would not save
+    free(3.5)
+    assert cache_plan(BONSAI) == (32768, "q8_0", True)
+    assert cache_plan(BONSAI, cache_type="f16") == (19456, "f16", False)
+    assert cache_plan(BONSAI, gpu=True) == (32768, "", False)
+    free(3.5 + 3.4 - 0.24)
+    assert cache_plan(FLOAT_QWEN) == (19456, "", False)
+
+
+@pytest.mark.parametrize(
+    ("flags", "context"),
+    [("-ctk q8_0 -ctv q8_0", 32768), ("--cache_type_k q8_0", 19456), ("-ctv f16", 19456), ("-fa off", 19456)],
+)
+def test_llama_cpps_own_settings_of_the_cache_stand(free, flags, context):
+    free(3.5)
+    assert cache_plan(BONSAI, extra=flags.split()) == (context, "", False)
+
+
+def test_heads_that_are_not_whole_blocks_keep_f16(free):
+    free(3)
+    model = header("llama", I2_S, 0.9, 26, 16, 100)
+    assert cache_plan(model)[1:] == ("", False)
+    with pytest.raises(EngineError, match="not a multiple of 32"):
+        cache_plan(model, cache_type="q8_0")
 
 
 def test_workers_and_gpus_hold_one_agents_tokens_in_all(free):

@@ -10,6 +10,7 @@ from tritforge.convert.options import KERNELS, NAMED_KERNELS, QUANT_TYPES, layou
 from tritforge.host.cpu import threads_in_words
 from tritforge.host.paths import Home, users_path
 from tritforge.kernels.installed import installed_isa
+from tritforge.runtime.cache_types import CACHE_TYPES
 from tritforge.runtime.run import Run, RunOptions
 from tritforge.runtime.sampling import USUAL, Sampling
 from tritforge.shapes.settings import EFFORTS
@@ -42,6 +43,12 @@ def add_settings(parser: ArgumentParser) -> None:
         type=options.whole_number(0, 1 << 24),
         metavar="N",
         help="tokens of context, 0 for the trained length; default: what the job needs and the memory holds",
+    )
+    parser.add_argument(
+        "--cache-type",
+        type=str.lower,
+        choices=CACHE_TYPES,
+        help="of attention's keys and values; default: f16, or q8_0 if the context would not fit otherwise",
     )
     parser.add_argument(
         "-temp",
@@ -96,6 +103,7 @@ def options_of(args: Namespace, engine_flags: list[str], *, served: bool) -> Run
         workers=args.rpc,
         gpu=args.gpu,
         context=args.ctx_size,
+        cache_type=args.cache_type,
         parallel=vars(args).get("parallel"),
         sampling=Sampling.of(vars(args)),
         think=args.effort != "none" if args.effort else think,

@@ -28,6 +28,8 @@ def model_arguments(run: Run) -> list[str]:
     words += ["--no-escape", "-fit", "on" if run.gpu else "off", "--log-colors", "off"]
     if run.gpu:  # or llama.cpp would keep the other layers from our kernels
         words += ["--no-host", "--no-op-offload"]
+    if run.cache_type:
+        words += ["-ctk", run.cache_type, "-ctv", run.cache_type]
     if run.adapters:  # a line of CSV
         words += ["--lora", ",".join('"' + str(file).replace('"', '""') + '"' for file in run.adapters)]
     if run.kernel:

@@ -4,10 +4,12 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from tritforge.errors import EngineError
 from tritforge.formats.gguf_header import Header
 from tritforge.host.cpu import usable_cores
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.threads import Threads
+from tritforge.runtime.cache_types import BLOCK, Q8_0, chosen_type, takes_8_bits
 from tritforge.runtime.engine_flags import budget_variable, sampling_variables, think_variable
 from tritforge.runtime.programs import fits_in_memory
 from tritforge.runtime.run import NO_LIMIT, Run, RunOptions
@@ -48,6 +50,7 @@ def plan_file(
         past_training=options.past_training,
         parallel=sizes.conversations,
         checkpoints=sizes.checkpoints,
+        cache_type=Q8_0 if sizes.has_8_bits else options.cache_type,
         sampling=SamplingDefaults.of(model, settings, options.sampling, sampling_variables(os.environ)),
         think=think_variable(os.environ) if options.think is None else options.think,
         effort=_effort(model, settings, options, reporter),
@@ -92,6 +95,12 @@ def _sizes(
     elif context and context > trained:
         reporter.warn(f"this model was trained on {trained} tokens, so the context is cut to that")
         context = trained
+    if options.cache_type == Q8_0 and not takes_8_bits(model):
+        raise EngineError(
+            f"the attention heads of {model.path.name} are not a multiple of {BLOCK} wide, "
+            "so its cache cannot have 8 bits",
+            remedy="leave out --cache-type",
+        )
     sizes = sizes_for(
         model,
         settings,
@@ -102,7 +111,10 @@ def _sizes(
         served=options.served,
         elsewhere=bool(options.workers) or options.gpu,
         kernel=options.kernel,
+        cache_type=chosen_type(options.cache_type, options.extra),
     )
+    if sizes.has_8_bits:
+        reporter.note(f"{sizes.context} tokens of context would not fit in F16, so the cache has 8 bits.")
 
     cramped = f"the free memory leaves room for only {sizes.context} tokens of context"
     if (sizes.cramped or sizes.overflows) and not fits_in_memory(model):

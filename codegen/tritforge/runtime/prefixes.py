@@ -16,7 +16,8 @@ from tritforge.host.files import digest
 from tritforge.host.outputs import Output
 from tritforge.host.paths import Home, long_path
 from tritforge.host.stamps import Stamp
-from tritforge.runtime.footprint import BUFFERS, cache_of, weight_bytes
+from tritforge.runtime.cache_types import cache_in
+from tritforge.runtime.footprint import BUFFERS, weight_bytes
 from tritforge.runtime.run import Run
 from tritforge.runtime.traits import draft_tensors, embeds, is_low_bit, trained_tokens
 
@@ -106,7 +107,7 @@ def _identity(bin_dir: Path, run: Run) -> str:
 
 def _memory_limit(run: Run) -> int:
     """Half of what full contexts would leave free, and at least the room that was planned for checkpoints."""
-    cache = cache_of(run.model)
+    cache = cache_in(run.cache_type, run.model)
     left = (
         available_memory()
         - weight_bytes(run.model, run.kernel)
@@ -119,6 +120,6 @@ def _memory_limit(run: Run) -> int:
 
 def _room_for_short_prompts(run: Run) -> int:
     """They are quick to compute again, so few are kept. Eviction needs an eighth to spare."""
-    cache = cache_of(run.model)
+    cache = cache_in(run.cache_type, run.model)
     each = _SHORT_TOKENS * cache.token_bytes + max(2, run.checkpoints or 0) * cache.checkpoint_bytes
     return max(_FEWEST_SHORT_PROMPTS, run.parallel) * each * 9 // 8

@@ -36,6 +36,7 @@ class RunOptions:
     gpu: bool = False
     context: int | None = None  # of each conversation; 0 is the trained length
     job: Job = field(default_factory=Job)  # which the context fits, if none is given
+    cache_type: str | None = None
     past_training: bool = False  # a longer context than that is given, and not cut
     parallel: int | None = 1
     sampling: Sampling = field(default_factory=Sampling)
@@ -65,6 +66,7 @@ class Run:
     past_training: bool = False
     parallel: int = 1
     checkpoints: int | None = None  # of each conversation; None leaves them to llama.cpp
+    cache_type: str | None = None  # None leaves it to llama.cpp, whose default is F16
     prefixes: Path | None = None  # the model's folder in the prefix store; None does without the store
     sampling: SamplingDefaults = field(default_factory=SamplingDefaults)
     think: bool = True

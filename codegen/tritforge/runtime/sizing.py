@@ -4,13 +4,15 @@ A cache takes memory only as it fills, so a generous context costs a short job n
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 
 from tritforge.formats.gguf_header import Header
 from tritforge.host.cpu import available_memory
-from tritforge.runtime.footprint import BUFFERS, cache_of, weight_bytes
-from tritforge.runtime.traits import AGENT_TOKENS, embeds, pools_in_parts, trained_tokens
+from tritforge.runtime.cache_types import Q8_0, cache_in, takes_8_bits
+from tritforge.runtime.footprint import BUFFERS, Cache, cache_of, weight_bytes
+from tritforge.runtime.traits import AGENT_TOKENS, embeds, is_low_bit, pools_in_parts, trained_tokens
 from tritforge.shapes.settings import ModelSettings
 
 DEFAULT_CONVERSATIONS = 4
@@ -44,6 +46,7 @@ class Sizes:
     checkpoints: int  # of each
     cramped: bool = False  # the memory allows less context than the job should have
     overflows: bool = False  # the context that the user gave would not fit the memory when full
+    has_8_bits: bool = False  # its cache, by our choice
 
     def cuts_off_thinking(self, settings: ModelSettings) -> bool:
         return self.cramped and settings.thinks and self.context < THINKING_TOKENS
@@ -65,8 +68,12 @@ def sizes_for(
     served: bool = False,
     elsewhere: bool = False,
     kernel: str | None = None,
+    cache_type: str | None = None,
 ) -> Sizes:
-    """A `context` of 0 is the trained length. `elsewhere` is on workers or a GPU, whose memory is unknown."""
+    """A `context` of 0 is the trained length. `elsewhere` is on workers or a GPU, whose memory is unknown.
+
+    Without a `cache_type` it is F16, unless the context does not fit and 8 bits would help.
+    """
     if context is None:
         limit = trained_tokens(header)
         if embeds(header) and not pools_in_parts(header):
@@ -79,7 +86,30 @@ def sizes_for(
         count = conversations or max(1, min(DEFAULT_CONVERSATIONS, AGENT_TOKENS // tokens))
         return Sizes(tokens, count, _FEWEST_CHECKPOINTS)
 
-    cache, room = cache_of(header), available_memory() - weight_bytes(header, kernel) - BUFFERS
+    room = available_memory() - weight_bytes(header, kernel) - BUFFERS
+    fitted = partial(
+        _fitted, (enough, wanted, ample), room, conversations, served=served, given=context is not None
+    )
+    sizes = fitted(cache_in(cache_type, header))
+    may_shrink = cache_type is None and is_low_bit(header) and takes_8_bits(header) and not embeds(header)
+    if may_shrink and (sizes.cramped or sizes.overflows):
+        smaller = fitted(cache_in(Q8_0, header))
+        if smaller.context > sizes.context or (sizes.overflows and not smaller.overflows):
+            return replace(smaller, has_8_bits=True)
+    return sizes
+
+
+def _fitted(
+    demand: tuple[int, int, int],
+    room: int,
+    conversations: int | None,
+    cache: Cache,
+    *,
+    served: bool,
+    given: bool,
+) -> Sizes:
+    """The sizes for so many bytes of `room`. A context that was `given` is not shortened."""
+    enough, wanted, ample = demand
     is_alone = conversations == 1 and not served
     # A server's speculation keeps one more checkpoint, to go back to after a wrong draft.
     saved, spare = (_FEWEST_CHECKPOINTS, 0) if is_alone else (_CHECKPOINTS, 1)
@@ -97,7 +127,7 @@ def sizes_for(
             if fits(enough, count, saved, _SHARE_FOR_CONVERSATIONS):
                 return Sizes(longest(enough, count, saved, _SHARE_FOR_CONVERSATIONS), count, saved)
     count, saved = conversations or 1, _FEWEST_CHECKPOINTS
-    if context is not None:
+    if given:
         return Sizes(wanted, count, saved, overflows=not fits(wanted, count, saved, 1))
     tokens = longest(min(_FEWEST_TOKENS, wanted), count, saved, _SHARE_FOR_CONTEXT)
     return Sizes(tokens, count, saved, cramped=tokens < enough)
