@@ -32,6 +32,8 @@ EMULATED_CPU = {
 }
 INTRINSICS = {"x86_64": "immintrin.h", "aarch64": "arm_neon.h"}
 _NEED_INTRINSICS = ("/arithmetic.h", "/strips.h", "/digits.h", "/tables.h", "packing.h", "tile.h")
+# Unrolling changes no result, and takes minutes where each access is checked or each intrinsic is a loop.
+_NO_UNROLLING = ["-Wno-builtin-macro-redefined", "-D_Pragma(text)="]
 SIMDE = Path("/usr/include/simde/x86/avx512.h")
 SIMDE_AS_IMMINTRIN = f"""\
 #define SIMDE_NO_NATIVE
@@ -83,7 +85,7 @@ class Toolchain:
         if not SIMDE.exists():
             unavailable("SIMDe is not installed; .ci/run lists the packages")
         lanes = f"-DLANES={ISAS[self.isa].vector_bytes // 4}"
-        return [require(self.compiler), *FLAGS, "-O1", "-w", "-Wno-psabi", "-Isimde", lanes]
+        return [require(self.compiler), *FLAGS, "-O1", "-w", "-Wno-psabi", "-Isimde", lanes, *_NO_UNROLLING]
 
     def compile_command(self):
         if self.machine == HOST:
@@ -96,6 +98,8 @@ class Toolchain:
                 else [require("clang"), f"--target={self.machine}-linux-gnu"]
             )
         command += [*FLAGS, *ISAS[self.isa].flags, "-Werror", "-Wpedantic", "-Wshadow"]
+        if self.sanitized and self.compiler == "clang":  # GCC would warn
+            command += _NO_UNROLLING
         if self.sanitized and self.foreign:
             # The address sanitizer cannot reserve its shadow under an emulator: guard pages stand in.
             command += ["-O1", "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]
