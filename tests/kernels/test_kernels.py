@@ -266,8 +266,9 @@ def test_a_row_that_was_read_from_the_cache_is_written_unchanged(driver, has_val
     random = np.random.default_rng(5)
     rows = random.standard_normal((1, 400, 1, 96))
     rows /= np.linalg.norm(rows, axis=3, keepdims=True)
-    # Keys about as long as fits, and then every size from F16's least to its greatest.
-    rows[0, :200] *= 16 * random.uniform(0.9998, 1.0002, (200, 1, 1))
+    # Keys about as long as fits, which rounding makes longer; then every size that F16 has.
+    rows[0, :200, 0] = [32752] * 4 + [200.75] * 90 + [0, 0]
+    rows[0, :200, 0, -1] = np.linspace(600, 700, 200)
     rows[0, 200:] *= 2 ** np.linspace(-25, 16.9, 200)[:, None, None]
     rows[0, 200], rows[0, 300, 0, 5] = 0, -900
     rows = rows.clip(-65504, 65504).astype(np.float16)
