@@ -6,6 +6,7 @@
 // adds one block from each of JOINED streams to the sums of up to so many tokens, which are [token][stream].
 #pragma once
 
+#include "../common/unrolling.h"
 #include "totals.h"
 
 #define BLOCK_SIZE (CODES_AT + CODES_SIZE)
@@ -30,7 +31,7 @@ static EXPANDED void add_panels(int tokens, int streams, const uint8_t * const *
 #endif
     if (tokens == 1) add_blocks(codes, ahead, x, sums);
     for (int s = 0; s < streams; s++) {
-        _Pragma("GCC unroll 4")
+        IN_FULL
         for (int t = 0; t < tokens; t++) close_sums(sums[t * streams + s], blocks[s], x + t, totals[s] + t * BAND_ROWS);
     }
 }
@@ -46,7 +47,7 @@ static EXPANDED void add_column(int tokens, const uint8_t * first, const uint8_t
         total *         totals[2] = { (is_second ? seconds : firsts) + panel * PANEL_ROWS, seconds + panel * PANEL_ROWS };
         // Where tokens have tables, those of several outgrow the L1 cache, so each step fetches a piece of the next ones.
         const size_t piece = aligned(sizeof(*x) * tokens / (BAND_PANELS * STREAMS / together));
-        _Pragma("GCC unroll 16")
+        IN_FULL
         for (size_t line = 0; tokens > 1 && sizeof(*x) > 1024 && line < piece; line += 64) prefetch(x + tokens, step / together * piece + line);
         add_panels(tokens, together, blocks, ahead, x, totals);
     }

@@ -6,12 +6,13 @@
 #pragma once
 
 #include "../../common/strips.h"
+#include "../../common/unrolling.h"
 #include "../kernel.h"
 
 #define BASE 31
 
 #if VECTOR_BYTES > 16 || defined(__aarch64__)
-#define UNROLLED _Pragma("GCC unroll 4")
+#define UNROLLED IN_FULL
 #else
 #define UNROLLED  // where a look-up is itself a loop
 #endif
