@@ -21,6 +21,7 @@ from tritforge.runtime.engine import Engine, RefusedError
 from tritforge.runtime.engine_log import EngineLog
 from tritforge.runtime.prefixes import LIMIT_VARIABLE
 from tritforge.runtime.run import Run
+from tritforge.targets import best_on_this_cpu
 from tritforge.verify.divergence import kl_divergences
 from vision_models import ID_OF, SMALL, image_part, picture, png, seeing_model, write_encoder
 
@@ -268,3 +269,21 @@ def test_only_a_sound_png_of_a_bounded_size_is_decoded(files, start):
                 ask(engine, message(url_part("data:image/png;base64," + base64.b64encode(data).decode())))
         for thin in (picture(1, 1), picture(3000, 1)):
             ask(engine, message(thin))
+
+
+@pytest.mark.skipif(not best_on_this_cpu().name.startswith("avx"), reason="ggml computes the encoder there")
+def test_the_encoder_runs_on_our_kernels(files, start, monkeypatch):
+    monkeypatch.setenv("TRITFORGE_TRACE_FUSION", "1")
+    with start(*files["delta net"], "-lv", 4) as engine:
+        ask(engine, message(TINY))
+    said = "\n".join(engine.log)
+    assert said.count("fused MUL_MAT ADD GELU") == SMALL.layers + 1
+    assert said.count("fused MUL_MAT ADD ADD") == 2 * SMALL.layers
+
+
+def test_each_of_several_answers_sees_the_picture(files, start):
+    body = body_of(message(LARGE, "What?")) | {"logprobs": True, "top_logprobs": 3}
+    with start(*files["delta net"], parallel=2) as engine:
+        both = engine.ask(CHAT, body | {"n": 2})["choices"]
+        alone = engine.ask(CHAT, body | {"cache_prompt": False})["choices"][0]
+    assert [choice["logprobs"] for choice in both] == [alone["logprobs"]] * 2

@@ -13,6 +13,8 @@ from tritforge.formats.groups import ENCODINGS, KERNEL_ENCODINGS
 from tritforge.kernels import abi, layer_reference, reference
 from tritforge.kernels.layer_check import (
     ATTENTION_TOLERANCE,
+    LINEAR_TOLERANCE,
+    LINEAR_TYPES,
     TOLERANCE,
     attention_error,
     block_of,
@@ -370,3 +372,35 @@ def test_the_kernels_that_multiply_take_weights_of_2(driver):
             got = driver.groups(kernel, encoding, file, x)
             np.testing.assert_array_equal(got.y, reference.group_product(codes, scales, x), kernel.name)
             np.testing.assert_array_equal(got.last_row, encoding.decode(file[-1:], 256)[0], encoding.name)
+
+
+@settings(max_examples=6)
+@given(
+    type_name=st.sampled_from(LINEAR_TYPES),
+    m=st.sampled_from([1, 16, 33, 200]),
+    k=st.sampled_from([32, 128, 288, 304]),
+    n=st.sampled_from([1, 6, 11, 100]),
+    threads=st.integers(2, 4),
+)
+def test_an_encoders_product_of_any_shape(driver, type_name, m, k, n, threads):
+    random, k = np.random.default_rng([m, n]), k - k % block_of(type_name)
+    x, (stored, weights) = random.standard_normal((n, k), np.float32), random_head(type_name, m, k, random)
+    y = driver.linear(stored, x, None, False, None, threads)
+    np.testing.assert_allclose(y, x @ weights.T, atol=LINEAR_TOLERANCE)
+    np.testing.assert_array_equal(driver.linear(stored, x[-1:], None, False, None, 1), y[-1:])
+
+
+def test_an_encoders_product_at_its_extremes(driver):
+    """The largest sums of a group, a token of zeros, and GELU far from 0."""
+    x = np.float32([[3], [-3], [0], [1e12], [-1e12]]) * np.ones(256, np.float32)
+    y = driver.linear(("F32", np.ones((1, 256), np.float32)), x, None, True, None, 1)
+    np.testing.assert_allclose(y[:, 0], [768, 0, 0, 256e12, 0], rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize(("tokens", "depth", "scale"), [(1, 4, 1.0), (197, 72, 0.1), (65, 256, 2.0)])
+def test_an_encoders_attention(driver, tokens, depth, scale):
+    q, *cache = np.random.default_rng(tokens).standard_normal((3, 1, tokens, 2, depth), np.float32)
+    (k, k_floats), (v, v_floats) = (stored_as("F16", each) for each in cache)
+    expected = layer_reference.attention(q, k_floats, v_floats, np.zeros((1, tokens, tokens)), scale)
+    y = driver.full_attention(q, k, v, scale, 3)
+    np.testing.assert_allclose(y, expected, atol=TOLERANCE * max(1, scale * depth**0.5))

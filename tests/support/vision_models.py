@@ -42,8 +42,8 @@ class Seeing:
     weights: dict  # the real weights
 
 
-def seeing_model(folder, *, rotated=True, encoder_type="Q8_0", draft=False):
-    text = bonsai2(folder, "q2_0", rotated=rotated, draft=draft)
+def seeing_model(folder, *, rotated=True, encoder_type="Q8_0"):
+    text = bonsai2(folder, "q2_0", rotated=rotated)
     values = metadata(text.source)
     tokens, types = values["tokenizer.ggml.tokens"], values["tokenizer.ggml.token_type"]
     for spelling, at in ID_OF.items():
