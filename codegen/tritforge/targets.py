@@ -64,6 +64,13 @@ class Isa:
         return ISAS[self.extends].base if self.extends else self
 
     @property
+    def tile_names(self) -> tuple[str, ...]:
+        """Whose tiles it runs. A set that only adds a way to multiply triples also runs its parent's."""
+        if self.extends and self.multiply_triples:
+            return self.extends, self.name
+        return (self.name,)
+
+    @property
     def is_on_this_cpu(self) -> bool:
         return cpu_features().issuperset(self.features)
 

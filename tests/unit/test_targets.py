@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from tritforge.architectures.dimensions import Matmul
 from tritforge.errors import BuildError
 from tritforge.host.compilers import Compilers
 from tritforge.host.paths import TEMPLATES
 from tritforge.kernels.plan import make_plan
 from tritforge.kernels.render import export_sources, render
+from tritforge.shapes.tiles import Tile
 from tritforge.targets import ISAS, DefaultTiles, Isa, Starts, choose_isa
 
 KNOWS_ALL = Compilers((sys.executable, "-Sc", "pass"), ())
@@ -80,3 +82,16 @@ def test_an_export_replaces_the_kernels_of_the_last_one_and_nothing_else(tmp_pat
     (tmp_path / "mine.c").write_text("// Mine.\n")
     export_sources({"library.c": "", "matmul/product.c": ""}, tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"mine.c", "library.c", "matmul"}
+
+
+def test_vbmi_runs_the_tiles_of_vnni_unless_it_has_its_own():
+    shape = Matmul(2048, 2048)
+    vnni = Tile("tl1", "avx512_vnni", shape, 1, rows=32, tokens=1, job_rows=192)
+    vbmi = Tile("tl1", "avx512_vbmi", shape, 1, rows=32, tokens=1, job_rows=320)
+
+    def job_rows(isa, tiles):
+        return make_plan(ISAS[isa], [([shape], tiles)]).choices_for("tl1", shape)[0].job_rows
+
+    assert job_rows("avx512_vbmi", [vnni]) == 192
+    assert job_rows("avx512_vbmi", [vbmi, vnni]) == 320
+    assert job_rows("avx512_vnni", [vbmi]) == job_rows("avx512_vnni", []) != 320

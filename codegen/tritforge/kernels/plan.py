@@ -165,7 +165,7 @@ def make_plan(isa: Isa, models: Iterable[AnyMatrices]) -> Plan:
     choices = []
     for layout, tiles_by_shape in listed.items():
         for shape in [*sorted(tiles_by_shape), ANY_SHAPE]:
-            own = [t for t in tiles_by_shape.get(shape, ()) if t.subject == (layout, isa.name, shape)]
+            own = _tiles_for(layout, isa, shape, tiles_by_shape.get(shape, ()))
             for threads in thread_counts(own):
                 rows = _own_rows(layout, isa, shape, own, threads)
                 choices += [replace(choice_of(tile, isa), threads=threads) for tile in rows[::-1]]
@@ -173,6 +173,12 @@ def make_plan(isa: Isa, models: Iterable[AnyMatrices]) -> Plan:
     heads = {each.head_dim for each in sizes if each.head_dim <= MOST_HEAD_SIZE}
     states = {each.state_size for each in sizes if each.state_size and each.state_size % STATE_STEP == 0}
     return Plan(isa, tuple(choices), tuple(sorted(heads)), tuple(sorted(states)))
+
+
+def _tiles_for(layout: str, isa: Isa, shape: Matmul, tiles: Iterable[Tile]) -> list[Tile]:
+    """The instruction set's own come last, and so prevail."""
+    pairs = product(isa.tile_names, tiles)
+    return [replace(tile, isa=isa.name) for name, tile in pairs if tile.subject == (layout, name, shape)]
 
 
 def thread_counts(tiles: Iterable[Tile]) -> list[int]:
@@ -196,7 +202,7 @@ def tiles_in_force(
 
     Smallest first, and each runs until the next begins.
     """
-    own = [t for t in tiles if t.subject == (layout, isa.name, shape) and t.threads in (None, threads)]
+    own = [tile for tile in _tiles_for(layout, isa, shape, tiles) if tile.threads in (None, threads)]
     endless = [tile for tile in own if not tile.to_tokens and not tile.threads]
     first_batched = min(
         (tile.from_tokens for tile in endless if tile.from_tokens > 1), default=MOST_JOB_TOKENS

@@ -79,4 +79,4 @@ class ShippedKernels:
 
 
 def _tiles(catalog: Sequence[ListedModel], isa: Isa) -> set[str]:
-    return {digest(asdict(tile)) for model in catalog for tile in model.tiles if tile.isa == isa.name}
+    return {digest(asdict(tile)) for model in catalog for tile in model.tiles if tile.isa in isa.tile_names}

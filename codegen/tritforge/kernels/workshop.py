@@ -27,7 +27,7 @@ def matrices_of(model: ListedModel, tiles: Sequence[Tile]) -> Matrices:
 
 def tuned_first(models: Sequence[Matrices], isa: Isa) -> list[Matrices]:
     """So that a model with no tiles does not take a matrix that it shares back to the defaults."""
-    return sorted(models, key=lambda model: all(tile.isa != isa.name for tile in model.tiles))
+    return sorted(models, key=lambda model: all(tile.isa not in isa.tile_names for tile in model.tiles))
 
 
 class Workshop:
