@@ -7,8 +7,11 @@ import pytest
 from gguf_samples import Recorder, write_gguf
 from tritforge.errors import DownloadError, ModelError
 from tritforge.formats.ggml_types import F16, PQ2_0, PTQ1_0, Q2_0, size_of
+from tritforge.host.network import LOOPBACK, Address
 from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT
+from tritforge.runs import plan
+from tritforge.runtime.run import RunOptions
 from tritforge.shapes.catalog import find_listed, load_catalog
 from tritforge.store import variants
 from tritforge.store.listed_sizes import tensor_bytes
@@ -168,6 +171,31 @@ def test_a_file_that_is_here_spares_the_download_of_a_smaller_or_one_with_a_bloc
     for refresh in (False, True):
         hub.requests.clear()
         assert (obtain(resolve(home, "org/name"), SILENT, refresh=refresh), hub.fetched()) == (here, [])
+
+
+@pytest.mark.parametrize(("sizes", "tag"), [(BONSAI_2_5, "PQ2_0"), (MAPLE, "TQ2_0-head-Q4_K")])
+@pytest.mark.parametrize("free", [0, 10**12])
+def test_a_run_on_workers_downloads_two_bits(hub, tmp_path, monkeypatch, sizes, tag, free):
+    class Downloaded(Exception):
+        pass
+
+    def select(home, model, quant, reporter, as_default):
+        raise Downloaded(obtain(model, reporter).name)
+
+    publish(hub, "org/name", sizes)
+    monkeypatch.setattr(variants, "available_memory", lambda: free)
+    monkeypatch.setattr(plan, "check_workers", lambda workers: None)
+    monkeypatch.setattr(plan.making, "select", select)
+    home, reporter = Home.find(root=tmp_path), Recorder()
+    with pytest.raises(Downloaded, match=f"-{tag}.gguf"):
+        plan.plan_run(home, "org/name", RunOptions(workers=[Address(LOOPBACK, 1)]), reporter)
+    assert len(hub.fetched()) == 1 and not reporter.warnings
+
+
+def test_workers_take_a_file_that_is_here_or_was_named():
+    offer, smallest = Offer("org/name", find_variants(BONSAI_2), for_workers=True), "PTQ1_0"
+    assert offer.choose(smallest, None, SILENT).tag == smallest
+    assert offer.choose(None, None, SILENT, [f"Ternary-Bonsai-2-4B-{smallest}.gguf"]).tag == smallest
 
 
 def test_every_part_of_a_split_file_comes_and_counts(hub, tmp_path):

@@ -43,7 +43,7 @@ def plan_run(
     workers = resolve_workers(options.workers)
     check_workers(workers)
     gpu = making.require_gpu(home, reporter) if options.gpu else None
-    selection = _select(home, model, options.quant, reporter, as_default)
+    selection = _select(home, model, options, reporter, as_default)
     header = check_runnable(selection.path)
     kernel = _forced_kernel(header, options.kernel, reporter)
     adapters = [adapter_file(home, adapter, header, reporter) for adapter in options.adapters]
@@ -74,12 +74,14 @@ def plan_run(
 
 
 def _select(
-    home: Home, model: ModelArgument, quant: str | None, reporter: Reporter, as_default: bool
+    home: Home, model: ModelArgument, options: RunOptions, reporter: Reporter, as_default: bool
 ) -> Selection:
     if isinstance(model, Selection):
         return making.refresh(home, model, reporter)
     named = None if model is None else resolve(home, model, shape_folders(home))
-    return making.select(home, named, None if named and named.tag else quant, reporter, as_default)
+    if named and options.workers:
+        named = replace(named, for_workers=True)
+    return making.select(home, named, None if named and named.tag else options.quant, reporter, as_default)
 
 
 def _forced_kernel(header: Header, kernel: str | None, reporter: Reporter) -> str | None:

@@ -20,7 +20,7 @@ def tagged_file(path: Path, tag: str) -> Path:
     return folder / offer.choose(tag, None, SILENT).name
 
 
-def choose_file(path: Path, quant: str | None, reporter: Reporter) -> Path | None:
+def choose_file(path: Path, quant: str | None, reporter: Reporter, for_workers: bool) -> Path | None:
     """None where the folder is to be set up as a whole: it has one model, or something to convert."""
     from tritforge.convert.model import projection_type  # slow to import
 
@@ -44,7 +44,7 @@ def choose_file(path: Path, quant: str | None, reporter: Reporter) -> Path | Non
         runnable.append(replace(variant, type=kind))
     if not runnable:
         return None
-    chosen = replace(offer, variants=runnable).choose(None, quant, reporter)
+    chosen = replace(offer, variants=runnable, for_workers=for_workers).choose(None, quant, reporter)
     for passed_over in faults:
         reporter.warn(f"Using {chosen.name}, since {passed_over}")
     return folder / chosen.name

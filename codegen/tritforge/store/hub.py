@@ -27,6 +27,7 @@ def download(
     revision: str | None = None,
     quant: str = "i2_s",
     tag: str | None = None,
+    for_workers: bool = False,
     reporter: Reporter = SILENT,
 ) -> Path:
     """Fetch what is missing into `folder`, or a neighbour if that one is taken. Return the folder or file.
@@ -43,7 +44,7 @@ def download(
         from tritforge.store.fetching import ask  # slow to import
 
         receipt = ask(repo_id, revision, earlier)
-    receipt = receipt.wanting(choose_files(receipt, target, tag, quant, reporter), target)
+    receipt = receipt.wanting(choose_files(receipt, target, tag, quant, reporter, for_workers), target)
     if receipt.missing(target) or earlier is None or earlier.from_cache:
         from tritforge.store.fetching import fetch_missing
 

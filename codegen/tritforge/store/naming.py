@@ -36,6 +36,7 @@ class Reference:
     shape_folders: Sequence[Path] = ()
     tag: str | None = None  # of one of the repository's or the folder's files
     is_bundled: bool = False  # and not yet converted in this home
+    for_workers: bool = False  # whom another of its files may suit
 
     def listed(self) -> "ListedModel | None":
         with suppress(UnlistedError):

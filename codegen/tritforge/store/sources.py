@@ -44,7 +44,7 @@ def obtain(
     if reference.path:
         _finish_update(reference.path if reference.path.is_dir() else reference.path.parent, reporter)
         hub.check_finished(reference.path)
-        return choose_file(reference.path, quant, reporter) or reference.path
+        return choose_file(reference.path, quant, reporter, reference.for_workers) or reference.path
     if reference.is_bundled:
         return copy_bundled(reference.home)
     repo = reference.require_repo()
@@ -62,7 +62,13 @@ def obtain(
         if alike:
             return files[quant if quant in files and quant else alike[0]]
     return hub.download(
-        repo, folder, revision=revision, quant=quant or "i2_s", tag=reference.tag, reporter=reporter
+        repo,
+        folder,
+        revision=revision,
+        quant=quant or "i2_s",
+        tag=reference.tag,
+        for_workers=reference.for_workers,
+        reporter=reporter,
     )
 
 

@@ -1,6 +1,7 @@
 """Choosing one of a model's GGUF files, from nothing but their names and sizes."""
 
 import re
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -8,6 +9,7 @@ from itertools import takewhile
 from tritforge.checkpoint import names
 from tritforge.errors import ModelError, TritforgeError
 from tritforge.formats.ggml_types import ID_OF_NAME
+from tritforge.formats.layouts import GROUP_RIVALS
 from tritforge.formats.weight_formats import FORMATS
 from tritforge.host.cpu import available_memory
 from tritforge.host.progress import Reporter
@@ -51,6 +53,12 @@ class Variant:
         return "mtp" in self.tag.lower()
 
     @property
+    def suits_workers(self) -> bool:
+        """They repack nothing, so they would decode base 3 for each token, and they use no draft block."""
+        row = FORMATS.get(self.type or "")
+        return row is not None and row.layout == GROUP_RIVALS.wide and not self.has_draft_block
+
+    @property
     def least_memory(self) -> int:
         return least_bytes(ID_OF_NAME.get(self.type or ""), self.nbytes) + BUFFERS
 
@@ -66,6 +74,7 @@ class Offer:
     place: str
     variants: Sequence[Variant]
     error: type[TritforgeError] = ModelError
+    for_workers: bool = False  # which will run the file
 
     def matching(self, tag: str | None, quant: str | None = None) -> list[Variant]:
         """Those that were asked for, or else those that come into question. A tag overrules a type."""
@@ -95,7 +104,10 @@ class Offer:
         """The one to run. Files that are `present` come first, so that a choice outlasts its reasons."""
         found, free = self.matching(tag, quant), available_memory()
         here = [variant for variant in found if all(file in present for file in variant.files)]
-        chosen, why = _best(here or found, free)
+        if self.for_workers and (suited := [variant for variant in here or found if variant.suits_workers]):
+            chosen, why = _best(suited, sys.maxsize)[0], "which workers run fastest"
+        else:
+            chosen, why = _best(here or found, free)
         if len(found) == 1:
             why = "as asked" if tag or quant not in (None, "i2_s") else "the one that suits our kernels"
         elif 0 < len(here) < len(found):
@@ -105,7 +117,7 @@ class Offer:
                 f"Taking {chosen.name} ({size_in_words(chosen.nbytes)}), {why}. "
                 f"For another file, name {self.place}:TAG with {_listed(others)}."
             )
-        if chosen.least_memory > free and not here:
+        if chosen.least_memory > free and not (here or self.for_workers):
             reporter.warn(
                 f"{chosen.name} needs {size_in_words(chosen.least_memory)} of memory and "
                 f"{size_in_words(free)} is free, so it may not start; close other programs, choose a smaller "

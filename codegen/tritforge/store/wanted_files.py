@@ -10,7 +10,12 @@ from tritforge.store.variants import Offer, find_variants
 
 
 def choose_files(
-    receipt: Receipt, folder: Path, tag: str | None, quant: str | None, reporter: Reporter
+    receipt: Receipt,
+    folder: Path,
+    tag: str | None,
+    quant: str | None,
+    reporter: Reporter,
+    for_workers: bool = False,
 ) -> list[str]:
     """Small files first, starting with the config."""
     repo_id, listing = receipt.repo_id, list(receipt.sizes)
@@ -23,12 +28,12 @@ def choose_files(
         first = [name for wanted in small for name in listing if name.lower() == wanted]
         return first + templates + sorted(weights)
     present = [name for name in top if (folder / name).is_file()]
-    return list(_offer(receipt, tag).choose(tag, quant, reporter, present).files)
+    return list(_offer(receipt, tag, for_workers).choose(tag, quant, reporter, present).files)
 
 
-def _offer(receipt: Receipt, tag: str | None) -> Offer:
+def _offer(receipt: Receipt, tag: str | None, for_workers: bool) -> Offer:
     if variants := find_variants(receipt.sizes):
-        return Offer(receipt.repo_id, variants, DownloadError)
+        return Offer(receipt.repo_id, variants, DownloadError, for_workers)
     if tag and names.weight_names(receipt.sizes):
         raise DownloadError(f"{receipt.repo_id} has no GGUF files to choose from", remedy=f"leave out :{tag}")
     raise names.no_weights(receipt.repo_id, receipt.sizes)
