@@ -126,6 +126,7 @@ def test_a_split_file_is_set_up_and_verified_whole(user):
 
 
 def test_a_warm_start_imports_nothing_that_only_a_set_up_needs(ready):
+    ready.tritforge("run", *CHAT)  # the first in this home, which makes the model its default
     imports = ready.tritforge("run", *CHAT, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     names = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "tritforge.runtime.engine" in names

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -38,6 +39,11 @@ def test_run_takes_pictures_with_the_encoder_beside_the_file_or_the_users_own(re
         tokens(ready, seeing.model, "-f", "my photo.JPG", "--each-line", stdin=f"{ASK}\n" * 2)
         == [small + MORE] * 2
     )
+    with (ready.cwd / "small.webp").open("rb") as piped:
+        command = ready.command("tritforge", "run", seeing.model, "--json", *QUICK, ASK)
+        assert (
+            json.loads(subprocess.check_output(command, stdin=piped, env=ready.env))["prompt_tokens"] == small
+        )
     (alone := ready.cwd / "alone.gguf").write_bytes(seeing.model.read_bytes())
     own = ("--", "--mmproj", seeing.encoder, "--image-max-tokens", 8)
     assert tokens(ready, alone, "-f", "my photo.JPG", ASK, *own) == [small - 8]

@@ -4,7 +4,15 @@ import io
 
 from PIL import Image
 from pypdf import PdfReader, PdfWriter
-from pypdf.generic import DictionaryObject, NameObject, StreamObject
+from pypdf.generic import (
+    ArrayObject,
+    DictionaryObject,
+    NameObject,
+    NumberObject,
+    RectangleObject,
+    StreamObject,
+    TextStringObject,
+)
 
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
 
@@ -43,4 +51,24 @@ def pdf(*pages, drawing=b"", password=None):
     if password is not None:
         writer.encrypt(password, "owner", algorithm="AES-128")
     writer.write(file)
+    return file.getvalue()
+
+
+def with_boxes(data, *boxes):
+    """Annotations on the first page. A value that begins with a slash is a name, and a Widget is a field."""
+
+    def entry(value):
+        if isinstance(value, int):
+            return NumberObject(value)
+        return NameObject(value) if value.startswith("/") else TextStringObject(value)
+
+    writer, fields = PdfWriter(clone_from=io.BytesIO(data)), ArrayObject()
+    for box in boxes:
+        entries = {NameObject(f"/{key}"): entry(value) for key, value in box.items()}
+        entries[NameObject("/Rect")] = RectangleObject([60, 60, 120, 80])
+        added = writer.add_annotation(0, DictionaryObject(entries))
+        if box["Subtype"] == "/Widget":
+            fields.append(added.indirect_reference)
+    writer.root_object[NameObject("/AcroForm")] = DictionaryObject({NameObject("/Fields"): fields})
+    writer.write(file := io.BytesIO())
     return file.getvalue()

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from PIL import Image, ImageOps
 
-from documents import BLUE, GREEN, RED, WHITE, flag, pdf, saved
+from documents import BLUE, GREEN, RED, WHITE, flag, pdf, saved, with_boxes
 from planned import planned
 from tritforge.requests import documents, media, pdf_pages
 from tritforge.requests.errors import RequestError, TooLongError
@@ -162,6 +162,23 @@ def test_a_page_without_text_is_a_picture_for_a_model_that_sees():
         blind.pieces == ["one\n\nScanned\n\nfive"]
         and "(2, 4), which this model does not see" in blind.left_out
     )
+
+
+def test_what_was_filled_into_a_pdf_follows_its_page():
+    field = {"Subtype": "/Widget", "FT": "/Tx"}
+    boxes = [
+        field | {"T": "f1", "TU": "Tenant", "V": "Zoë 李"},
+        field | {"T": "rent", "V": "900\ra month"},
+        field | {"T": "empty"},
+        field | {"T": "hidden", "V": "x", "F": 2},
+        field | {"FT": "/Btn", "T": "pets"},
+        {"Subtype": "/FreeText", "Contents": "Typed by hand. " * 6},
+        {"Subtype": "/Link"},
+    ]
+    filled = f"Tenant: Zoë 李\nrent: 900\na month\npets: Off\n{boxes[5]['Contents'].strip()}"
+    assert documents.read_file(with_boxes(pdf("one", "two"), *boxes), 0).pieces == [f"one\n{filled}\n\ntwo"]
+    scan, text = documents.read_file(with_boxes(pdf(flag()), *boxes), 16).pieces
+    assert isinstance(scan, Picture) and text == filled
 
 
 def test_scanned_pages_past_the_limit_are_named():

@@ -30,10 +30,13 @@ def decode(data: bytes) -> str | None:
 
 
 def read_text(file: Path | None) -> str:
-    """A file, or with None standard input, with LF for each line end."""
+    """A file, or with None standard input."""
     with file.open("rb") if file else os.fdopen(0, "rb", closefd=False) as source:
-        data = source.read(MOST_INPUT_BYTES + 1)
-    name = file or "the input"
+        return text_of(source.read(MOST_INPUT_BYTES + 1), file or "the input")
+
+
+def text_of(data: bytes, name: Path | str) -> str:
+    """With LF for each line end."""
     if len(data) > MOST_INPUT_BYTES:
         raise EngineError(
             f"{name} is over {MOST_INPUT_BYTES >> 20} MB, which no context holds", remedy="split it"

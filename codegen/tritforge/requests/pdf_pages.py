@@ -3,9 +3,11 @@
 PDFium is not thread-safe and cannot be interrupted, and a small file can keep it busy or fill the memory.
 """
 
+import ctypes
 import json
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from typing import Any, NamedTuple, NoReturn
 
@@ -72,6 +74,7 @@ def _pages(data: bytes, picture_tokens: int) -> list[Page]:
     pages: list[Page] = []
     try:
         document = pypdfium2.PdfDocument(data)
+        document.init_forms()
         if len(document) > MOST_PAGES:
             _refuse(f"a PDF has {len(document):,} pages, over the limit of {MOST_PAGES:,}", "split it")
         for page in document:
@@ -89,14 +92,40 @@ def _pages(data: bytes, picture_tokens: int) -> list[Page]:
 
 def _page(page: Any, picture_tokens: int) -> Page:
     # PDFium joins a word that was split between lines, and leaves a mark in place of the hyphen.
-    text = page.get_textpage().get_text_range().replace("\ufffe", "").replace("\0", "")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").strip()
+    text = page.get_textpage().get_text_range().replace("\ufffe", "").replace("\0", "").strip()
     is_scanned = len(text) <= _STAMP_CHARACTERS and (_is_mostly_a_picture(page) if text else _has_marks(page))
+    text = "\n".join([text, *dict.fromkeys(_filled_in(page))])  # each button of a group has the group's value
+    text = text.replace("\r\n", "\n").replace("\r", "\n").strip()
     if not (is_scanned and picture_tokens):
         return Page(text, is_scanned, None)
     size = capped(page.get_size(), picture_tokens)
     drawn = page.render(scale=min(size[0] / page.get_width(), size[1] / page.get_height())).to_pil()
     return Page(text, True, Picture.of(drawn.convert("RGB").resize(size)))
+
+
+def _filled_in(page: Any) -> Iterator[str]:
+    """A form's values and the text boxes that people type onto a page, which are no part of its text."""
+    from pypdfium2 import raw
+
+    for index in range(raw.FPDFPage_GetAnnotCount(page)):
+        box = raw.FPDFPage_GetAnnot(page, index)
+        is_shown = not raw.FPDFAnnot_GetFlags(box) & (raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW)
+        kind = raw.FPDFAnnot_GetSubtype(box) if is_shown else None
+        if kind == raw.FPDF_ANNOT_FREETEXT:
+            yield _string(raw.FPDFAnnot_GetStringValue, box, b"Contents")
+        elif kind == raw.FPDF_ANNOT_WIDGET and (form := page.formenv):
+            value = _string(raw.FPDFAnnot_GetFormFieldValue, form, box)
+            if value:
+                label = _string(raw.FPDFAnnot_GetFormFieldAlternateName, form, box)
+                yield f"{label or _string(raw.FPDFAnnot_GetFormFieldName, form, box)}: {value}"
+        raw.FPDFPage_CloseAnnot(box)
+
+
+def _string(get: Callable[..., int], *of: object) -> str:
+    """PDFium first tells a string's bytes, and then writes it in UTF-16 with a closing NUL."""
+    size = get(*of, None, 0)
+    get(*of, units := (ctypes.c_ushort * (size // 2))(), size)
+    return bytes(units)[:-2].decode("utf-16-le", errors="replace")
 
 
 def _has_marks(page: Any) -> bool:

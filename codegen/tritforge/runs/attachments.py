@@ -25,12 +25,13 @@ class Attachment(NamedTuple):
     @classmethod
     def read(cls, path: Path) -> "Attachment":
         with path.open("rb") as file:
-            data = file.read(MOST_FILE_BYTES + 1)
-        if len(data) > MOST_FILE_BYTES:
-            raise RequestError(f"{path} is over the limit of {MOST_FILE_BYTES >> 20} MB", remedy="split it")
-        return cls(path, data)
+            return cls(path, file.read(MOST_FILE_BYTES + 1))
 
     def contents(self, picture_tokens: int) -> documents.Contents:
+        if len(self.data) > MOST_FILE_BYTES:
+            raise RequestError(
+                f"{self.path or 'a file'} is over the limit of {MOST_FILE_BYTES >> 20} MB", remedy="split it"
+            )
         if len(self.data) > MOST_TEXT_BYTES and not documents.is_picture_or_pdf(self.data):
             raise RequestError(
                 f"{self.path or 'a text'} is over {MOST_TEXT_BYTES >> 20} MB, which no context holds",

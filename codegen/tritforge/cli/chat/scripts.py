@@ -14,19 +14,26 @@ from tritforge.cli import streams
 from tritforge.cli.chat.display import Display, ctrl_c_stops_only_this, record_of, why_short
 from tritforge.errors import EngineError
 from tritforge.host.progress import Reporter
+from tritforge.requests.documents import is_picture_or_pdf
 from tritforge.requests.errors import AnswerError, TooLongError
 from tritforge.requests.reasoning import why_closed
 from tritforge.requests.replies import Reply
 from tritforge.requests.request import Request
-from tritforge.runs.attachments import Item, content_of
+from tritforge.runs.attachments import MOST_FILE_BYTES, Attachment, Item, content_of
 from tritforge.runs.client import Client
 from tritforge.runs.conversation import Conversation
 from tritforge.runs.embedding import Embedder
 from tritforge.runtime.engine import Json
 
 
-def piped_text() -> str | None:
-    return streams.read_text(None) if sys.stdin and not os.isatty(0) else None
+def piped_input() -> Attachment | str:
+    if not sys.stdin or os.isatty(0):
+        return ""
+    with os.fdopen(0, "rb", closefd=False) as source:
+        start = source.read(streams.MOST_INPUT_BYTES + 1)
+        if is_picture_or_pdf(start):
+            return Attachment(None, start + source.read(MOST_FILE_BYTES + 1 - len(start)))
+    return streams.text_of(start, "the input")
 
 
 def question(text: str, attached: Sequence[Item] = ()) -> Json:

@@ -99,11 +99,12 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     asks = question is not None or bool(args.file)
     chats = asks or args.each_line or args.conversation or args.prompt is None
     wanted = _options(args, flags, chats)
+    files: list[Attachment | str] = list(map(Attachment.read, args.file))
+    if asks and not (args.each_line or args.conversation) and (piped := scripts.piped_input()):
+        files.append(piped)
     # Files are read as if the model saw, so that one that is wrong costs no download.
-    files = list(map(Attachment.read, args.file))
     attached = pieces_of(files, picture_cap(flags), SILENT)
-    piped = scripts.piped_text() if asks and not (args.each_line or args.conversation) else None
-    texts = [text for text in (*attached, piped) if isinstance(text, str)]
+    texts = [text for text in attached if isinstance(text, str)]
     pictures = [piece for piece in attached if isinstance(piece, Picture)]
     if asks and not (pictures or content_of([*texts, question])):
         args.parser.error("the question is empty")
@@ -127,7 +128,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
             home, args, replace(run, context=wanted.context or trained_tokens(run.model)), asks, reporter
         )
     attached = pieces_of(files, run.picture_tokens if pictures else picture_cap(flags), reporter)
-    turn = [piece for piece in (*attached, piped, question) if piece]
+    turn = [piece for piece in (*attached, question) if piece]
     run_options.announce(home, run, reporter)
     display = Display(reporter, as_json=args.json, waits=settings.has_fixed_form)
     if chats:
