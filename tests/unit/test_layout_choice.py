@@ -157,6 +157,16 @@ def test_the_table_and_the_records(races, free, capsys):
     assert records["Falcon-E-1B"].keys() >= {"family", "repos", "hidden_size", "tensor_bytes", "memory_bytes"}
 
 
+def test_a_measurement_on_a_busy_machine_does_not_last(races, capsys):
+    busy = replace(COMPACT, read_bytes=4e9, weights={layout: rate / 5 for layout, rate in RATES.items()})
+    tables = []
+    for result in (busy, COMPACT, busy):
+        races.result = result
+        assert main(["models"]) == 0
+        tables.append(capsys.readouterr().out)
+    assert tables[0] != tables[1] == tables[2]
+
+
 @pytest.mark.parametrize("name", ["falcon-e-1b", "tiiuae/Falcon-E-1B-Instruct", "Falcon-E-1B:i2_s"])
 def test_show_before_a_download(races, capsys, name):
     assert main(["show", name]) == 0

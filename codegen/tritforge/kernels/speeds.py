@@ -44,16 +44,19 @@ def recall_speeds(home: Home, isa: str | None, threads: int) -> Speeds | None:
 
 
 def ensure_speeds(
-    home: Home, library: Path | None, isa: str | None, threads: int, reporter: Reporter
+    home: Home, library: Path | None, isa: str | None, threads: int, reporter: Reporter, again: bool = False
 ) -> Speeds | None:
-    """Measured once, in a few seconds. None where the result could not be kept, or each run would measure."""
+    """Measured once, in a few seconds. None where the result could not be kept, or each run would measure.
+
+    If it is measured `again`, the faster result is kept, since other programs can only slow one down.
+    """
     record = _record(home, isa, threads)
-    if speeds := _read(record):
-        return speeds
+    if (known := _read(record)) and not again:
+        return known
     with suppress(OSError):
         record.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(record.parent, os.W_OK):
-        return None
+        return known
     # In a process of its own, which gives its memory back and leaves the library free to be replaced.
     command = [sys.executable, "-m", "tritforge.kernels.race", str(_at_once(threads))]
     with reporter.step("Measuring this machine's speed"):
@@ -64,7 +67,9 @@ def ensure_speeds(
             remedy=f"close other programs and try again, or run {advice.command('doctor')}",
             cwd=Path(__file__).parents[2],
         )
-    write_if_changed(record, output.splitlines()[-1])
+    found = output.splitlines()[-1]
+    if not known or json.loads(found)["read_bytes"] > known.read_bytes:
+        write_if_changed(record, found)
     return _read(record)
 
 

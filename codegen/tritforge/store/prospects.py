@@ -35,12 +35,13 @@ class Prospect:
     tokens_per_second: float | None  # an estimate for generation with an empty context
 
 
-def machine_speeds(home: Home, reporter: Reporter) -> Speeds | None:
+def machine_speeds(home: Home, reporter: Reporter, again: bool = False) -> Speeds | None:
     """On the kernels that are built or shipped. Nothing is compiled for this."""
     isa, library = installed_isa(home), home.bin / KERNEL_LIBRARY
     if isa is None and (shipped := ShippedKernels.find(home, load_shipped(), None, reporter)):
         isa, library = shipped.isa.name, PREBUILT / f"{shipped.isa.name}-{KERNEL_LIBRARY}"
-    return ensure_speeds(home, library if isa else None, isa, default_threads(home).generation, reporter)
+    threads = default_threads(home).generation
+    return ensure_speeds(home, library if isa else None, isa, threads, reporter, again)
 
 
 def prospect_of(model: ListedModel, speeds: Speeds | None) -> Prospect:

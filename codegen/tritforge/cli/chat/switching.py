@@ -14,7 +14,7 @@ from tritforge.runtime.run import RunOptions
 from tritforge.runtime.traits import embeds
 from tritforge.store.built_shapes import shape_folders
 from tritforge.store.details import usable_name
-from tritforge.store.inventory import stored_models
+from tritforge.store.inventory import holds_only_an_encoder, stored_models
 from tritforge.store.naming import resolve
 
 
@@ -26,7 +26,8 @@ class ModelSwitch:
 
     def show(self, chat: Conversation) -> None:
         announce(self.home, chat.client.run, self.reporter)
-        if names := [usable_name(self.home, model) for model in stored_models(self.home)]:
+        models = [model for model in stored_models(self.home) if not holds_only_an_encoder(model.path)]
+        if names := [usable_name(self.home, model) for model in models]:
             self.reporter.note(f"On this machine: {', '.join(names)}.")
         self.reporter.note(f"/model NAME changes the model, and {advice.command('models')} lists more.")
 

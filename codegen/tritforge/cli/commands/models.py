@@ -34,7 +34,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
         return print(json.dumps(list(map(_record, catalog)), indent=2))
 
     home, output = Home.find(), console()
-    speeds = machine_speeds(home, reporter)
+    speeds = machine_speeds(home, reporter, again=True)
     table = Table(box=None, pad_edge=False)
     for title in ("Name", "Download", "Memory", "Fits", "Tokens/s", "Can"):
         table.add_column(
