@@ -144,6 +144,13 @@ def test_a_text_that_speaks_of_formats_stays_text(text):
     assert documents.read_file(text.encode(), 0).pieces == [text]
 
 
+def test_a_text_that_quotes_a_pdf_stays_text():
+    plain = pdf("a").decode("latin-1").encode("ascii", "replace")
+    assert documents.read_file(b"\xef\xbb\xbf\n" + plain, 0).pieces == ["a"]
+    (text,) = documents.read_file(b"Why does this not open?\n" + plain, 0).pieces
+    assert text.startswith("Why")
+
+
 def test_a_pdf_opens_after_other_bytes_or_with_no_password_and_in_many_threads():
     files = [b"\xff" * 1019 + pdf("a"), pdf("b", password=""), pdf("c", "", "d")]
     with ThreadPoolExecutor() as pool:

@@ -48,20 +48,27 @@ def read_file(data: bytes, picture_tokens: int) -> Contents:
     """`picture_tokens` caps each picture, and is 0 for a model that does not see."""
     if kind_of(data):
         return read_image(data, picture_tokens)
-    if (start := data.find(b"%PDF-", 0, _HEADER_BYTES)) >= 0:
+    text, start = _text(data), data.find(b"%PDF-", 0, _HEADER_BYTES)
+    begins_as_pdf = start >= 0 and not data[:start].removeprefix(codecs.BOM_UTF8).strip()
+    if text is not None and not begins_as_pdf:  # even if it quotes a whole PDF, as a diff may
+        return Contents([text])
+    if start >= 0:
         try:
             return _read_once(data[start:], picture_tokens, is_pdf=True)
         except RequestError as error:
-            # Or else it may be a text that speaks of PDFs.
-            if error.cause != pdf_pages.DAMAGED or not data[:start].strip():
+            if begins_as_pdf or error.cause != pdf_pages.DAMAGED:
                 raise
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    with suppress(UnicodeDecodeError):
-        if "\0" not in (text := data.decode("utf-16" if is_wide else "utf-8-sig")):
-            return Contents([text.replace("\r\n", "\n").replace("\r", "\n")])
     raise RequestError(
         "a file is not UTF-8 text, a picture or a PDF", remedy="save it as UTF-8 text, or as a PDF"
     )
+
+
+def _text(data: bytes) -> str | None:
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := data.decode("utf-16" if is_wide else "utf-8-sig")):
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    return None
 
 
 def read_image(data: bytes, picture_tokens: int) -> Contents:
