@@ -16,6 +16,7 @@ from tritforge.host.threads import Threads
 from tritforge.runtime import sizing
 from tritforge.runtime.cache_types import cache_in
 from tritforge.runtime.command_line import server_command
+from tritforge.runtime.encoder import ENCODER_BUFFERS, Encoder
 from tritforge.runtime.footprint import BUFFERS, cache_of, weight_bytes
 from tritforge.runtime.planning import plan_file
 from tritforge.runtime.run import RunOptions
@@ -211,3 +212,15 @@ def test_only_the_context_ends_the_answer_of_a_model_that_thinks(thinks, asked, 
     run = planned(settings=ModelSettings(thinks=thinks), max_tokens=asked, usual_max_tokens=4096)
     command = server_command(Path(), run)
     assert command[command.index("-n") + 1] == tokens
+
+
+def test_the_context_leaves_room_for_an_encoder_once_it_is_here(free, tmp_path):
+    encoder = Encoder(tmp_path / "mmproj.gguf", nbytes=600_000_000)
+
+    def context(gigabytes, encoder=None):
+        free(gigabytes)
+        return plan_file(BONSAI_2_27B, THINKS, RunOptions(), Threads(1, 1), encoder=encoder).context
+
+    assert context(8.6, encoder) == context(8.6)
+    encoder.path.touch()
+    assert context(8.6, encoder) == context(8.6 - (encoder.nbytes + ENCODER_BUFFERS) / 1e9) < context(8.6)

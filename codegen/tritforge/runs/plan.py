@@ -65,9 +65,8 @@ def plan_run(
 
     settled = replace(options, kernel=kernel, workers=workers, adapters=adapters)
     settings = model_settings(home, header)
-    run = plan_file(header, settings, settled, default_threads(home), reporter)
-    if wants_our_encoder(options.extra):
-        run = replace(run, encoder=find_encoder(home, header, settings))
+    encoder = find_encoder(home, header, settings) if wants_our_encoder(options.extra) else None
+    run = plan_file(header, settings, settled, default_threads(home), reporter, encoder)
     if gpu:
         return replace(run, model=for_gpu(home, header, reporter), gpu=gpu)
     return replace(run, prefixes=prefix_folder(home, header.path))

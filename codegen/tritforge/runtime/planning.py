@@ -10,6 +10,7 @@ from tritforge.host.cpu import usable_cores
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.threads import Threads
 from tritforge.runtime.cache_types import BLOCK, Q8_0, chosen_type, takes_8_bits
+from tritforge.runtime.encoder import ENCODER_BUFFERS, Encoder
 from tritforge.runtime.engine_flags import budget_variable, sampling_variables, think_variable
 from tritforge.runtime.programs import fits_in_memory
 from tritforge.runtime.run import NO_LIMIT, Run, RunOptions
@@ -25,12 +26,13 @@ def plan_file(
     options: RunOptions,
     threads: Threads,
     reporter: Reporter = SILENT,
+    encoder: Encoder | None = None,
 ) -> Run:
     """`threads` are this machine's, for options that give none."""
     max_tokens = options.max_tokens
     if max_tokens is None:
         max_tokens = NO_LIMIT if settings.thinks else options.usual_max_tokens
-    sizes = _sizes(model, settings, options, max_tokens, reporter)
+    sizes = _sizes(model, settings, options, max_tokens, encoder, reporter)
     if options.chats and not (model.has_chat_template or embeds(model)):
         reporter.warn(
             f"{model.path.name} has no chat template, so it may be a base model; give it a text to continue, "
@@ -41,6 +43,7 @@ def plan_file(
         name=model_name(model.path),
         kernel=options.kernel,
         adapters=options.adapters,
+        encoder=encoder,
         threads=Threads(
             options.threads or threads.generation,
             options.prompt_threads or options.threads or threads.prompts,
@@ -87,7 +90,12 @@ def _effort(model: Header, settings: ModelSettings, options: RunOptions, reporte
 
 
 def _sizes(
-    model: Header, settings: ModelSettings, options: RunOptions, max_tokens: int, reporter: Reporter
+    model: Header,
+    settings: ModelSettings,
+    options: RunOptions,
+    max_tokens: int,
+    encoder: Encoder | None,
+    reporter: Reporter,
 ) -> Sizes:
     context, trained = options.context, trained_tokens(model)
     if context and context > trained and options.past_training:
@@ -112,6 +120,8 @@ def _sizes(
         elsewhere=bool(options.workers) or options.gpu,
         kernel=options.kernel,
         cache_type=chosen_type(options.cache_type, options.extra),
+        # Only for an encoder that is here, so that people who send no pictures lose no context.
+        reserved_bytes=encoder.nbytes + ENCODER_BUFFERS if encoder and encoder.path.is_file() else 0,
     )
     if sizes.has_8_bits:
         reporter.note(f"{sizes.context} tokens of context would not fit in F16, so the cache has 8 bits.")

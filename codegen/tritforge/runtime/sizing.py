@@ -69,6 +69,7 @@ def sizes_for(
     elsewhere: bool = False,
     kernel: str | None = None,
     cache_type: str | None = None,
+    reserved_bytes: int = 0,
 ) -> Sizes:
     """A `context` of 0 is the trained length. `elsewhere` is on workers or a GPU, whose memory is unknown.
 
@@ -86,7 +87,7 @@ def sizes_for(
         count = conversations or max(1, min(DEFAULT_CONVERSATIONS, AGENT_TOKENS // tokens))
         return Sizes(tokens, count, _FEWEST_CHECKPOINTS)
 
-    room = available_memory() - weight_bytes(header, kernel) - BUFFERS
+    room = available_memory() - weight_bytes(header, kernel) - BUFFERS - reserved_bytes
     fitted = partial(
         _fitted, (enough, wanted, ample), room, conversations, served=served, given=context is not None
     )
