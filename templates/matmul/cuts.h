@@ -9,7 +9,7 @@
 
 #include "jobs.h"
 
-#define ENOUGH_JOBS     4            // for a thread
+#define ENOUGH_JOBS     16           // for a thread, so that a last round with idle threads costs little
 #define MOST_PARTS      8            // of the columns
 #define SUMS_PER_THREAD (512 << 10)  // the bytes that parts may leave
 
