@@ -41,6 +41,8 @@ models:
     weights: [q2_0, pq2_0, ptq1_0]
     embedding: low_bit
     rotation_block: 512
+    tiles:
+      - {kernel: q2_0, isa: avx2, shape: [2560, 4096], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 512, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
   - name: Ternary-Bonsai-2-9B
     download: pq2_0  # the type that comes with a draft block
     repos:
@@ -124,6 +126,9 @@ models:
             - [[6725, -0.041], [440, -4.524], [852, -5.017]]
             - [[3851, -1.432], [45714, -1.691], [436, -2.193]]
             - [[4897, -0.015], [16587, -5.694], [75922, -5.810]]
+    tiles:
+      - {kernel: q2_0, isa: avx2, shape: [17408, 5120], from_tokens: 64, threads: 2, rows: 16, tokens: 16, method: token_tables, job_rows: 4096, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: tq1_0, isa: avx2, shape: [5120, 6144], from_tokens: 64, threads: 2, rows: 16, tokens: 16, method: token_tables, job_rows: 4096, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
   - name: Ternary-Bonsai-2.5-27B
     download: pq2_0  # the type that comes with a draft block
     repos:
@@ -144,3 +149,6 @@ models:
     rotation_block: 1024
     sampling: {min_p: 0.05, presence_penalty: 0}  # 2-27B's, as no advice for 2.5 is known
     effort: medium
+    tiles:
+      - {kernel: q2_0, isa: avx2, shape: [17408, 5120], from_tokens: 64, threads: 2, rows: 16, tokens: 16, method: token_tables, job_rows: 4096, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
+      - {kernel: tq1_0, isa: avx2, shape: [5120, 6144], from_tokens: 64, threads: 2, rows: 16, tokens: 16, method: token_tables, job_rows: 4096, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}

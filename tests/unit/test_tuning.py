@@ -114,9 +114,10 @@ def searched(tmp_path, monkeypatch):
     def searched(seconds, shapes=(SQUARE,), machine=MACHINE):
         raced = []
 
-        def race(track, tiles, tokens, threads):
+        def race(track, tiles, shape, tokens, threads):
             raced.extend((tile, tokens) for tile in tiles)
-            return SimpleNamespace(round=lambda indices, _: [seconds(tiles[i], tokens) for i in indices])
+            timed = [replace(tile, shape=shape) for tile in tiles]
+            return SimpleNamespace(round=lambda indices, _: [seconds(timed[i], tokens) for i in indices])
 
         monkeypatch.setattr("tritforge.kernels.tuning.search._compile", lambda *arguments: None)
         monkeypatch.setattr("tritforge.kernels.tuning.search.Track.race", race)
@@ -139,6 +140,11 @@ def test_a_winner_changes_nothing_on_another_number_of_threads(searched):
 def test_a_winner_must_not_lose_elsewhere_in_its_range(searched):
     outcomes, _ = searched(lambda tile, tokens: (1.2 if tokens == 512 else 0.5) if tile.job_columns else 1)
     assert {outcome.batches.timed_at: outcome.gain for outcome in outcomes[-2:]} == {24: 2, 128: 1}
+
+
+def test_a_winner_must_not_lose_in_a_stack(searched):
+    outcomes, _ = searched(lambda tile, _: (0.5 if tile.shape == SQUARE else 1.2) if tile.job_columns else 1)
+    assert {outcome.gain for outcome in outcomes} == {1}
 
 
 def test_a_kernel_far_behind_on_two_matrices_is_not_tried_on_a_third(searched):

@@ -58,7 +58,9 @@ class Heat:
     batches: BatchRange
     threads: int
     tiles: list[Tile]  # the incumbent first
-    edges: tuple[int, ...]  # the other batch sizes at which a winner must not lose
+    edges: list[
+        tuple[Matmul, int]
+    ]  # the other products, by matrix and batch size, on which a winner must not lose
 
 
 def search(
@@ -100,7 +102,9 @@ def plan_heats(
                 in_force = tiles_in_force(layout, machine.isa, shape, incumbents, threads)
                 tiles = candidates(tile_for(in_force, batches), machine.isa, batches, threads, thorough)
                 first, last = span_of(in_force, batches)
-                edges = tuple(n for n in (first, last or _USUAL_BATCH) if n != batches.timed_at)
+                edges = [(shape, n) for n in (first, last or _USUAL_BATCH) if n != batches.timed_at]
+                if shape.k <= shape.m <= _TALLEST_LAYER:  # it may lead a stack, as gate and up are one
+                    edges.append((Matmul(2 * shape.m, shape.k), batches.timed_at))
                 heats.append(Heat(batches, threads, tiles, edges))
     return heats
 
@@ -122,7 +126,10 @@ class Track:
     def run(self, heat: Heat, end: float) -> Outcome | None:
         incumbent, *rivals = heat.tiles
         tiles = [incumbent, *(tile for tile in rivals if self._defeats[self._pairing(heat, tile)] < 2)]
-        race, gains = self.race(tiles, heat.batches.timed_at, heat.threads), defaultdict(list)
+        race, gains = (
+            self.race(tiles, incumbent.shape, heat.batches.timed_at, heat.threads),
+            defaultdict(list),
+        )
 
         def run_round(indices: Sequence[int], backwards: bool) -> list[float]:
             seconds = race.round(indices, backwards)
@@ -135,15 +142,15 @@ class Track:
         if result is None:
             return None
         winner, gain = tiles[result[0]], result[1]
-        at_edges = (self.race([incumbent, winner], tokens, heat.threads) for tokens in heat.edges)
+        at_edges = (self.race([incumbent, winner], *edge, heat.threads) for edge in heat.edges)
         if winner is incumbent or not all(is_no_slower(each.round) for each in at_edges):
             return Outcome(heat.batches, incumbent, incumbent, 1.0, heat.threads)
         tuned_on = f"{cpu_name()}, {threads_in_words(heat.threads)}"
         return Outcome(heat.batches, incumbent, replace(winner, tuned_on=tuned_on), gain, heat.threads)
 
-    def race(self, tiles: Sequence[Tile], tokens: int, threads: int) -> Race:
+    def race(self, tiles: Sequence[Tile], shape: Matmul, tokens: int, threads: int) -> Race:
         contestants = [(tile.kernel, self._keys[tile]) for tile in tiles]
-        return Race(self._library, tiles[0].shape, tokens, contestants, threads, self._weights)
+        return Race(self._library, shape, tokens, contestants, threads, self._weights)
 
     def _pairing(self, heat: Heat, rival: Tile) -> tuple[Kernel, Kernel, BatchRange]:
         return choice_of(heat.tiles[0], self._isa).kernel, choice_of(rival, self._isa).kernel, heat.batches
