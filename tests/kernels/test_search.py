@@ -82,7 +82,7 @@ def test_tune_installs_and_saves_what_it_reports(user, command):
     said = command("tune", "Square", "--shapes", shapes, "-t", "1", "--save", "--json")
     records, (*_, prompt, generation) = json.loads(said.out), said.err.splitlines()
     assert [line.split()[:2] for line in (prompt, generation)] == [["i2_s", "pp128"], ["i2_s", "tg32"]]
-    folders = set(re.findall(r"(\S+)llama-bench -m", user.home.log(Log.BENCH).read_text()))
+    folders = set(re.findall(r"output\.json\S* (.+)llama-bench", user.home.log(Log.BENCH).read_text()))
     assert len(folders) == 2
     assert [record["tile"]["from_tokens"] for record in records] == [
         batches.from_tokens for batches in RANGES
