@@ -22,10 +22,7 @@ models:
       - {kernel: tl1, isa: avx512_vbmi, shape: [2048, 9216], from_tokens: 3, to_tokens: 5, threads: 2, rows: 32, tokens: 1, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
       - {kernel: tl1, isa: avx512_vbmi, shape: [2048, 9216], from_tokens: 6, to_tokens: 15, threads: 2, rows: 32, tokens: 8, method: direct, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
       - {kernel: tl1, isa: avx512_vbmi, shape: [2048, 9216], from_tokens: 64, threads: 2, rows: 32, tokens: 8, job_rows: 512, tuned_on: 'AMD EPYC (family 26 model 2), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [2048, 2048], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 4, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [9216, 2048], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 4, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl1, isa: avx2, shape: [2048, 9216], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 1024, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [2048, 9216], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 6, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl2, isa: avx2, shape: [2048, 9216], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 1024, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl2, isa: avx2, shape: [2048, 9216], from_tokens: 2, to_tokens: 5, threads: 2, rows: 32, tokens: 1, job_rows: 1024, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
   - name: Falcon-E-3B
@@ -43,7 +40,5 @@ models:
     weights: [i2_s]
     tiles:
       - {kernel: i2_s, isa: avx2, shape: [2048, 13312], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 512, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [2048, 2048], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 4, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl1, isa: avx2, shape: [2048, 13312], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 512, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [2048, 13312], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 4, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl2, isa: avx2, shape: [2048, 13312], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 1024, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}

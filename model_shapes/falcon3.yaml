@@ -15,10 +15,7 @@ models:
     vocab_size: 131072
     weights: [i2_s]
     tiles:
-      - {kernel: tl1, isa: avx2, shape: [2048, 2048], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 4, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [8192, 2048], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 6, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl1, isa: avx2, shape: [2048, 8192], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 1024, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [2048, 8192], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 6, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl2, isa: avx2, shape: [2048, 8192], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 1024, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl2, isa: avx2, shape: [2048, 8192], from_tokens: 2, to_tokens: 5, threads: 2, rows: 32, tokens: 1, job_rows: 1024, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
   - name: Falcon3-3B
@@ -35,10 +32,7 @@ models:
     weights: [i2_s]
     tiles:
       - {kernel: i2_s, isa: avx2, shape: [3072, 9216], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 512, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [3072, 3072], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 4, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [9216, 3072], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 6, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl1, isa: avx2, shape: [3072, 9216], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 512, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [3072, 9216], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 6, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl2, isa: avx2, shape: [3072, 9216], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 512, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl2, isa: avx2, shape: [3072, 9216], from_tokens: 2, to_tokens: 5, threads: 2, rows: 32, tokens: 1, job_rows: 1024, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
   - name: Falcon3-7B
@@ -56,9 +50,6 @@ models:
     tiles:
       - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 512, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 2, to_tokens: 5, threads: 2, rows: 32, tokens: 1, job_rows: 1024, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [3072, 3072], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 4, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [23040, 3072], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 6, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [3072, 23040], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 6, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl2, isa: avx2, shape: [3072, 23040], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 512, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
   - name: Falcon3-10B
     repos:
@@ -75,7 +66,4 @@ models:
     tiles:
       - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 512, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: i2_s, isa: avx2, shape: [3072, 23040], from_tokens: 2, to_tokens: 5, threads: 2, rows: 32, tokens: 1, job_rows: 1024, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [3072, 3072], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 4, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [23040, 3072], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 6, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [3072, 23040], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 6, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl2, isa: avx2, shape: [3072, 23040], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 512, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}

@@ -15,8 +15,5 @@ models:
     weights: [i2_s]
     tiles:
       - {kernel: i2_s, isa: avx2, shape: [4096, 14336], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 512, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [4096, 4096], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 6, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [14336, 4096], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 4, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl1, isa: avx2, shape: [4096, 14336], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 512, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
-      - {kernel: tl1, isa: avx2, shape: [4096, 14336], from_tokens: 6, to_tokens: 10, threads: 2, rows: 16, tokens: 4, method: direct, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}
       - {kernel: tl2, isa: avx2, shape: [4096, 14336], from_tokens: 1, to_tokens: 1, threads: 2, rows: 32, tokens: 1, job_rows: 1024, tuned_on: 'AMD EPYC (family 25 model 1), 2 threads'}

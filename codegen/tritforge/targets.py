@@ -27,6 +27,7 @@ class DefaultTiles(NamedTuple):
     ternary: Starts
     triples: Starts  # a few tokens share the look-ups, which saves turning a block into quads
     binary: Starts  # looking up bits is faster than multiplying them, but for a dot-product instruction
+    pairs: Starts | None = None  # where they differ from `ternary`
     one_token: tuple[int, int] = (32, 1)
     token_tables: tuple[int, int] = (16, 16)  # the tokens fill a vector with 16-bit sums
 
@@ -172,6 +173,7 @@ _ROWS = (
         tiles=DefaultTiles(
             batch=(16, 6),
             ternary=Starts(unpacking=11, token_tables=12),
+            pairs=Starts(direct=6, unpacking=11, token_tables=12),
             triples=Starts(unpacking=9, token_tables=10),
             binary=Starts(token_tables=9),
         ),

@@ -19,7 +19,7 @@ from tritforge.shapes.tiles import (
     TOKEN_TABLES,
     Tile,
 )
-from tritforge.targets import ISAS, Isa, Starts
+from tritforge.targets import ISAS, Isa
 
 ANY_SHAPE = Matmul(0, 0)
 MOST_HEAD_SIZE = 256  # TF_MOST_DEPTH
@@ -244,8 +244,8 @@ def methods_of(layout: str, isa: Isa, shape: Matmul) -> Methods:
 
 def _default_tiles(name: str, isa: Isa, shape: Matmul) -> list[Tile]:
     layout, methods = LAYOUT_BY_NAME[name], methods_of(name, isa, shape)
-    by_code: dict[str | None, Starts] = {"triples": isa.tiles.triples, "bits": isa.tiles.binary}
-    starts = by_code.get(layout.code, isa.tiles.ternary)
+    by_code = {"pairs": isa.tiles.pairs, "triples": isa.tiles.triples, "bits": isa.tiles.binary}
+    starts = by_code.get(layout.code or "") or isa.tiles.ternary
     repays_tables = layout.binary or shape == ANY_SHAPE or shape.m >= _TOKEN_TABLES_LEAST_ROWS
     by_start = {1: methods.one_token}
     for start, tile in (
