@@ -83,8 +83,10 @@ size_t spare_ids_size(const tf_product & product) {
 
 struct groups final : matmul {
     void choose(const ggml_tensor * weights, tf_product & product) const override {
-        product.encoding = &encoding_of(kernels(), weights);
-        product.packed   = (weights->flags & PACKED_GROUPS) != 0;
+        product.packed = (weights->flags & PACKED_GROUPS) != 0;
+        // Where each job packs its own rows (--no-repack, RPC), it takes the layout that is cheapest to write.
+        product.encoding = product.packed ? &encoding_of(kernels(), weights)
+                                          : &encoding_of(kernels(), weights->type, is_recoded_for(weights->type, "q2_0"));
         const char * layout = weights->flags & GROUPS_WITH_TWOS ? TF_LAYOUT_WITH_TWOS : product.encoding->layout->name;
         product.choice      = kernels().choose(layout, (int) weights->ne[1], product.k, product.n, product.threads);
     }
