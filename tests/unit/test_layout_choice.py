@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,7 +10,7 @@ from tritforge.cli.main import main
 from tritforge.formats.layouts import GROUP_RIVALS, RIVALS
 from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT
-from tritforge.kernels import speeds
+from tritforge.kernels import race, speeds
 from tritforge.kernels.speeds import TIME_SHARES, Speeds
 from tritforge.shapes.catalog import find_listed, load_shipped
 from tritforge.store import layout_choice, prospects
@@ -104,6 +105,33 @@ def test_a_damaged_result_is_measured_again(races, tmp_path, damage):
     assert (chosen(header_of("Falcon-E-1B")), races) == ("tl2", [2, 2])
 
 
+@pytest.mark.parametrize("changed", ["cpu_name", "cpu_signature", "templates_digest"])
+def test_another_cpu_or_other_kernels_are_raced_again(races, monkeypatch, changed):
+    assert chosen(header_of("Falcon-E-1B")) == "tl2"
+    monkeypatch.setattr(speeds, changed, lambda: "another")
+    races.result = WIDE
+    assert chosen(header_of("Falcon-E-1B")) == "i2_s"
+
+
+def test_a_home_that_cannot_be_written_keeps_the_files_own_layout(races, monkeypatch):
+    monkeypatch.setattr(speeds.os, "access", lambda *arguments: False)
+    found = [chosen(header_of(name)) for name in ("Falcon-E-1B", "Ternary-Bonsai-2-2B")]
+    assert (found, races) == (["i2_s", "tq1_0"], [])
+
+
+def test_the_layout_that_takes_less_time_wins(monkeypatch):
+    rates = RATES | {"tq1_0": 40e9}
+
+    def timed(library, shape, tokens, contestants, *rest):
+        seconds = [shape.m * shape.k / rates[layout] for layout, _ in contestants]
+        return SimpleNamespace(round=lambda indices, backwards: [seconds[index] for index in indices])
+
+    monkeypatch.setattr(race, "Race", timed)
+    found = race.measure(SimpleNamespace(packed_size=lambda layout, shape: shape.m * shape.k // 4), 2)
+    assert [found.winner(rivals) for rivals in RIVALS] == ["tl2", "q2_0"]
+    assert (found.weights, found.read_bytes) == (pytest.approx(rates), pytest.approx(40e9))
+
+
 def test_nothing_is_raced_where_there_is_no_choice(races):
     falcon = header_of("Falcon-E-1B")
     names_one = replace(falcon, metadata=falcon.metadata | {"tritforge.kernel": "tl1"})
@@ -118,6 +146,7 @@ def test_the_compact_layout_where_only_it_fits(races, free):
     free(9.5)
     assert chosen(large) == "q2_0"
     assert chosen(large, context=65536) == chosen(large, conversations=4) == "tq1_0"
+    assert chosen(large, context=0) == "tq1_0"  # all that it was trained for
     free(8)
     assert chosen(large) == "tq1_0"
 
@@ -137,6 +166,17 @@ def test_an_estimate_counts_only_what_a_token_reads():
     # Falcon-E has 1.585 billion ternary weights, and a head of 71 MB. Its embeddings are not read.
     assert seconds("Falcon-E-1B") == pytest.approx(1.585e9 / 100e9 + 71.3e6 / 20e9, rel=0.01)
     assert seconds("Maple") < seconds("Falcon-E-3B")  # 8 of its 256 experts
+
+
+def test_an_estimate_counts_a_tied_head_and_a_recurrent_state():
+    def bytes_read(name):
+        only_memory = replace(COMPACT, weights=dict.fromkeys(RATES, 1e30))
+        return 0.9 * 20e9 / prospect_of(find_listed(CATALOG, name), only_memory).tokens_per_second
+
+    # BitNet's head is its table of embeddings, at a byte or more for each weight.
+    assert bytes_read("BitNet-2B-4T") > 128256 * 2560
+    # 48 delta nets of 48 heads each read and write 128 x 128 floats.
+    assert bytes_read("Ternary-Bonsai-2-27B") > 2 * 48 * 48 * 128 * 128 * 4
 
 
 def test_the_table_and_the_records(races, free, capsys):
