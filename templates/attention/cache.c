@@ -5,8 +5,9 @@
 #define Q8_0_BLOCK      (2 + BLOCK)  // an F16 scale and the bytes
 #define LOWEST_EXPONENT (-24)        // of any F16
 #define NOT_FINITE      128
-#define ROWS_AT_ONCE    4
-#define ROWS_AHEAD      16
+#define RUN             (2 * LANES)  // rows that fill whole pairs of values
+#define PIECE           16           // columns that are copied at once
+#define ROWS_AHEAD      (RUN > 16 ? RUN : 16)
 
 // Where a row lies in its chunk.
 typedef struct {
@@ -25,83 +26,150 @@ static inline place place_of(const tf_cache * cache, int cell) {
     };
 }
 
+// Rows lie far apart, so one line of a later row is fetched too, which has its page looked up in time.
 static inline void fetch_ahead(const char * row, int size, size_t stride) {
-    for (int line = 0; line < size; line += 64) prefetch_far(row, ROWS_AHEAD * stride + line);
+    const uintptr_t start = (uintptr_t) row + ROWS_AHEAD * stride;
+    for (uintptr_t line = start / 64 * 64; line < start + size; line += 64) __builtin_prefetch((const void *) line);
+    prefetch_far(row, 3 * ROWS_AHEAD * stride);
 }
 
 static inline int exponent_of(float x) { return (int) (((words) each(x))[0] >> 23) - 127; }
 
 static inline floats rounded(const char * row, int column, float factor) { return fused(from_f16(row + 2 * column), each(factor), each(ROUNDER)); }
 
-// The lowest exponent at which a row fits as whole numbers times 2^exponent.
-static inline int exponent_for(const char * row, int depth, int has_values) {
-    int16_t largest = 0;
-    for (int i = 0; i < depth; i++) {
-        int16_t size;
-        memcpy(&size, row + 2 * i, sizeof(size));
-        size &= 0x7FFF;
-        largest = size > largest ? size : largest;
-    }
-    if (largest >= 0x7C00) return NOT_FINITE;
-    const int top = (largest >> 10) - 14;  // all are below 2^top
-    if (has_values) return larger(LOWEST_EXPONENT, top - VALUE_BITS);
+static inline int16_t larger_size(int16_t largest, const char * row, int column) {
+    int16_t size;
+    memcpy(&size, row + 2 * column, sizeof(size));
+    size &= 0x7FFF;
+    return size > largest ? size : largest;
+}
 
+static inline floats squares_of(const char * row, int depth) {
     floats even = { 0 }, odd = { 0 };
     for (int i = 0; i < depth; i += 2 * LANES) {
         const floats first = from_f16(row + 2 * i), second = from_f16(row + 2 * (i + LANES));
         even = fused(first, first, even), odd = fused(second, second, odd);
     }
-    const float share    = total_of(even + odd) * (1 / (KEY_LENGTH * KEY_LENGTH));
-    const int   exponent = larger(larger(LOWEST_EXPONENT, top - 15), (exponent_of(0.998f * share) + 2) >> 1);
-    if (share * power_of_two(-2 * exponent) < 0.998f) return exponent;
+    return even + odd;
+}
 
-    // Near the limit the rounded row decides, so that it fits again when it comes back.
+static int is_too_long(const char * row, int depth, int exponent) {
     floats squares = { 0 };
     for (int i = 0; i < depth; i += LANES) {
         const floats whole = rounded(row, i, power_of_two(-exponent)) - ROUNDER;
         squares = fused(whole, whole, squares);
     }
-    return exponent + (total_of(squares) > KEY_LENGTH * KEY_LENGTH);
+    return total_of(squares) > KEY_LENGTH * KEY_LENGTH;
 }
 
-static inline void write_f16(const tf_cache * cache, place to, const char * row, int exponent) {
+// A row in whole blocks, and what turns it into whole numbers.
+typedef struct {
+    const char * row;
+    float        factor;
+} source;
+
+// A row that does not end with a block is copied to `room`, with zeros after it.
+static inline const char * whole_blocks(const char * row, int depth, uint16_t * room) {
+    if (depth % BLOCK == 0) return row;
+    memset(room + padded(depth) - BLOCK, 0, 2 * BLOCK);
+    if (depth < PIECE) return memcpy(room, row, 2 * depth);
+    for (int i = 0; i < depth; i += PIECE) {
+        const int at = smaller(i, depth - PIECE);
+        memcpy(room + at, row + 2 * at, 2 * PIECE);
+    }
+    return (const char *) room;
+}
+
+// Writes the lowest exponent at which a row fits as whole numbers times 2^exponent. `largest` is the bits of an F16, and
+// only a key needs the sum of its `squares`.
+static inline source scaled(const tf_cache * cache, uint8_t * scale, const char * row, int largest, float squares) {
     static const char zeros[2 * TF_MOST_DEPTH];
-    const int   depth  = padded(cache->depth);
-    const float factor = exponent == NOT_FINITE ? 0.0f : power_of_two(-exponent);
-    uint32_t *  pairs  = (uint32_t *) to.numbers;
-    if (exponent == NOT_FINITE) row = zeros;  // with an infinite scale
-    *to.scale = (uint8_t) (127 + exponent);
-    for (int strip = 0; cache->has_values && strip < depth; strip += STRIP, pairs += value_pair(STRIP)) {
-        for (int i = 0; i < STRIP; i += LANES) {
-            words *      both = (words *) (pairs + i);
-            const floats own  = rounded(row, strip + i, factor);
-            *both = to.half ? pairs_of((floats) *both, own) : (*both & 0xFFFF0000) | ((words) own & 0xFFFF);
-        }
+    if (largest >= 0x7C00) {
+        *scale = 127 + NOT_FINITE;
+        return (source){ zeros, 0.0f };
+    }
+    const int top = (largest >> 10) - 14;  // all are below 2^top
+    int exponent  = larger(LOWEST_EXPONENT, top - (cache->has_values ? VALUE_BITS : 15));
+    if (!cache->has_values) {
+        const float share = squares * (1 / (KEY_LENGTH * KEY_LENGTH));
+        exponent = larger(exponent, (exponent_of(0.998f * share) + 2) >> 1);
+        // Near the limit the rounded row decides, so that it fits again when it comes back.
+        if (share * power_of_two(-2 * exponent) >= 0.998f) exponent += is_too_long(row, padded(cache->depth), exponent);
+    }
+    *scale = (uint8_t) (127 + exponent);
+    return (source){ row, power_of_two(-exponent) };
+}
+
+static inline floats rounded_at(source from, int column) { return rounded(from.row, column, from.factor); }
+static inline words key_pairs(source from, int column) { return pairs_of(rounded_at(from, column), rounded_at(from, column + LANES)); }
+
+static inline void write_f16(const tf_cache * cache, place to, const char * given) {
+    uint16_t     room[TF_MOST_DEPTH];
+    const char * row     = whole_blocks(given, cache->depth, room);
+    const int    depth   = padded(cache->depth);
+    int16_t      largest = 0;
+    for (int i = 0; i < depth; i++) largest = larger_size(largest, row, i);
+    const source from  = scaled(cache, to.scale, row, largest, cache->has_values ? 0.0f : total_of(squares_of(row, depth)));
+    uint32_t *   pairs = (uint32_t *) to.numbers;
+    for (int i = 0; cache->has_values && i < depth; i += LANES) {
+        words *      both = (words *) (pairs + value_pair(i));
+        const floats own  = rounded_at(from, i);
+        *both = to.half ? pairs_of((floats) *both, own) : (*both & 0xFFFF0000) | ((words) own & 0xFFFF);
     }
     for (int i = 0; !cache->has_values && i < depth; i += 2 * LANES, pairs += key_pair(2 * LANES)) {
-        const words both = pairs_of(rounded(row, i, factor), rounded(row, i + LANES, factor));
+        const words both = key_pairs(from, i);
         for (int lane = 0; lane < LANES; lane++) pairs[lane * STRIP] = both[lane];
     }
 }
 
-// The exponents of several rows are found first, so that no row waits for its own.
-static inline void write_f16_rows(const tf_cache * cache, int first, int count, const char * given, size_t given_stride) {
-    const int    depth  = padded(cache->depth);
-    const char * rows   = given;
-    size_t       stride = given_stride;
-    uint16_t     whole[ROWS_AT_ONCE][TF_MOST_DEPTH];
-    if (depth != cache->depth) {
-        for (int i = 0; i < count; i++) {
-            memset(whole[i] + depth - BLOCK, 0, 2 * BLOCK);
-            memcpy(whole[i], rows + i * stride, 2 * cache->depth);
-        }
-        rows = (const char *) whole, stride = sizeof(whole[0]);
+// Neighbouring keys, transposed so that a store takes a pair of each.
+static inline void write_four_keys(uint32_t * pairs, const source from[4], int depth) {
+    for (int i = 0; i < depth; i += 2 * LANES, pairs += key_pair(2 * LANES)) {
+        const floats a = (floats) key_pairs(from[0], i), b = (floats) key_pairs(from[1], i);
+        const floats c = (floats) key_pairs(from[2], i), d = (floats) key_pairs(from[3], i);
+        const floats lines[4] = {
+            evens(evens(a, b), evens(c, d)), evens(odds(a, b), odds(c, d)),
+            odds(evens(a, b), evens(c, d)),  odds(odds(a, b), odds(c, d)),
+        };
+        for (int lane = 0; lane < LANES; lane++) memcpy(pairs + lane * STRIP, (const char *) (lines + lane % 4) + lane / 4 * 16, 16);
     }
-    int exponents[ROWS_AT_ONCE];
-    for (int i = 0; i < count; i++) exponents[i] = exponent_for(rows + i * stride, depth, cache->has_values);
-    for (int i = 0; i < count; i++) {
-        fetch_ahead(given + i * given_stride, 2 * cache->depth, given_stride);
-        write_f16(cache, place_of(cache, first + i), rows + i * stride, exponents[i]);
+}
+
+static inline void write_two_values(uint32_t * pairs, source first, source second, int depth) {
+    for (int strip = 0; strip < depth; strip += STRIP, pairs += value_pair(STRIP)) {
+        for (int i = 0; i < STRIP; i += LANES) *(words *) (pairs + i) = pairs_of(rounded_at(first, strip + i), rounded_at(second, strip + i));
+    }
+}
+
+// The rows of a run go four at a time, so that no row waits for its own exponent. Their fetches are spread
+// out, since a burst of them stalls.
+static inline void write_f16_run(const tf_cache * cache, int first, const char * given, size_t stride) {
+    const place to    = place_of(cache, first);
+    const int   depth = padded(cache->depth), step = cache->has_values ? 2 : 4;
+    const int   apart[4] = { 0, 1, cache->has_values ? LANES : 2, cache->has_values ? LANES + 1 : 3 };
+    uint32_t *  pairs = (uint32_t *) to.numbers;
+    _Alignas(TF_ALIGNMENT) uint16_t room[4][TF_MOST_DEPTH];
+    for (int at = 0; at < RUN / 4 * step; at += step) {
+        const char * rows[4];
+        for (int r = 0; r < 4; r++) rows[r] = whole_blocks(given + (at + apart[r]) * stride, cache->depth, room[r]);
+        int16_t largest[4] = { 0 };
+        for (int i = 0; i < depth; i++) {
+            for (int r = 0; r < 4; r++) largest[r] = larger_size(largest[r], rows[r], i);
+        }
+        four_floats squares = { 0 };
+        if (!cache->has_values) {
+            squares = totals_of(squares_of(rows[0], depth), squares_of(rows[1], depth), squares_of(rows[2], depth), squares_of(rows[3], depth));
+        }
+        source from[4];
+        for (int r = 0; r < 4; r++) {
+            fetch_ahead(given + (at + apart[r]) * stride, 2 * cache->depth, stride);
+            from[r] = scaled(cache, to.scale + at + apart[r], rows[r], largest[r], squares[r]);
+        }
+        if (cache->has_values) {
+            for (int r = 0; r < 2; r++) write_two_values(pairs + (at + r) * STRIP, from[r], from[r + 2], depth);
+        } else {
+            write_four_keys(pairs + at, from, depth);
+        }
     }
 }
 
@@ -156,8 +224,15 @@ size_t tf_chunk_size(tf_type type, int depth) { return chunk_size(type, depth); 
 
 void tf_write_cache(const tf_cache * given, int first, int count, const void * rows, size_t stride) {
     const tf_cache cache = *given;
-    for (int i = 0; cache.type == TF_F16 && i < count; i += ROWS_AT_ONCE) {
-        write_f16_rows(&cache, first + i, smaller(ROWS_AT_ONCE, count - i), (const char *) rows + i * stride, stride);
+    for (int i = 0; cache.type == TF_F16 && i < count;) {
+        const char * row = (const char *) rows + i * stride;
+        if ((first + i) % RUN == 0 && count - i >= RUN) {
+            write_f16_run(&cache, first + i, row, stride);
+            i += RUN;
+        } else {
+            write_f16(&cache, place_of(&cache, first + i), row);
+            i++;
+        }
     }
     for (int i = 0; cache.type == TF_Q8_0 && i < count; i++) {
         const char * row = (const char *) rows + i * stride;

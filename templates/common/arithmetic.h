@@ -100,17 +100,19 @@ static inline float one_f16(const void * from) {
 #endif
 }
 
-// Within each 16 bytes, the sums of neighbours in a, and then in b.
-static inline floats add_neighbours(floats a, floats b) {
+// Within each 16 bytes, the even or the odd lanes of a, and then of b.
 #if LANES == 16
-    return SHUFFLE(ints, a, b, 0, 2, 16, 18, 4, 6, 20, 22, 8, 10, 24, 26, 12, 14, 28, 30) +
-           SHUFFLE(ints, a, b, 1, 3, 17, 19, 5, 7, 21, 23, 9, 11, 25, 27, 13, 15, 29, 31);
+static inline floats evens(floats a, floats b) { return SHUFFLE(ints, a, b, 0, 2, 16, 18, 4, 6, 20, 22, 8, 10, 24, 26, 12, 14, 28, 30); }
+static inline floats odds(floats a, floats b) { return SHUFFLE(ints, a, b, 1, 3, 17, 19, 5, 7, 21, 23, 9, 11, 25, 27, 13, 15, 29, 31); }
 #elif LANES == 8
-    return SHUFFLE(ints, a, b, 0, 2, 8, 10, 4, 6, 12, 14) + SHUFFLE(ints, a, b, 1, 3, 9, 11, 5, 7, 13, 15);
+static inline floats evens(floats a, floats b) { return SHUFFLE(ints, a, b, 0, 2, 8, 10, 4, 6, 12, 14); }
+static inline floats odds(floats a, floats b) { return SHUFFLE(ints, a, b, 1, 3, 9, 11, 5, 7, 13, 15); }
 #else
-    return SHUFFLE(ints, a, b, 0, 2, 4, 6) + SHUFFLE(ints, a, b, 1, 3, 5, 7);
+static inline floats evens(floats a, floats b) { return SHUFFLE(ints, a, b, 0, 2, 4, 6); }
+static inline floats odds(floats a, floats b) { return SHUFFLE(ints, a, b, 1, 3, 5, 7); }
 #endif
-}
+
+static inline floats add_neighbours(floats a, floats b) { return evens(a, b) + odds(a, b); }
 
 // The sums of four vectors' lanes, each in the same order. Together they take few more shuffles than one.
 static inline four_floats totals_of(floats a, floats b, floats c, floats d) {
