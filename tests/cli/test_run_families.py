@@ -77,7 +77,7 @@ def test_the_cache_is_as_large_as_we_reckon(module_user, family):
     sizes = [float(size) for size in re.findall(r"(?:KV|RS) buffer size = +([\d.]+) MiB", log)]
     rows = sum(float(size) for size in re.findall(r"[KV] \(f16\): +([\d.]+) MiB", log))
     scales = rows / 64  # are reserved for the smallest heads, and touched as far as they are used
-    assert cache_of(read_header(file)).nbytes(4096) / 2**20 == pytest.approx(sum(sizes) - scales, abs=0.02)
+    assert cache_of(read_header(file)).nbytes(4096) / 2**20 == pytest.approx(sum(sizes) - scales, abs=0.01)
 
 
 def test_a_server_takes_the_flags_then_the_files_keys_then_the_makers_advice(module_user):

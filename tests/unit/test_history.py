@@ -100,7 +100,10 @@ def test_a_part_that_cannot_be_read_is_refused_only_while_it_can_be_taken_back(p
 
 
 def test_no_pdf_of_a_conversation_is_read_twice(monkeypatch):
-    parts = [file(pdf(*[text] * pages)) for text in ("a", "") for pages in (1, 2)]
-    first = [read(part, later="u") for part in parts]
+    parts = [file(pdf(*[text] * pages)) for pages in range(1, 11) for text in ("a", "")]
+    first = [read(part, later="u") for part in parts[:4]]
+    # Each reading starts a process, so the rest are stood in for.
+    monkeypatch.setattr(pdf_pages, "read_pages", lambda *_: [pdf_pages.Page("b", False, None)])
+    first += [read(part, later="u") for part in parts[4:]]
     monkeypatch.delattr(pdf_pages, "read_pages")
     assert [read(part, later="u") for part in parts] == first
