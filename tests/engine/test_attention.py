@@ -8,15 +8,24 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from distances import ROUNDING_BOUND, distance
 from ggml_graphs import Ggml
 from tritforge.formats.ggml_types import F16, Q4_0, Q8_0
-from tritforge.kernels import reference
-from tritforge.kernels.layer_check import ATTENTION_TOLERANCE, attention_error
+from tritforge.host.paths import KERNEL_LIBRARY
+from tritforge.kernels import attention_reference, reference
+from tritforge.kernels.binding import KernelLibrary
+from tritforge.targets import ISAS
 
 
 @pytest.fixture(scope="module")
 def ggml(engine_bin):
     return Ggml(engine_bin)
+
+
+@pytest.fixture(scope="module")
+def arithmetic(engine_bin):
+    isa = KernelLibrary(engine_bin / KERNEL_LIBRARY).functions.isa.decode()
+    return attention_reference.Arithmetic.of(ISAS[isa])
 
 
 def test_a_ternary_product(ggml):
@@ -52,7 +61,7 @@ def test_a_float_model_keeps_ggmls_own_code_after_a_ternary_one_has_run(ggml):
     sharpness=st.sampled_from([0.1, 1, 8]),
     window=st.sampled_from([1000, 1000, 40, 3]),
 )
-def test_attention(ggml, sequences, kv_heads, group, tokens, keys, depth, sharpness, window):
+def test_attention(ggml, arithmetic, sequences, kv_heads, group, tokens, keys, depth, sharpness, window):
     rng = np.random.default_rng([tokens, keys, depth])
     q = rng.standard_normal((sequences, kv_heads * group, tokens, depth), np.float32)
     k, v = rng.standard_normal((2, sequences, kv_heads, keys, depth)).astype(np.float16)
@@ -77,7 +86,10 @@ def test_attention(ggml, sequences, kv_heads, group, tokens, keys, depth, sharpn
         inputs = map(ggml.floats, (q, k, v, mask))
         result = ggml.flash_attn_ext(ggml.context, *inputs, c_float(scale), c_float(0), c_float(0))
         results.append(ggml.compute(result, expected.shape, threads))
-    assert attention_error(results[0], expected) < ATTENTION_TOLERANCE * max(1, sharpness)
+    caches = (("F16", cache.swapaxes(1, 2)) for cache in (k, v))
+    rounded = attention_reference.attention(q.swapaxes(1, 2), *caches, mask[:, 0], scale, arithmetic)
+    np.testing.assert_allclose(results[0], rounded, atol=5e-6 + 1e-5 * sharpness)
+    assert distance(results[0], expected) < ROUNDING_BOUND * max(1, sharpness)
     np.testing.assert_array_equal(*results)
 
 

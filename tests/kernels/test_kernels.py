@@ -7,16 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from distances import ROUNDING_BOUND, distance
 from toolchains import TOOLCHAINS, Driver
 from tritforge.formats import i2s
 from tritforge.formats.groups import ENCODINGS, KERNEL_ENCODINGS
-from tritforge.kernels import abi, layer_reference, reference
+from tritforge.kernels import abi, attention_reference, layer_reference, reference
 from tritforge.kernels.layer_check import (
-    ATTENTION_TOLERANCE,
     LINEAR_TOLERANCE,
     LINEAR_TYPES,
     TOLERANCE,
-    attention_error,
     block_of,
     check_layer,
     random_head,
@@ -212,7 +211,7 @@ def test_a_fused_product_is_its_steps_one_after_another(driver, heights, n, thre
 
 
 def test_the_rest_of_a_layer_passes_the_self_check(driver):
-    check_layer(driver, [64], [64], np.random.default_rng(3))
+    check_layer(driver, driver.arithmetic, [64], [64], np.random.default_rng(3))
 
 
 @settings(max_examples=12)
@@ -240,12 +239,36 @@ def test_attention_gives_a_token_the_same_bits_in_any_batch(
     mask = np.where((age >= 0) & (age < window), 0, -np.inf).astype(np.float16)
 
     batch = driver.attention(q, k, v, mask, 0.1, 1)
-    expected = layer_reference.attention(q, k_floats, v_floats, mask, 0.1)
-    assert attention_error(batch, expected) < ATTENTION_TOLERANCE
+    expected = attention_reference.attention(q, k, v, mask, 0.1, driver.arithmetic)
+    np.testing.assert_allclose(batch, expected, atol=TOLERANCE)
+    assert distance(batch, layer_reference.attention(q, k_floats, v_floats, mask, 0.1)) < ROUNDING_BOUND
     np.testing.assert_array_equal(driver.attention(q, k, v, mask, 0.1, 5), batch)
     np.testing.assert_array_equal(driver.attention(q[:, -1:], k, v, mask[:, -1:], 0.1, 3), batch[:, -1:])
     packed = driver.pack(k, False, depth), driver.pack(v, True, depth)
     np.testing.assert_array_equal(driver.attention(q, *packed, mask, 0.1, 2), batch)
+
+
+@pytest.mark.parametrize("type_name", ["F16", "Q8_0"])
+@pytest.mark.parametrize("case", ["normal", "outliers", "sink"])
+def test_the_roundings_of_attention_leave_it_near_double_precision(driver, case, type_name):
+    random, keys = np.random.default_rng(7), 4096 if case == "sink" else 300
+    q = random.standard_normal((1, 1, 4, 128), np.float32)
+    k, v = random.standard_normal((2, 1, keys, 1, 128), np.float32)
+    if case == "outliers":  # a few channels of every key are large, and set the scale of the others
+        k[..., [5, 70, 101]] += [60, -40, 25]
+    if case == "sink":  # the first key has a small value, and takes as much weight as all the rest
+        q *= 0.1
+        q[..., 0], k[..., 0] = 4, 0
+        k[0, 0, 0, 0] = np.log(keys) * 128**0.5 / 4
+        v[0, 0] *= 0.01
+    (k, k_floats), (v, v_floats) = stored_as(type_name, k), stored_as(type_name, v)
+    mask = np.zeros((1, 1, keys), np.float16)
+
+    found = driver.attention(q, k, v, mask, 128**-0.5, 1)
+    expected = attention_reference.attention(q, k, v, mask, 128**-0.5, driver.arithmetic)
+    np.testing.assert_allclose(found, expected, atol=TOLERANCE)
+    exact = layer_reference.attention(q, k_floats, v_floats, mask, 128**-0.5)
+    assert distance(found, exact) < ROUNDING_BOUND
 
 
 def test_a_long_context_gives_the_same_bits_however_it_is_shared(driver):
@@ -257,8 +280,9 @@ def test_a_long_context_gives_the_same_bits_however_it_is_shared(driver):
     mask = np.zeros((1, 1, keys), np.float16)
     mask[..., :1100] = mask[..., 3000:7000] = -np.inf
     alone = driver.attention(q, k, v, mask, 0.5, 1)
-    expected = layer_reference.attention(q, k_floats, v_floats, mask, 0.5)
-    assert attention_error(alone, expected) < ATTENTION_TOLERANCE
+    expected = attention_reference.attention(q, k, v, mask, 0.5, driver.arithmetic)
+    np.testing.assert_allclose(alone, expected, atol=TOLERANCE)
+    assert distance(alone, layer_reference.attention(q, k_floats, v_floats, mask, 0.5)) < ROUNDING_BOUND
     for threads in (2, 5):  # whose jobs are whole spans, and a few chunks
         np.testing.assert_array_equal(driver.attention(q, k, v, mask, 0.5, threads), alone)
 
@@ -293,7 +317,7 @@ def test_the_largest_sums_of_attention_do_not_overflow(driver, type_name, size):
     (k, k_floats), (v, v_floats) = stored_as(type_name, k), stored_as(type_name, v)
     mask = np.zeros((1, 1, 128), np.float16)
     expected = layer_reference.attention(q, k_floats, v_floats, mask, 1)
-    assert attention_error(driver.attention(q, k, v, mask, 1.0, 1), expected) < ATTENTION_TOLERANCE
+    assert distance(driver.attention(q, k, v, mask, 1.0, 1), expected) < ROUNDING_BOUND
 
 
 @pytest.mark.parametrize("side", [0, 1])

@@ -113,6 +113,7 @@ def test_the_references_silu_is_silu():
         ("common/gates.c", "small + 1.0f", "small + 1.001f", "silu is wrong"),
         ("matmul/finish.c", "values[row] + p->", "values[row] - p->", "norm, gate and residual"),
         ("attention/jobs.c", "each(taken)", "each(kept)", "attention is wrong"),
+        ("attention/jobs.c", "1.0f / s.sum[row]", "1.0001f / s.sum[row]", "attention is wrong"),
         ("head__", "multiply_bf16_2, ", "multiply_f16_2, ", "head in BF16"),
         ("head__", "(at + 16 + run / 2 * 32)", "(at + 16 + run / 4 * 32)", "head in Q4_K"),
         (

@@ -13,6 +13,7 @@ import pytest
 from remote_kernels import RemoteKernels
 from tritforge.architectures.dimensions import Matmul
 from tritforge.host.cpu import build_jobs
+from tritforge.kernels.attention_reference import Arithmetic
 from tritforge.kernels.installed import FLAGS
 from tritforge.kernels.plan import ANY_SHAPE, Choice, Plan
 from tritforge.kernels.render import render, write_sources
@@ -148,6 +149,9 @@ class Driver(RemoteKernels):
     """kernel_driver.c, built with some kernels and waiting for work."""
 
     def __init__(self, toolchain, isa, kernels, folder, sizes=()):
+        self.arithmetic = Arithmetic.of(isa)
+        if toolchain.simulated:  # arithmetic.h then takes its portable branches
+            self.arithmetic = self.arithmetic._replace(fused=False)
         keys = {kernel: key for key, kernel in enumerate(kernels, 1)}
         self.kernels = [kernel for kernel in kernels if not kernel.in_groups]
         self.group_kernels = [kernel for kernel in kernels if kernel.in_groups]

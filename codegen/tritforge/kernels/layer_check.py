@@ -6,13 +6,13 @@ import gguf
 import numpy as np
 
 from tritforge.architectures.operations import Floats
-from tritforge.kernels import abi
+from tritforge.kernels import abi, attention_reference
 from tritforge.kernels import layer_reference as reference
+from tritforge.kernels.attention_reference import Arithmetic
 from tritforge.kernels.layer_binding import Layer, Stored
 
 _ODD_HEAD_SIZE, _ODD_STATE_SIZE = 44, 96  # for the code that takes any size
 TOLERANCE = 2e-5  # float32 against double precision, for values of about 1
-ATTENTION_TOLERANCE = 1e-3  # relative, for 16-bit numbers; F16 itself rounds by up to half of this
 LINEAR_TYPES = ("F32", "F16", "BF16", "Q8_0")
 LINEAR_TOLERANCE = 3e-3  # of rounding weights and tokens to 13 bits
 # Where a block's F16 scales are, and the deviation of its weights under scales of 1.
@@ -20,12 +20,16 @@ _K_QUANT_SCALES = {"Q4_K": (slice(0, 2), 300), "Q6_K": (slice(-1, None), 1400)}
 
 
 def check_layer(
-    layer: Layer, head_sizes: Sequence[int], state_sizes: Sequence[int], random: np.random.Generator
+    layer: Layer,
+    arithmetic: Arithmetic,
+    head_sizes: Sequence[int],
+    state_sizes: Sequence[int],
+    random: np.random.Generator,
 ) -> None:
     """Raise ArithmeticError at the first wrong result."""
     _check_rows(layer, random)
     for depth in (*head_sizes, _ODD_HEAD_SIZE):
-        _check_attention(layer, depth, random)
+        _check_attention(layer, arithmetic, depth, random)
     _check_head(layer, random)
     _check_encoder(layer, random)
     for size in (*state_sizes, _ODD_STATE_SIZE):
@@ -39,12 +43,6 @@ def stored_as(type_name: str, values: Floats) -> tuple[Stored, Floats]:
     kind = gguf.GGMLQuantizationType[type_name]
     rows = gguf.quantize(values, kind)
     return (type_name, rows), gguf.dequantize(rows, kind).astype(np.float32)
-
-
-def attention_error(found: Floats, expected: reference.Doubles) -> float:
-    """That of the worst head of any token, relative to its length."""
-    lengths = np.linalg.norm(expected, axis=-1)
-    return float((np.linalg.norm(found - expected, axis=-1) / np.maximum(lengths, 1e-30)).max())
 
 
 def block_of(type_name: str) -> int:
@@ -86,14 +84,14 @@ def _check_rows(layer: Layer, random: np.random.Generator) -> None:
         )
 
 
-def _check_attention(layer: Layer, depth: int, random: np.random.Generator) -> None:
+def _check_attention(layer: Layer, arithmetic: Arithmetic, depth: int, random: np.random.Generator) -> None:
     tokens, keys = 7, 290
     mask = np.where(np.arange(keys) <= np.arange(keys - tokens, keys)[:, None], 0, -np.inf)[None]
     mask[..., 3:150] = -np.inf
     halves = mask.astype(np.float16)
     for type_name in ("F16", "Q8_0") if depth % 32 == 0 else ("F16",):
-        (k, k_floats), (v, v_floats) = (
-            stored_as(type_name, cache)
+        k, v = (
+            stored_as(type_name, cache)[0]
             for cache in random.standard_normal((2, 1, keys, 1, depth), np.float32)
         )
         packed = layer.pack(k, False, depth), layer.pack(v, True, depth)
@@ -101,11 +99,11 @@ def _check_attention(layer: Layer, depth: int, random: np.random.Generator) -> N
         for group in (1, 2, 3, 4):  # each has code of its own for one token
             q = random.standard_normal((1, tokens, group, depth), np.float32)
             batch = layer.attention(q, k, v, halves, depth**-0.5, 1)
-            error = attention_error(batch, reference.attention(q, k_floats, v_floats, halves, depth**-0.5))
+            expected = attention_reference.attention(q, k, v, halves, depth**-0.5, arithmetic)
             alone = layer.attention(q[:, :1], packed[0], packed[1], halves[:, :1], depth**-0.5, 2)
             restored = layer.attention(q, read[0], read[1], halves, depth**-0.5, 2)
             _require(
-                error < ATTENTION_TOLERANCE
+                np.abs(batch - expected).max() < TOLERANCE
                 and np.array_equal(alone, batch[:, :1])
                 and np.array_equal(restored, batch),
                 f"attention is wrong for heads of {depth} values in {type_name}",

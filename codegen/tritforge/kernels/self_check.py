@@ -13,11 +13,13 @@ from tritforge.host import advice
 from tritforge.host.commands import run_logged
 from tritforge.host.files import write_if_changed
 from tritforge.kernels import layer_reference, reference
+from tritforge.kernels.attention_reference import Arithmetic
 from tritforge.kernels.binding import KernelLibrary, Product
 from tritforge.kernels.layer_binding import Layer
 from tritforge.kernels.layer_check import check_layer
 from tritforge.kernels.plan import Plan
 from tritforge.shapes.tiles import GROUP, GROUP_LAYOUTS, MOST_TILE_TOKENS, ROW_STEP
+from tritforge.targets import ISAS
 
 _ODD_WIDTH = 1372  # for the tiles that take any matrix: ends inside a block, a group and a run
 
@@ -132,7 +134,9 @@ def _check_all(library: KernelLibrary, cases: Path) -> None:
     random = np.random.default_rng(0)
     _check_activations(library, random)
     rows, head_sizes, state_sizes = json.loads(cases.read_bytes())
-    check_layer(Layer(library), head_sizes, state_sizes, random)
+    check_layer(
+        Layer(library), Arithmetic.of(ISAS[library.functions.isa.decode()]), head_sizes, state_sizes, random
+    )
     checked = set()
     for layout, m, k, from_tokens, threads, tokens in rows:
         in_groups = layout in GROUP_LAYOUTS
