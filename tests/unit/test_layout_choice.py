@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tritforge.cli.main import main
+from tritforge.errors import BuildError
 from tritforge.formats.layouts import GROUP_RIVALS, RIVALS
 from tritforge.host.paths import Home
 from tritforge.host.progress import SILENT
@@ -215,3 +216,13 @@ def test_show_before_a_download(races, capsys, name):
     assert main(["show", name, "--json"]) == 0
     record = json.loads(capsys.readouterr().out)
     assert (record["file"], record["fits"], record["matrices"][0]) == (None, True, [2048, 2048])
+
+
+def test_a_race_that_fails_leaves_the_files_own_layout(races, monkeypatch):
+    def fail(command, log, failure, remedy, **options):
+        raise BuildError(failure, remedy=remedy)
+
+    header = header_of("Falcon-E-1B")
+    assert chosen(header, threads=3) == "tl2"
+    monkeypatch.setattr(speeds, "run_logged", fail)
+    assert chosen(header) == "i2_s"

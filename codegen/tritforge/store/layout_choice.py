@@ -3,6 +3,7 @@
 import math
 
 from tritforge.convert.options import NAMED_KERNELS, layout_of
+from tritforge.errors import BuildError
 from tritforge.formats.ggml_types import I2_S, LAYOUT_OF_TYPE
 from tritforge.formats.gguf_header import Header
 from tritforge.formats.layouts import RIVALS, Rivals
@@ -44,7 +45,11 @@ def choose_kernel(
     if not (rivals := rivals_of(header, selection)):
         return selection.kernel
     threads = threads or default_threads(home).generation
-    speeds = ensure_speeds(home, home.bin / KERNEL_LIBRARY, isa, threads, reporter)
+    try:
+        speeds = ensure_speeds(home, home.bin / KERNEL_LIBRARY, isa, threads, reporter)
+    except BuildError as error:  # the race decides only the speed
+        reporter.warn(f"{error.cause}, so the layouts were not compared")
+        speeds = None
     return best_layout(header, rivals, speeds, context, conversations)
 
 
