@@ -112,7 +112,7 @@ def test_the_references_silu_is_silu():
         ("norm/rms.c", " + epsilon", " + 1e4f * epsilon", "the norm is wrong"),
         ("common/gates.c", "small + 1.0f", "small + 1.001f", "silu is wrong"),
         ("matmul/finish.c", "values[row] + p->", "values[row] - p->", "norm, gate and residual"),
-        ("attention/jobs.c", "each(taken)", "each(kept)", "attention is wrong"),
+        ("attention/jobs.c", "+ i) * taken", "+ i) * kept", "attention is wrong"),
         ("attention/jobs.c", "1.0f / s.sum[row]", "1.0001f / s.sum[row]", "attention is wrong"),
         ("head__", "multiply_bf16_2, ", "multiply_f16_2, ", "head in BF16"),
         ("head__", "(at + 16 + run / 2 * 32)", "(at + 16 + run / 4 * 32)", "head in Q4_K"),
@@ -124,12 +124,13 @@ def test_the_references_silu_is_silu():
         ),
         ("delta_net_any", "head % net->key_heads", "head / net->key_heads", "delta net is wrong"),
         ("delta_net_any", "entry[at.decay] = s.decay", "entry[at.decay] = s.beta", "log is wrong"),
-        ("delta_net/convolution.c", "window[t + tap]", "window[t]", "convolution is wrong"),
+        ("delta_net/convolution.c", "(token - EARLIER + tap)", "(token - EARLIER)", "convolution is wrong"),
     ],
 )
 def test_the_self_check_notices_a_fault(home, small_jobs, tmp_path, monkeypatch, source, right, wrong, said):
     sources = render(small_jobs)
     source = next(name for name in sources if name.startswith(source))
+    assert right in sources[source]
     sources[source] = sources[source].replace(right, wrong)
     monkeypatch.setattr("tritforge.kernels.build.render", lambda plan: sources)
     copy = Home.find(root=shutil.copytree(home.root, tmp_path / "copy"))
