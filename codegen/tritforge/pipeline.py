@@ -28,7 +28,7 @@ from tritforge.host.outputs import Log, Output
 from tritforge.host.paths import KERNEL_LIBRARY, Home
 from tritforge.host.progress import SILENT, Reporter
 from tritforge.host.stamps import Stamp
-from tritforge.host.threads import Threads, default_threads, remember_threads
+from tritforge.host.threads import Threads, chosen_threads, remember_threads
 from tritforge.host.zig import obtain_compilers
 from tritforge.kernels.binding import KernelLibrary
 from tritforge.kernels.installed import installed_isa
@@ -168,7 +168,7 @@ def tune(
         write_if_changed(tuned_mark(home), "")
         if not is_toy(matmuls):
             forget_speeds(home)
-            threads = options.threads or default_threads(home).generation
+            threads = chosen_threads(home, options.threads).generation
             ensure_speeds(home, home.bin / KERNEL_LIBRARY, workshop.machine.isa.name, threads, reporter)
     return workshop.machine.isa, outcomes
 
@@ -267,9 +267,7 @@ def _workshop(
     home: Home, options: BuildOptions, catalog: Sequence[ListedModel], reporter: Reporter
 ) -> Workshop:
     compilers = _compilers(home, options, reporter)
-    generation, prompts = (
-        Threads(options.threads, options.threads) if options.threads else default_threads(home)
-    )
+    generation, prompts = chosen_threads(home, options.threads)
     machine = Machine(choose_isa(compilers, options.isa), compilers, prompts, generation)
     return Workshop(home, machine, catalog, reporter)
 

@@ -2,7 +2,9 @@
 
 from argparse import Action, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from tritforge.convert.options import EMBD_TYPES, FLOAT_MODEL_TYPES, QUANT_TYPES
 from tritforge.formats.weight_formats import FORMATS
@@ -10,6 +12,8 @@ from tritforge.host.network import LOOPBACK, Address
 from tritforge.host.paths import Home, users_path
 from tritforge.runtime.sampling import MOST_TEMPERATURE
 from tritforge.shapes.tiles import LAYOUTS
+
+_Number = TypeVar("_Number", int, float)
 
 MODEL_FORMS = "a folder, a GGUF file, a hub id, or a stored or listed name"
 
@@ -60,25 +64,21 @@ def add_gpu(parser: ArgumentParser, does: str) -> None:
 
 
 def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        try:
-            if least <= int(text) <= most:
-                return int(text)
-        except ValueError:
-            pass
-        raise ArgumentTypeError(f"expected a whole number from {least} to {most}, found {text!r}")
-
-    return parse
+    return _ranged(int, least, most, f"a whole number from {least} to {most}")
 
 
 def number(least: float, most: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            if least <= float(text) <= most:
-                return float(text)
-        except ValueError:
-            pass
-        raise ArgumentTypeError(f"expected a number from {least:g} to {most:g}, found {text!r}")
+    return _ranged(float, least, most, f"a number from {least:g} to {most:g}")
+
+
+def _ranged(
+    kind: Callable[[str], _Number], least: float, most: float, expected: str
+) -> Callable[[str], _Number]:
+    def parse(text: str) -> _Number:
+        with suppress(ValueError):
+            if least <= (value := kind(text)) <= most:
+                return value
+        raise ArgumentTypeError(f"expected {expected}, found {text!r}")
 
     return parse
 

@@ -31,3 +31,7 @@ def remember_threads(home: Home, threads: Threads) -> None:
 def _record(home: Home) -> Path:
     machine = digest(cpu_name(), cpu_signature(), fast_cores(), usable_threads())
     return home.output(Output.TUNING) / f"threads-{machine}.json"
+
+
+def chosen_threads(home: Home, given: int | None) -> Threads:
+    return Threads(given, given) if given else default_threads(home)

@@ -64,3 +64,7 @@ def _tensors(model: ListedModel, weights: str) -> Iterator[TensorInfo]:
     for layer in range(sizes.num_hidden_layers):
         for tensor in model.architecture.tensors(sizes, layer):
             yield info(f"blk.{layer}.{tensor.gguf_name}", tensor.shape, types.get(tensor.kind, F32))
+
+
+def bytes_by_type(model: ListedModel) -> dict[str, int]:
+    return {weights: tensor_bytes(model, weights) for weights in model.published.weights}

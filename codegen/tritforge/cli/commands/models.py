@@ -15,7 +15,7 @@ from tritforge.host.threads import default_threads
 from tritforge.runtime.footprint import size_in_words
 from tritforge.shapes.catalog import load_catalog
 from tritforge.shapes.shape_file import ListedModel
-from tritforge.store.listed_sizes import tensor_bytes
+from tritforge.store.listed_sizes import bytes_by_type
 from tritforge.store.prospects import machine_speeds, prospect_of, speed_in_words
 
 EXAMPLE = "--json"
@@ -71,7 +71,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
 
 def _record(model: ListedModel) -> dict[str, object]:
     names = {"name": model.name, "family": model.family, "repos": model.repos}
-    sizes = {weights: tensor_bytes(model, weights) for weights in model.published.weights}
+    sizes = bytes_by_type(model)
     prospect = prospect_of(model, None)
     needs = {"tensor_bytes": sizes, "memory_bytes": prospect.memory_bytes, "fits": prospect.fits}
     return names | asdict(model.dimensions) | needs

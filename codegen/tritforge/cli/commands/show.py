@@ -22,7 +22,7 @@ from tritforge.store.built_shapes import shape_folders
 from tritforge.store.details import details
 from tritforge.store.inventory import Stored, holds_only_an_encoder
 from tritforge.store.last_model import recall
-from tritforge.store.listed_sizes import expected_header, tensor_bytes
+from tritforge.store.listed_sizes import bytes_by_type, expected_header
 from tritforge.store.naming import Reference, resolve
 from tritforge.store.prospects import machine_speeds, prospect_of, speed_in_words
 from tritforge.store.sources import find_selection
@@ -79,7 +79,7 @@ def _listed(model: Reference) -> ListedModel | None:
 
 def _show_listed(home: Home, model: ListedModel, as_json: bool, reporter: RichReporter) -> None:
     prospect = prospect_of(model, None if model.architecture.embeds else machine_speeds(home, reporter))
-    sizes = {weights: tensor_bytes(model, weights) for weights in model.published.weights}
+    sizes = bytes_by_type(model)
     parameters = sum(math.prod(tensor.shape) for tensor in expected_header(model).tensors)
     if as_json:
         found: dict[str, Any] = {

@@ -17,7 +17,7 @@ from tritforge.errors import ModelError
 from tritforge.host import advice
 from tritforge.host.cpu import threads_in_words
 from tritforge.host.paths import Home
-from tritforge.host.threads import Threads, default_threads
+from tritforge.host.threads import chosen_threads
 from tritforge.kernels.plan import choice_of, tiles_in_force
 from tritforge.kernels.tuning.candidates import leading_matmuls, tile_for
 from tritforge.kernels.tuning.search import Outcome
@@ -72,7 +72,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
     layouts = choose_layouts(home, model, args.quant_type or (), reporter)
     _check_layouts(model, layouts)
     with copy_of_engine(home, reporter) as old_folder:
-        before = Engine(old_folder, _threads(home, args))
+        before = Engine(old_folder, chosen_threads(home, args.threads))
         # Threads come first, since a tile is for the number of them on which it won.
         if args.threads is None and not is_toy(model.matmuls):
             generation, prompts = pipeline.tune_threads(home, model.matmuls, layouts[0], reporter)
@@ -87,7 +87,7 @@ def main(args: Namespace, reporter: RichReporter) -> None:
                 _save(home, model, isa, outcomes, args, reporter)
                 record_tiles(home, args.shapes)  # the library has them already
 
-        after = Engine(home.bin, _threads(home, args))
+        after = Engine(home.bin, chosen_threads(home, args.threads))
         try:
             subject = find_subject(home, str(model.path) if model.path else model.label, args.shapes)
             changes = [
@@ -97,10 +97,6 @@ def main(args: Namespace, reporter: RichReporter) -> None:
             reporter.warn(f"the tiles are in use, but the whole model could not be measured: {error}")
         else:
             console(stderr=args.json).print(bench_tables.of_changes(subject, changes))
-
-
-def _threads(home: Home, args: Namespace) -> Threads:
-    return Threads(args.threads, args.threads) if args.threads else default_threads(home)
 
 
 def _check_layouts(model: NamedModel, layouts: Sequence[str]) -> None:
