@@ -58,6 +58,18 @@ def pytest_runtest_setup(item):
         pytest.skip("needs POSIX")
 
 
+@pytest.fixture(autouse=True)
+def leaves_the_environment_alone():
+    """A variable that stays would reach a caller's other programs, and whichever test comes next."""
+
+    def ours():
+        return {item for item in os.environ.items() if item[0].startswith(("TRITFORGE_", "LLAMA_", "GGML_"))}
+
+    before = ours()
+    yield
+    assert ours() == before
+
+
 @pytest.fixture(scope="session")
 def engine_bin():
     """The tests' own build/bin with every tool, built now if need be. Tests only read it."""

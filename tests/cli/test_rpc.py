@@ -100,11 +100,10 @@ def test_what_is_no_worker_is_named(ready, reply, message):
     assert message in said
 
 
-def test_one_worker_cannot_take_two_places(ready, workers, monkeypatch):
-    monkeypatch.setenv(VARIABLE, worker_key(ready.home))
+def test_one_worker_cannot_take_two_places(ready, workers):
     address = Address("127.0.0.1", workers[0].port)
     with pytest.raises(EngineError, match="is named twice"):
-        check_workers([address, address])
+        check_workers([address, address], worker_key(ready.home))
 
 
 @pytest.mark.parametrize("when", ["between answers", "during an answer"])

@@ -184,7 +184,7 @@ def test_a_run_on_workers_downloads_two_bits(hub, tmp_path, monkeypatch, sizes, 
 
     publish(hub, "org/name", sizes)
     monkeypatch.setattr(variants, "available_memory", lambda: free)
-    monkeypatch.setattr(plan, "check_workers", lambda workers: None)
+    monkeypatch.setattr(plan, "check_workers", lambda workers, key: None)
     monkeypatch.setattr(plan.making, "select", select)
     home, reporter = Home.find(root=tmp_path), Recorder()
     with pytest.raises(Downloaded, match=f"-{tag}.gguf"):

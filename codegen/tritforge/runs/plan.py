@@ -17,6 +17,7 @@ from tritforge.runtime.planning import plan_file
 from tritforge.runtime.prefixes import prefix_folder
 from tritforge.runtime.rpc import check_workers, resolve_workers
 from tritforge.runtime.run import Run, RunOptions
+from tritforge.runtime.worker_key import worker_key
 from tritforge.shapes.tiles import LAYOUTS
 from tritforge.store.built_shapes import shape_folders
 from tritforge.store.derived import adapter_file, for_gpu
@@ -41,14 +42,15 @@ def plan_run(
 ) -> Run:
     """`tools` are the programs that will run it. `as_default` lets a download become the default model."""
     workers = resolve_workers(options.workers)
-    check_workers(workers)
+    key = worker_key(home) if workers else ""
+    check_workers(workers, key)
     gpu = making.require_gpu(home, reporter) if options.gpu else None
     selection = _select(home, model, options, reporter, as_default)
     header = check_runnable(selection.path)
     kernel = _forced_kernel(header, options.kernel, reporter)
     adapters = [adapter_file(home, adapter, header, reporter) for adapter in options.adapters]
     isa = making.require_tools(home, tools, reporter)
-    check_workers(workers)  # again: a build takes minutes
+    check_workers(workers, key)  # again: a build takes minutes
     if workers or gpu:  # a race here would say little about them
         kernel = kernel or selection.kernel
     elif not kernel:
@@ -69,7 +71,7 @@ def plan_run(
     run = plan_file(header, settings, settled, default_threads(home), reporter, encoder)
     if gpu:
         return replace(run, model=for_gpu(home, header, reporter), gpu=gpu)
-    return replace(run, prefixes=prefix_folder(home, header.path))
+    return replace(run, prefixes=prefix_folder(home, header.path), worker_key=key)
 
 
 def _select(

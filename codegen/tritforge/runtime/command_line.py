@@ -8,6 +8,7 @@ from pathlib import Path
 from tritforge.engine.installed import SERVER
 from tritforge.host.network import LOOPBACK
 from tritforge.host.paths import program
+from tritforge.runtime import worker_key
 from tritforge.runtime.drafts import draft_arguments, draft_variables
 from tritforge.runtime.engine_flags import SAMPLING_FLAGS
 from tritforge.runtime.run import CLOSING_WORDS, Run
@@ -78,6 +79,8 @@ def server_environment(run: Run, key: str) -> Mapping[str, str]:
     }
     own = {ENGINE_KEY_VARIABLE: key, "TRITFORGE_PRINTS_PORT": "1"}  # anyone can read a command line
     own["TRITFORGE_ENCODER"] = str(run.encoder.path) if run.encoder else ""
+    if run.workers:
+        own[worker_key.VARIABLE] = run.worker_key
     return inherited | own | draft_variables(run) | (run.gpu.environment if run.gpu else {})
 
 

@@ -55,7 +55,8 @@ def saved(log: Sequence[str], path: Path) -> Path | None:
 def failure(status: int, log: Sequence[str], path: Path | None, run: Run | None = None) -> EngineError:
     """Why a tool ended with this status. `log` is empty if the user has seen it; `path` has all of it."""
     try:
-        check_workers(run.workers if run else ())  # llama.cpp does not say which one it lost
+        if run:  # llama.cpp does not say which worker it lost
+            check_workers(run.workers, run.worker_key)
     except EngineError as lost:
         return EngineError(f"the run has stopped: {lost.cause}", remedy=lost.remedy)
 

@@ -1,7 +1,6 @@
 """Whether llama.cpp's RPC workers are there. Left alone, it would run without one that is absent."""
 
 import hmac
-import os
 import secrets
 import socket
 import struct
@@ -12,7 +11,7 @@ from tritforge.errors import EngineError
 from tritforge.host import advice
 from tritforge.host.network import Address
 from tritforge.host.paths import Home
-from tritforge.runtime.worker_key import VARIABLE, key_file, worker_key
+from tritforge.runtime.worker_key import VARIABLE, key_file
 
 _PATIENCE_SECONDS = 5
 
@@ -27,21 +26,18 @@ _PROTOCOL = 10
 
 
 def resolve_workers(workers: Sequence[Address]) -> list[Address]:
-    """Also puts the key into this process's environment, from which an engine inherits it."""
     resolved = [worker.resolved(ipv4_only=True) for worker in workers]
     for worker in resolved:
         if resolved.count(worker) > 1:
             raise EngineError(f"the worker at {worker} is named twice", remedy="give each one once")
-    if resolved:
-        os.environ[VARIABLE] = worker_key(Home.find())
     return resolved
 
 
-def check_workers(workers: Sequence[Address]) -> None:
+def check_workers(workers: Sequence[Address], key: str) -> None:
     """All at once, as a run needs them: one worker behind two addresses would leave it waiting for ever."""
     with ExitStack() as connections:
         for worker in workers:
-            _greet(worker, worker_key(Home.find()), connections)
+            _greet(worker, key, connections)
 
 
 def answers(worker: Address, key: str) -> bool:

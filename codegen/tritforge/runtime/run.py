@@ -61,6 +61,7 @@ class Run:
     encoder: Encoder | None = None  # unless `extra` gives llama.cpp one
     threads: Threads
     workers: Sequence[Address] = ()
+    worker_key: str = field(default="", repr=False)
     gpu: Gpu | None = None
     context: int  # of each conversation
     past_training: bool = False
