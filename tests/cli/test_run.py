@@ -15,6 +15,7 @@ import pytest
 
 from bundled import CHAT, CHATS, FRANCE, PARIS, prompt_of
 from damage import damaged_copy
+from documents import flag, pdf, saved
 from gguf_samples import metadata, republish
 from listeners import has_ended
 from tritforge.host.cpu import usable_cores
@@ -187,6 +188,15 @@ def test_input_that_is_not_utf_8_is_named(ready, tmp_path, data, answers):
     result = ready.run(*CHAT, status=1, preexec_fn=lambda: os.dup2(os.open(file, os.O_RDONLY), 0))
     assert result.stdout == PARIS * answers
     assert error_of(result).startswith(f"error: line {answers + 1} of the input is not UTF-8 text; ")
+
+
+@pytest.mark.parametrize(
+    ("data", "mode"), [(saved(flag()), "-cnv"), (pdf("a"), "--each-line")], ids=["png", "pdf"]
+)
+def test_a_piped_picture_or_pdf_is_not_taken_for_lines(ready, tmp_path, data, mode):
+    (file := tmp_path / "input").write_bytes(data)
+    result = ready.run(mode, status=1, preexec_fn=lambda: os.dup2(os.open(file, os.O_RDONLY), 0))
+    assert not result.stdout and re.search("is a picture or a PDF.* -f FILE QUESTION", error_of(result))
 
 
 def test_warnings_that_bear_on_the_answer_are_shown(ready, tmp_path):

@@ -203,13 +203,21 @@ def test_a_model_that_does_not_see_names_one_that_does(data):
     assert find_listed(load_shipped(), documents.SEEING_MODEL).mmproj
 
 
-def test_a_slow_pdf_is_given_up_and_not_read_again(monkeypatch):
-    monkeypatch.setattr(pdf_pages, "MOST_SECONDS", 0)
+def test_slides_give_their_words_to_any_model_and_stamped_scans_do_not():
+    slides = documents.read_file(pdf((flag(), "Our plan"), (flag(), "Sell more")), 0)
+    assert slides.pieces == ["Our plan\n\nSell more"] and "(1, 2)" in slides.left_out
+    with pytest.raises(RequestError, match="holds no text"):
+        documents.read_file(pdf((flag(), "Scan 9"), (flag(), "Scan 10"), flag()), 0)
+
+
+def test_a_slow_pdf_is_given_up_and_read_again_only_after_a_while(monkeypatch):
     data = pdf("slow")
-    for _ in range(2):
+    for seconds in (0, 60):
+        monkeypatch.setattr(pdf_pages, "MOST_SECONDS", seconds)
         with pytest.raises(RequestError, match="takes over 0 s"):
             documents.read_file(data, 0)
-        monkeypatch.setattr(pdf_pages, "read_pages", None)
+    monkeypatch.setattr(documents, "_REFUSAL_SECONDS", -1)
+    assert documents.read_file(data, 0).pieces == ["slow"]
 
 
 def image(url):

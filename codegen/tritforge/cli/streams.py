@@ -5,7 +5,6 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from tritforge.errors import EngineError
 MOST_INPUT_BYTES = 16 << 20  # several times the longest context
 
 _STEERS_A_TERMINAL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_SAVE_AS_UTF_8 = "save it as UTF-8, or convert it with iconv"
+SAVE_AS_UTF_8 = "save it as UTF-8, or convert it with iconv"
 
 
 def harmless(text: str) -> str:
@@ -29,10 +28,9 @@ def decode(data: bytes) -> str | None:
     return None
 
 
-def read_text(file: Path | None) -> str:
-    """A file, or with None standard input."""
-    with file.open("rb") if file else os.fdopen(0, "rb", closefd=False) as source:
-        return text_of(source.read(MOST_INPUT_BYTES + 1), file or "the input")
+def read_text(file: Path) -> str:
+    with file.open("rb") as source:
+        return text_of(source.read(MOST_INPUT_BYTES + 1), file)
 
 
 def text_of(data: bytes, name: Path | str) -> str:
@@ -42,22 +40,8 @@ def text_of(data: bytes, name: Path | str) -> str:
             f"{name} is over {MOST_INPUT_BYTES >> 20} MB, which no context holds", remedy="split it"
         )
     if (text := decode(data)) is None:
-        raise EngineError(f"{name} is not UTF-8 text", remedy=_SAVE_AS_UTF_8)
+        raise EngineError(f"{name} is not UTF-8 text", remedy=SAVE_AS_UTF_8)
     return re.sub(r"\r\n?", "\n", text).rstrip("\n")
-
-
-def input_lines() -> Iterator[str | EngineError]:
-    """Standard input's lines without their ends, with a fault in place of any that is not text."""
-    if sys.stdin is None:
-        return
-    # Not sys.stdin, whose lock Python needs at exit, when a thread may still be waiting here.
-    # Latin-1 keeps every byte, so that one wrong line does not spoil the next.
-    with os.fdopen(0, encoding="latin-1", closefd=False) as lines:
-        for number, line in enumerate(lines, 1):
-            if (text := decode(line.encode("latin-1"))) is None:
-                yield EngineError(f"line {number} of the input is not UTF-8 text", remedy=_SAVE_AS_UTF_8)
-            else:
-                yield text.removesuffix("\n")
 
 
 def is_waiting() -> bool:

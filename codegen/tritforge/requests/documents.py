@@ -2,7 +2,9 @@
 
 import codecs
 import hashlib
+import re
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +19,7 @@ USE_A_SEEING_MODEL = f"use a model that sees, such as {SEEING_MODEL}"
 
 _HEADER_BYTES = 1024  # within which a PDF must begin
 _MOST_KNOWN, _MOST_KNOWN_BYTES = 256, 128 << 20
+_REFUSAL_SECONDS = 300  # a file may have been refused only because the machine was busy
 
 
 class Contents(NamedTuple):
@@ -28,7 +31,13 @@ class Contents(NamedTuple):
         return sum(len(piece if isinstance(piece, str) else piece.png) for piece in self.pieces)
 
 
-_known: OrderedDict[tuple[bytes, int], Contents | tuple[str, str]] = OrderedDict()
+class _Refusal(NamedTuple):
+    cause: str
+    remedy: str
+    when: float
+
+
+_known: OrderedDict[tuple[bytes, int], Contents | _Refusal] = OrderedDict()
 _known_lock = threading.Lock()
 
 
@@ -42,6 +51,10 @@ def left_out_note(cause: str) -> str:
 
 def is_picture_or_pdf(data: bytes) -> bool:
     return bool(kind_of(data)) or b"%PDF-" in data[:_HEADER_BYTES]
+
+
+def begins_picture_or_pdf(data: bytes) -> bool:
+    return bool(kind_of(data) or re.match(rb"%PDF-\d\.\d[\r\n]", data))
 
 
 def read_file(data: bytes, picture_tokens: int) -> Contents:
@@ -81,22 +94,22 @@ def read_image(data: bytes, picture_tokens: int) -> Contents:
 
 
 def _read_once(data: bytes, picture_tokens: int, is_pdf: bool) -> Contents:
-    """A conversation brings its files with every turn, so refusals are remembered too."""
+    """A conversation brings its files with every turn, so refusals are remembered too, for a while."""
     key = hashlib.sha256(data).digest() + bytes([is_pdf]), picture_tokens
     with _known_lock:
         result = _known.get(key)
-    if result is None:
+    if result is None or (isinstance(result, _Refusal) and time.monotonic() - result.when > _REFUSAL_SECONDS):
         try:
             result = _pdf(data, picture_tokens) if is_pdf else Contents([read_picture(data, picture_tokens)])
         except RequestError as error:
-            result = error.cause, error.remedy
+            result = _Refusal(error.cause, error.remedy, time.monotonic())
     with _known_lock:
         _known[key] = result
         _known.move_to_end(key)
         while len(_known) > _MOST_KNOWN or _known_bytes() > _MOST_KNOWN_BYTES:
             _known.popitem(last=False)
-    if not isinstance(result, Contents):
-        raise RequestError(result[0], remedy=result[1])
+    if isinstance(result, _Refusal):
+        raise RequestError(result.cause, remedy=result.remedy)
     return result
 
 
@@ -104,10 +117,16 @@ def _known_bytes() -> int:
     return sum(each.nbytes for each in _known.values() if isinstance(each, Contents))
 
 
+def _has_text(pages: Sequence[pdf_pages.Page]) -> bool:
+    """Slides have a few words on a picture, as stamped scans do, but a stamp changes only in its numbers."""
+    wordings = {re.sub(r"[\d\W]", "", page.text) for page in pages} - {""}
+    return len(wordings) > 1 or any(page.text and not page.is_scanned for page in pages)
+
+
 def _pdf(data: bytes, picture_tokens: int) -> Contents:
     pages, most = pdf_pages.read_pages(data, picture_tokens), pdf_pages.MOST_PICTURED_PAGES
     unseen = [number for number, page in enumerate(pages, 1) if page.is_scanned and not page.picture]
-    if not any(page.text and not page.is_scanned for page in pages):
+    if not _has_text(pages):
         if unseen and picture_tokens:
             raise RequestError(
                 f"a PDF has {most + len(unseen)} scanned pages, over the limit of {most}", remedy="split it"

@@ -1,5 +1,6 @@
 """Answers for programs: to one question, to a prompt, or to each line of the input."""
 
+import io
 import json
 import os
 import sys
@@ -13,8 +14,9 @@ from threading import Thread
 from tritforge.cli import streams
 from tritforge.cli.chat.display import Display, ctrl_c_stops_only_this, record_of, why_short
 from tritforge.errors import EngineError
+from tritforge.host import advice
 from tritforge.host.progress import Reporter
-from tritforge.requests.documents import is_picture_or_pdf
+from tritforge.requests.documents import begins_picture_or_pdf, is_picture_or_pdf
 from tritforge.requests.errors import AnswerError, TooLongError
 from tritforge.requests.reasoning import why_closed
 from tritforge.requests.replies import Reply
@@ -34,6 +36,27 @@ def piped_input() -> Attachment | str:
         if is_picture_or_pdf(start):
             return Attachment(None, start + source.read(MOST_FILE_BYTES + 1 - len(start)))
     return streams.text_of(start, "the input")
+
+
+def _input_lines() -> Iterator[str | EngineError]:
+    """Standard input's lines without their ends, with a fault in place of any that is not text."""
+    if sys.stdin is None:
+        return
+    # Not sys.stdin, whose lock Python needs at exit, when a thread may still be waiting here.
+    with os.fdopen(0, "rb", closefd=False) as source:
+        if begins_picture_or_pdf(source.peek()):
+            raise EngineError(
+                "the input is a picture or a PDF, and not lines of text",
+                remedy=f"ask about it with {advice.command('run', '-f', 'FILE', 'QUESTION')}",
+            )
+        # Latin-1 keeps every byte, so that one wrong line does not spoil the next.
+        for number, line in enumerate(io.TextIOWrapper(source, "latin-1"), 1):
+            if (text := streams.decode(line.encode("latin-1"))) is None:
+                yield EngineError(
+                    f"line {number} of the input is not UTF-8 text", remedy=streams.SAVE_AS_UTF_8
+                )
+            else:
+                yield text.removesuffix("\n")
 
 
 def question(text: str, attached: Sequence[Item] = ()) -> Json:
@@ -70,7 +93,7 @@ def _warnings(chat: Conversation, reply: Reply) -> Iterator[str]:
 
 
 def chat_by_line(chat: Conversation, display: Display, unescape: Callable[[str], str]) -> None:
-    for line in streams.input_lines():
+    for line in _input_lines():
         if isinstance(line, EngineError):
             raise line
         if line.strip(" \t"):
@@ -79,7 +102,7 @@ def chat_by_line(chat: Conversation, display: Display, unescape: Callable[[str],
 
 def embed_each_line(embedder: Embedder, reporter: Reporter) -> None:
     failed = []
-    for number, line in enumerate(streams.input_lines(), 1):
+    for number, line in enumerate(_input_lines(), 1):
         fault, vector = line if isinstance(line, EngineError) else None, ""
         if isinstance(line, str) and line.strip():
             try:
@@ -145,9 +168,9 @@ def _answers(empty: Conversation, start: Sequence[Item]) -> Iterator[Reply | Eng
 
     def read() -> None:
         try:
-            for line in streams.input_lines():
+            for line in _input_lines():
                 waiting.put(pool.submit(answer, line))
-        except (OSError, RuntimeError) as error:  # unreadable input, or the run is over
+        except (OSError, EngineError, RuntimeError) as error:  # unreadable input, or the run is over
             failure: Future[Reply | EngineError] = Future()
             failure.set_exception(error)
             waiting.put(failure)
