@@ -1,7 +1,6 @@
 """The arguments after --. Those that a run's plan needs become options, and the rest go to llama-server."""
 
 import json
-import math
 import os
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -11,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from tritforge.cli.options import temperature, whole_number
+from tritforge.cli.options import number, temperature, whole_number
 from tritforge.cli.streams import decode, read_text
 from tritforge.engine.installed import COMPLETION, SERVER
 from tritforge.host import advice
@@ -176,14 +175,7 @@ def _first(*values: _Value | None) -> _Value | None:
 
 def _setting(name: str) -> Callable[[str], float]:
     parsers = {"temperature": temperature, "top_k": whole_number(-1), "seed": whole_number(-1, 2**32 - 1)}
-    return parsers.get(name, _number)
-
-
-def _number(word: str) -> float:
-    with suppress(ValueError):
-        if math.fabs(float(word)) <= MOST_TEMPERATURE:
-            return float(word)
-    raise ArgumentTypeError(f"expected a number that llama.cpp can hold, found {word!r}")
+    return parsers.get(name, number(-MOST_TEMPERATURE, MOST_TEMPERATURE))
 
 
 def _threads(word: str) -> int:

@@ -42,6 +42,10 @@ def weight_bytes(header: Header, kernel: str | None = None) -> int:
     return sum(repacked_bytes(tensor.type_id, tensor.nbytes, kernel) for tensor in header.tensors)
 
 
+def least_weight_bytes(header: Header) -> int:
+    return sum(least_bytes(tensor.type_id, tensor.nbytes) for tensor in header.tensors)
+
+
 @dataclass(frozen=True)
 class Cache:
     """What one conversation keeps."""

@@ -7,7 +7,7 @@ from tritforge.formats.gguf_header import Header
 from tritforge.host.cpu import available_memory
 from tritforge.host.paths import Home
 from tritforge.kernels.installed import installed_isa
-from tritforge.runtime.footprint import least_bytes
+from tritforge.runtime.footprint import least_weight_bytes
 
 
 def ready_isa(home: Home, tools: Sequence[str]) -> str | None:
@@ -17,4 +17,4 @@ def ready_isa(home: Home, tools: Sequence[str]) -> str | None:
 
 def fits_in_memory(header: Header) -> bool:
     """A model that does not may be meant for workers."""
-    return sum(least_bytes(tensor.type_id, tensor.nbytes) for tensor in header.tensors) < available_memory()
+    return least_weight_bytes(header) < available_memory()

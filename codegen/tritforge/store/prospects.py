@@ -13,7 +13,7 @@ from tritforge.host.threads import default_threads
 from tritforge.kernels.installed import installed_isa
 from tritforge.kernels.shipped import ShippedKernels
 from tritforge.kernels.speeds import Speeds, ensure_speeds
-from tritforge.runtime.footprint import BUFFERS, cache_of, least_bytes, repacked_bytes
+from tritforge.runtime.footprint import BUFFERS, cache_of, least_weight_bytes, repacked_bytes
 from tritforge.runtime.sizing import THINKING_TOKENS
 from tritforge.shapes.catalog import load_shipped
 from tritforge.shapes.shape_file import ListedModel
@@ -53,8 +53,7 @@ def prospect_of(model: ListedModel, speeds: Speeds | None) -> Prospect:
         "embed": embeds,
     }
     tokens = THINKING_TOKENS if can["think"] else ANSWER_TOKENS
-    weights = sum(least_bytes(tensor.type_id, tensor.nbytes) for tensor in header.tensors)
-    memory = weights + BUFFERS + cache_of(header).nbytes(tokens)
+    memory = least_weight_bytes(header) + BUFFERS + cache_of(header).nbytes(tokens)
     return Prospect(
         download_bytes=download_bytes(model),
         memory_bytes=memory,

@@ -80,9 +80,9 @@ def _report_kernels(result: SetUp, threads: Threads, pretuned: bool, reporter: R
             "Kernels: llama.cpp's own, as the file has no ternary or 1-bit matrices that ours can run."
         )
         return
-    isa, listed, shapes = result.plan.isa.name, result.listed, result.matmuls
-    own = [t for t in result.tiles if (t.kernel, t.isa) == (result.layout, isa) and t.shape in shapes]
-    own = [tile for tile in own if tile.threads in (None, *threads)]
+    isa, listed, shapes = result.plan.isa, result.listed, result.matmuls
+    own = [tile for tile in result.tiles if tile.kernel == result.layout and tile.isa in isa.tile_names]
+    own = [tile for tile in own if tile.shape in shapes and tile.threads in (None, *threads)]
     if not own:
         tiles = "default tiles"
     elif listed and set(own) <= set(listed.tiles):
@@ -90,7 +90,9 @@ def _report_kernels(result: SetUp, threads: Threads, pretuned: bool, reporter: R
     else:
         tiles = "tiles tuned on this machine"
     model = listed.name if listed else "a model that no shape file lists"
-    reporter.note(f"Kernels: {result.layout} on {isa}, checked against the reference; {tiles} for {model}.")
+    reporter.note(
+        f"Kernels: {result.layout} on {isa.name}, checked against the reference; {tiles} for {model}."
+    )
     for shape in shapes:
         starts: list[str] = []
         in_force = result.plan.choices_for(result.layout, shape, threads.prompts)
@@ -105,7 +107,7 @@ def _report_kernels(result: SetUp, threads: Threads, pretuned: bool, reporter: R
         )
     if pretuned and not own:
         reporter.note(
-            f"--use-pretuned found no {result.layout} tiles for {isa} in this model's shape file "
+            f"--use-pretuned found no {result.layout} tiles for {isa.name} in this model's shape file "
             f"that serve {threads_in_words(threads.prompts)}."
         )
 
