@@ -10,10 +10,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from family_models import VOCABULARY, bonsai
+from family_models import bonsai
 from gguf_samples import republish
-from reference.pictures import CHATS, LETTER, MODELS, RECORDED, STEPS
+from picture_chats import CHAT, MOST_KL, ask, assert_like_transformers, body_of, message
+from reference.pictures import MODELS, RECORDED
 from tritforge.formats.gguf_header import read_header
+from tritforge.host.network import Address
 from tritforge.host.progress import SILENT
 from tritforge.host.threads import Threads
 from tritforge.runtime.encoder import Encoder
@@ -21,12 +23,11 @@ from tritforge.runtime.engine import Engine, RefusedError
 from tritforge.runtime.engine_log import EngineLog
 from tritforge.runtime.prefixes import LIMIT_VARIABLE
 from tritforge.runtime.run import Run
+from tritforge.runtime.worker_key import worker_key
 from tritforge.targets import best_on_this_cpu
 from tritforge.verify.divergence import kl_divergences
-from vision_models import ID_OF, SMALL, image_part, picture, png, seeing_model, write_encoder
+from vision_models import ID_OF, SMALL, picture, png, seeing_model, write_encoder
 
-MOST_KL = 0.002  # as for text
-CHAT = "/v1/chat/completions"
 LARGE, OTHER = picture(640, 480, 5), picture(640, 480, 6)  # 300 tokens, so a piece of the store ends within
 TINY = picture(128, 64, 7)
 
@@ -59,30 +60,6 @@ def start(engine_bin, tmp_path, monkeypatch):
     return start
 
 
-def message(*parts, role="user"):
-    def part_of(given):
-        if isinstance(given, np.ndarray):
-            return image_part(given)
-        return {"type": "text", "text": given} if isinstance(given, str) else given
-
-    return {"role": role, "content": [part_of(each) for each in parts]}
-
-
-def body_of(*messages):
-    forced = {"max_tokens": STEPS, "temperature": 0, "logit_bias": [[LETTER, 1000]]}
-    return forced | {"messages": list(messages), "chat_template_kwargs": {"enable_thinking": False}}
-
-
-def ask(engine, *messages, **fields):
-    """The number of tokens that were not computed again, and the log probabilities of the answer's steps."""
-    answer = engine.ask(CHAT, body_of(*messages) | {"logprobs": True, "top_logprobs": VOCABULARY} | fields)
-    scores = np.full((STEPS, VOCABULARY), np.nan, np.float32)
-    for row, step in zip(scores, answer["choices"][0]["logprobs"]["content"], strict=True):
-        row[[top["id"] for top in step["top_logprobs"]]] = [top["logprob"] for top in step["top_logprobs"]]
-    assert np.isfinite(scores).all()
-    return answer["timings"]["cache_n"], scores
-
-
 def cached(engine, *messages):
     """The same number, once the scores have proved to be those of a fresh computation."""
     count, scores = ask(engine, *messages)
@@ -104,14 +81,18 @@ def picture_span(engine, *messages):
 def test_ids_and_logits_are_those_of_transformers(models, start, tmp_path, monkeypatch, name, kind, stock):
     monkeypatch.setenv("TRITFORGE_STOCK_KERNELS", stock)
     write_encoder(encoder := tmp_path / "encoder.gguf", kind)
-    with np.load(RECORDED) as recorded, start(models[name].model, encoder) as engine:
-        for chat, parts in CHATS.items():
-            ids = engine.ask("/apply-template", body_of(message(*parts)))["tokens"]
-            assert [ID_OF["<|image_pad|>"] if each < 0 else each for each in ids] == list(
-                recorded[f"{chat}: ids"]
-            )
-            divergence = kl_divergences(recorded[f"{chat}: {name}"], ask(engine, message(*parts))[1]).mean()
-            assert divergence < MOST_KL, chat
+    with start(models[name].model, encoder) as engine:
+        assert_like_transformers(engine, name)
+
+
+def test_they_are_so_on_a_worker_too(models, start, ready):
+    with ready.worker() as worker:
+        there = {"workers": [Address("127.0.0.1", worker.port)], "worker_key": worker_key(ready.home)}
+        with start(
+            models["rotated"].model, models["rotated"].encoder, "-lv", 4, prefixes=None, **there
+        ) as engine:
+            assert_like_transformers(engine, "rotated")
+        assert f"RPC0[{worker.shown}] model buffer" in "".join(engine.log)
 
 
 def test_the_positions_of_text_would_be_noticed():

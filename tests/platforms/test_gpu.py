@@ -12,6 +12,7 @@ import pytest
 
 from bundled import CHATS, FRANCE, PARIS
 from listeners import Listener
+from picture_chats import assert_like_transformers
 from random_ggufs import random_gguf
 from side_builds import TEST_HOME
 from tritforge.engine.build import EngineOptions
@@ -20,6 +21,11 @@ from tritforge.errors import BuildError
 from tritforge.host.compilers import find_compilers
 from tritforge.host.paths import BUNDLED_MODEL
 from tritforge.host.progress import SILENT
+from tritforge.runs.plan import plan_run
+from tritforge.runtime.engine import Engine
+from tritforge.runtime.engine_log import EngineLog
+from tritforge.runtime.run import RunOptions
+from vision_models import seeing_model
 
 pytestmark = pytest.mark.gpu
 
@@ -101,6 +107,15 @@ def test_the_server_keeps_the_models_name(owner):
         BUNDLED_MODEL.name,
         PARIS.strip(),
     )
+
+
+def test_pictures_give_the_logits_of_transformers(owner, tmp_path, monkeypatch):
+    monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", owner.env["GGML_VK_VISIBLE_DEVICES"])
+    options = RunOptions(gpu=True, context=1024, extra=["-lv", "4"])
+    run = plan_run(owner.home, seeing_model(tmp_path).model, options, SILENT)
+    with Engine(owner.home.bin, run, SILENT, EngineLog(tmp_path / "log")) as engine:
+        assert_like_transformers(engine, "rotated")
+    assert "CLIP using Vulkan0" in "".join(engine.log)
 
 
 @pytest.mark.parametrize(
