@@ -54,7 +54,7 @@ def test_piped_input_and_files_come_before_the_question_however_they_were_saved(
     expected = turn_of(ready, "one\ntwo\n\nSummarise")
     assert turn_of(ready, "Summarise", stdin="one\ntwo\n") == expected
     assert turn_of(ready, "Summarise", "-f", "a.txt") == expected
-    (ready.cwd / "a.txt").write_text("one\r\ntwo", "utf-16")
+    (ready.cwd / "a.txt").write_bytes("one\r\ntwo".encode("utf-16"))
     assert turn_of(ready, "Summarise", "-f", "a.txt") == expected
     assert turn_of(ready, "Summarise", stdin="one\rtwo\r") == expected
     assert turn_of(ready, "Summarise") != expected
@@ -120,7 +120,8 @@ def test_a_lone_cr_ends_a_line(ready):
 def test_each_line_gets_its_own_answer_in_order(ready):
     lines = [case["messages"][0]["content"] for case in SINGLE]
     lines[3:3] = ["", "7" * 1100]
-    result = run(ready, "--each-line", *GREEDY, stdin="\r\n".join(lines), status=1)
+    crlf = "\n" if os.name == "nt" else "\r\n"  # Windows' pipe of text adds the CR
+    result = run(ready, "--each-line", *GREEDY, stdin=crlf.join(lines), status=1)
     answers = result.stdout.split("\n")[:-1]
     assert len(SINGLE) > 12 and answers[3:5] == ["", ""]
     for case, answer in zip(SINGLE, answers[:3] + answers[5:], strict=True):

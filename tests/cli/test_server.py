@@ -15,6 +15,7 @@ from bundled import CHATS, CONFIDENT, FRANCE, PARIS
 from gguf_samples import republish
 from sanitizers import assert_clean, put_sanitized_server
 from tool_calls import TEMPLATE_WITH_TOOLS, WEATHER
+from tritforge.engine.chat_page import SHIPPED
 from tritforge.engine.source import PIN
 from tritforge.errors import EngineError
 from tritforge.gateway.access import Access
@@ -341,12 +342,17 @@ def test_a_built_page_is_served_without_the_key_and_nothing_else_is(user, first_
     (page / "index.html").write_text("hello", "utf-8")
     (page / "_app/immutable/a.js").write_text("1", "utf-8")
     (page.parent / "private.txt").write_text("secret", "utf-8")
+    page = SHIPPED if SHIPPED.is_dir() else page  # a platform wheel serves its own
+    name = next(page.glob("_app/immutable/**/*.js")).relative_to(page).as_posix()
     prefix = "/x" if "/x" in flags else ""
     with user.serve(*flags, env={"TRITFORGE_API_KEY": "k"}) as server:
-        index, script = server.ask(f"{prefix}/"), server.ask(f"{prefix}/_app/immutable/a.js")
-        assert (index.data, index.headers["cache-control"]) == (b"hello", "no-cache")
+        index, script = server.ask(f"{prefix}/"), server.ask(f"{prefix}/{name}")
+        assert (index.data, index.headers["cache-control"]) == (
+            (page / "index.html").read_bytes(),
+            "no-cache",
+        )
         assert index.headers["content-security-policy"] == "frame-ancestors 'self'"
-        assert (script.data, "javascript" in script.headers["content-type"]) == (b"1", True)
+        assert script.data == (page / name).read_bytes() and "javascript" in script.headers["content-type"]
         assert server.ask(f"{prefix}/props").status == 401
         assert server.ask(f"{prefix}/../private.txt").status in (401, 404)
         assert len(server.engines) == (0 if "--all" in flags else 1)

@@ -115,7 +115,7 @@ def test_pictures_give_the_logits_of_transformers(owner, tmp_path, monkeypatch):
     run = plan_run(owner.home, seeing_model(tmp_path).model, options, SILENT)
     with Engine(owner.home.bin, run, SILENT, EngineLog(tmp_path / "log")) as engine:
         assert_like_transformers(engine, "rotated")
-    assert "CLIP using Vulkan0" in "".join(engine.log)
+    assert "mtmd_backends: using Vulkan0 backend" in "".join(engine.log)
 
 
 @pytest.mark.parametrize(
