@@ -67,6 +67,7 @@ def test_piped_input_and_files_come_before_the_question_however_they_were_saved(
         (["What", "is", "it"], 2, "put a question in quotes"),
         ([" "], 2, "the question is empty"),
         (["Why?", "-f", "none.txt"], 1, "none.txt: No such file"),
+        (["Why?", "--", "--rpc", "127.0.0.1:1"], 2, "give --rpc before the --"),
         (["Why?", "-f", "latin.txt"], 1, "latin.txt: a file is not UTF-8 text.*; save it as UTF-8"),
         (["Why?", "-f", "huge.txt"], 1, "is over 16 MB"),
         (["-p", "Sum up", "-f", "wide.txt"], 2, "-f goes with a question"),

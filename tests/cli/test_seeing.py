@@ -53,7 +53,7 @@ def test_a_model_that_does_not_see_says_so(ready, seeing):
     said = ready.tritforge("run", "-f", "small.webp", ASK, status=1).stderr
     assert "small.webp: this model has no encoder" in said and "such as Ternary-Bonsai-2-2B" in said
     assert (
-        "left out of scan.pdf: the PDF's pages without text (2)"
+        "left out of scan.pdf: the pictures that fill some of the PDF's pages (2)"
         in ready.tritforge("run", "-f", "scan.pdf", ASK, *QUICK).stderr
     )
 

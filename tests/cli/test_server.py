@@ -341,7 +341,7 @@ def test_a_built_page_is_served_without_the_key_and_nothing_else_is(user, first_
     (page / "_app/immutable").mkdir(parents=True)
     (page / "index.html").write_text("hello", "utf-8")
     (page / "_app/immutable/a.js").write_text("1", "utf-8")
-    (page.parent / "private.txt").write_text("secret", "utf-8")
+    (page.parent / "prebuilt.json").write_text("secret", "utf-8")  # which a wheel has there too
     page = SHIPPED if SHIPPED.is_dir() else page  # a platform wheel serves its own
     name = next(page.glob("_app/immutable/**/*.js")).relative_to(page).as_posix()
     prefix = "/x" if "/x" in flags else ""
@@ -354,7 +354,7 @@ def test_a_built_page_is_served_without_the_key_and_nothing_else_is(user, first_
         assert index.headers["content-security-policy"] == "frame-ancestors 'self'"
         assert script.data == (page / name).read_bytes() and "javascript" in script.headers["content-type"]
         assert server.ask(f"{prefix}/props").status == 401
-        assert server.ask(f"{prefix}/../private.txt").status in (401, 404)
+        assert server.ask(f"{prefix}/../prebuilt.json").status in (401, 404)
         assert len(server.engines) == (0 if "--all" in flags else 1)
         assert f"the chat page at {server.shown}/" in " ".join(server.said().split())
     if not flags:

@@ -7,6 +7,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import gguf
 import numpy as np
 import pytest
 
@@ -127,6 +128,25 @@ def test_a_second_question_does_not_read_the_picture_again(files, start, kind):
         assert cached(engine, *later) > end
         assert cached(engine, *later[:2], message("And", TINY, "that?")) > picture_span(engine, *later)[1]
         assert cached(engine, message("Else"), message("Text alone")) < 40
+
+
+def test_an_adapter_applies_to_a_picture_and_has_saved_prompts_of_its_own(files, start, tmp_path):
+    (model, encoder), question = files["delta net"], message(LARGE, "What?")
+    writer, random = gguf.GGUFWriter(tmp_path / "lora.gguf", "qwen35"), np.random.default_rng(0)
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    for side, shape in (("a", (4, 384)), ("b", (256, 4))):
+        writer.add_tensor(f"blk.0.ffn_down.weight.lora_{side}", np.float32(random.normal(0, 0.2, shape)))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    with start(model, encoder) as engine:
+        _, plain = ask(engine, question)
+    with start(model, encoder, adapters=[tmp_path / "lora.gguf"]) as engine:
+        reused, adapted = ask(engine, question)
+        assert reused == 0 and kl_divergences(plain, adapted).mean() > MOST_KL
+        assert cached(engine, message(LARGE, "Why?")) > 300
 
 
 def test_a_small_picture_is_kept_on_the_disk_too(files, start):

@@ -206,8 +206,9 @@ def test_a_model_that_does_not_see_names_one_that_does(data):
 def test_slides_give_their_words_to_any_model_and_stamped_scans_do_not():
     slides = documents.read_file(pdf((flag(), "Our plan"), (flag(), "Sell more")), 0)
     assert slides.pieces == ["Our plan\n\nSell more"] and "(1, 2)" in slides.left_out
-    with pytest.raises(RequestError, match="holds no text"):
-        documents.read_file(pdf((flag(), "Scan 9"), (flag(), "Scan 10"), flag()), 0)
+    for stamps in (["Page iv", "Page 9", "Page 10"], ["Exhibit A", *["Scanned"] * 3]):
+        with pytest.raises(RequestError, match="holds no text"):
+            documents.read_file(pdf(*[(flag(), stamp) for stamp in stamps]), 0)
 
 
 def test_a_slow_pdf_is_given_up_and_read_again_only_after_a_while(monkeypatch):

@@ -136,6 +136,8 @@ def refuse_for_run(home: Home, args: Namespace, flags: list[str]) -> None:
             )
         if flag in _ONLY_PRINT:
             args.parser.error(f"{flag} after -- would run no model; run {command(SERVER, flag)}")
+        if flag.partition("=")[0] == "--rpc":  # llama.cpp would get no key, and run without the workers
+            args.parser.error("give --rpc before the --")
         if flag in _ONLY_SERVE:
             args.parser.error(f"{flag} is for a server; use {advice.command('serve')}")
     if args.each_line and (given := value_of(_CONTEXT, flags)) is not None:

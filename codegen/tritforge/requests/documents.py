@@ -118,9 +118,10 @@ def _known_bytes() -> int:
 
 
 def _has_text(pages: Sequence[pdf_pages.Page]) -> bool:
-    """Slides have a few words on a picture, as stamped scans do, but a stamp changes only in its numbers."""
-    wordings = {re.sub(r"[\d\W]", "", page.text) for page in pages} - {""}
-    return len(wordings) > 1 or any(page.text and not page.is_scanned for page in pages)
+    """Slides have a few words on a picture, as stamped scans do, but stamps differ only in numbers."""
+    wordings = {re.sub(r"\b[ivxlc]+\b|[\d\W]", "", page.text.lower()) for page in pages} - {""}
+    are_slides = len(wordings) > max(1, len(pages) / 2)
+    return are_slides or any(page.text and not page.is_scanned for page in pages)
 
 
 def _pdf(data: bytes, picture_tokens: int) -> Contents:
@@ -148,4 +149,4 @@ def _pdf(data: bytes, picture_tokens: int) -> Contents:
         return Contents(pieces)
     listed = ", ".join(map(str, unseen[:10])) + (f" and {len(unseen) - 10} more" if unseen[10:] else "")
     why = f"past the limit of {most} pictures" if picture_tokens else "which this model does not see"
-    return Contents(pieces, f"the PDF's pages without text ({listed}), {why}")
+    return Contents(pieces, f"the pictures that fill some of the PDF's pages ({listed}), {why}")
