@@ -11,12 +11,14 @@ from toolchains import require
 from tritforge import pipeline
 from tritforge.cli.bootstrap import has_requirements
 from tritforge.engine import build, source
+from tritforge.engine.build import _toolchain
 from tritforge.errors import BuildError, DownloadError
 from tritforge.host.commands import first_error, run_logged
 from tritforge.host.compilers import find_compilers
 from tritforge.host.cpu import usable_cores
 from tritforge.host.files import file_sha256
 from tritforge.host.paths import Home
+from tritforge.host.platforms import HERE
 from tritforge.host.progress import SILENT
 
 PATCH = "--- a/a.c\n+++ b/a.c\n@@ -1 +1 @@\n-old\n+{}\n"
@@ -169,3 +171,12 @@ def test_another_tool_is_built_with_the_builds_own_settings(tmp_path, monkeypatc
         monkeypatch.setenv(variable, value)
     pipeline.require_tools(home, ["llama-server"], SILENT)
     assert ran[2:] == [(folder, None)]  # compiled there, and not configured again
+
+
+@pytest.mark.posix
+def test_a_compiler_cache_is_used_only_from_the_path(tmp_path, monkeypatch):
+    compilers = find_compilers()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "-DGGML_CCACHE=OFF" in _toolchain(compilers, HERE)
+    (tmp_path / "ccache").touch(0o755)
+    assert "-DGGML_CCACHE=OFF" not in _toolchain(compilers, HERE)

@@ -107,6 +107,9 @@ def _toolchain(compilers: Compilers, platform: Platform) -> list[str]:
         "CMAKE_CXX_COMPILER": listed(compilers.cxx),
         "TRITFORGE_KERNEL_LIBRARY": platform.kernel_library,
     }
+    # ggml also finds these outside the PATH, and then runs them by their bare names.
+    if not any(map(shutil.which, ("ccache", "sccache"))):
+        settings |= {"GGML_CCACHE": "OFF"}
     if platform != HERE:
         settings |= {"CMAKE_SYSTEM_NAME": platform.system, "CMAKE_SYSTEM_PROCESSOR": platform.processor}
     if zig := compilers.zig:
