@@ -37,6 +37,7 @@ ROTATION = {
 class Run:
     model: Header
     workers = extra = ()
+    worker_key = ""
 
 
 @pytest.fixture(scope="module")

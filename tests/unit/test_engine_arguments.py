@@ -33,7 +33,7 @@ def one_line(capsys, monkeypatch, tmp_path):
         ("serve -- -tb 9999", "to 512"),
         ("run -- --mirostat 7", "from 0 to 2"),
         ("run -- --temp nan", "found 'nan'"),
-        ("run -- --top-p 1e39", "a number that llama.cpp can hold"),
+        ("run -- --top-p 1e39", "a number from -1e+30 to 1e+30"),
         ("run -- -m other.gguf", "give -m before the --"),
         ("run -- -gan 3", "only llama-completion knows -gan"),
         ("serve -- --models-max few", "argument --models-max: expected a whole number"),
