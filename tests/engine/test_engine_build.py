@@ -11,7 +11,6 @@ from toolchains import require
 from tritforge import pipeline
 from tritforge.cli.bootstrap import has_requirements
 from tritforge.engine import build, source
-from tritforge.engine.build import _toolchain
 from tritforge.errors import BuildError, DownloadError
 from tritforge.host.commands import first_error, run_logged
 from tritforge.host.compilers import find_compilers
@@ -177,6 +176,6 @@ def test_another_tool_is_built_with_the_builds_own_settings(tmp_path, monkeypatc
 def test_a_compiler_cache_is_used_only_from_the_path(tmp_path, monkeypatch):
     compilers = find_compilers()
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert "-DGGML_CCACHE=OFF" in _toolchain(compilers, HERE)
+    assert "-DGGML_CCACHE=OFF" in build._toolchain(compilers, HERE)
     (tmp_path / "ccache").touch(0o755)
-    assert "-DGGML_CCACHE=OFF" not in _toolchain(compilers, HERE)
+    assert "-DGGML_CCACHE=OFF" not in build._toolchain(compilers, HERE)

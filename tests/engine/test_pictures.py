@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from family_models import bonsai
-from gguf_samples import republish
+from gguf_samples import republish, write_gguf
 from picture_chats import CHAT, MOST_KL, ask, assert_like_transformers, body_of, message
 from reference.pictures import MODELS, RECORDED
 from tritforge.formats.gguf_header import read_header
@@ -132,15 +132,11 @@ def test_a_second_question_does_not_read_the_picture_again(files, start, kind):
 
 def test_an_adapter_applies_to_a_picture_and_has_saved_prompts_of_its_own(files, start, tmp_path):
     (model, encoder), question = files["delta net"], message(LARGE, "What?")
-    writer, random = gguf.GGUFWriter(tmp_path / "lora.gguf", "qwen35"), np.random.default_rng(0)
-    writer.add_type("adapter")
-    writer.add_string("adapter.type", "lora")
+    random, factors = np.random.default_rng(0), {}
     for side, shape in (("a", (4, 384)), ("b", (256, 4))):
-        writer.add_tensor(f"blk.0.ffn_down.weight.lora_{side}", np.float32(random.normal(0, 0.2, shape)))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+        data = np.float32(random.normal(0, 0.2, shape)).tobytes()
+        factors[f"blk.0.ffn_down.weight.lora_{side}"] = shape, gguf.GGMLQuantizationType.F32, data
+    write_gguf(tmp_path / "lora.gguf", "qwen35", {"general.type": "adapter", "adapter.type": "lora"}, factors)
     with start(model, encoder) as engine:
         _, plain = ask(engine, question)
     with start(model, encoder, adapters=[tmp_path / "lora.gguf"]) as engine:

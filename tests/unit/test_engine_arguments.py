@@ -35,6 +35,8 @@ def one_line(capsys, monkeypatch, tmp_path):
         ("run -- --temp nan", "found 'nan'"),
         ("run -- --top-p 1e39", "a number from -1e+30 to 1e+30"),
         ("run -- -m other.gguf", "give -m before the --"),
+        ("serve -- --rpc 127.0.0.1:1", "give --rpc before the --"),
+        ("serve -- --rpc=127.0.0.1:1", "give --rpc before the --"),
         ("run -- -gan 3", "only llama-completion knows -gan"),
         ("serve -- --models-max few", "argument --models-max: expected a whole number"),
         ("serve -- --ssl-key-file k", "put a proxy that adds TLS"),

@@ -80,6 +80,8 @@ def take_options(parser: ArgumentParser, flags: list[str], own: RunOptions) -> R
     words = list(flags)
     if value_of(("-m", "--model"), words) is not None:  # everything else would be planned for another
         parser.error("give -m before the --")
+    if any(spelled(word.partition("=")[0]) == "--rpc" for word in words):  # the engine would get no key
+        parser.error("give --rpc before the --")
     sampling = {name: take(parser, words, names, _setting(name)) for name, names in SAMPLING_FLAGS.items()}
     threads, prompt_threads = (
         take(parser, words, names, _threads) for names in (("-t", "--threads"), ("-tb", "--threads-batch"))
@@ -136,8 +138,6 @@ def refuse_for_run(home: Home, args: Namespace, flags: list[str]) -> None:
             )
         if flag in _ONLY_PRINT:
             args.parser.error(f"{flag} after -- would run no model; run {command(SERVER, flag)}")
-        if flag.partition("=")[0] == "--rpc":  # llama.cpp would get no key, and run without the workers
-            args.parser.error("give --rpc before the --")
         if flag in _ONLY_SERVE:
             args.parser.error(f"{flag} is for a server; use {advice.command('serve')}")
     if args.each_line and (given := value_of(_CONTEXT, flags)) is not None:

@@ -10,7 +10,7 @@ from tritforge.gateway.access import KEY_VARIABLE, Access
 from tritforge.runtime.command_line import ENGINE_KEY_VARIABLE
 from tritforge.runtime.engine_flags import OFF, spelled, take_switch, take_value
 
-_OURS = ("--host", "--port", "--api-key", "--rpc")  # after --, they would go round our checks
+_OURS = ("--host", "--port", "--api-key")  # after --, they would go round our checks
 _PLAIN_HTTP = "the server speaks plain HTTP, so put a proxy that adds TLS in front of it"
 _ONLY_STORED = "--all offers the stored models, and loads each when it is asked for"
 _REFUSED = {
